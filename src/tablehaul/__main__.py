@@ -1,0 +1,3 @@
+from tablehaul.cli.main import main
+
+main()

@@ -1,0 +1,149 @@
+"""The commands and their options."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+import tablehaul
+from tablehaul.cli import reports
+from tablehaul.cli.running import perform, reporting_errors, say
+from tablehaul.config.secrets import redact
+from tablehaul.observe.wording import counted
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_workers = click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Chunks to move at once. Default: one a core, from 2 to 8.",
+)
+
+
+def _output_options(command: F) -> F:
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    debug = click.option("--debug", is_flag=True, help="Show tracebacks.")
+    return as_json(debug(command))
+
+
+def _filter_options(command: F) -> F:
+    sources = click.option(
+        "-s", "--source", "sources", multiple=True, metavar="SOURCE", help="Only this source."
+    )
+    tables = click.option(
+        "-t", "--table", "tables", multiple=True, metavar="TABLE", help="Only this table."
+    )
+    return sources(tables(command))
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tablehaul", prog_name="tablehaul")
+def commands() -> None:
+    """Copy tables between databases and lakes: exact values, each row once, fast."""
+
+
+@commands.command()
+@click.argument("source")
+@click.argument("destination", metavar="DEST")
+@click.option(
+    "-t", "--table", "tables", multiple=True, metavar="TABLE", help="A table, or a wildcard."
+)
+@click.option("--to", metavar="NAME", help="May use {source}, {schema} and {table}.")
+@click.option("--mode", type=click.Choice(["replace", "append", "merge"]))
+@click.option("--where", metavar="SQL", help="Only rows that meet this condition.")
+@click.option("--key", multiple=True, metavar="COLUMN", help="What a merge matches rows by.")
+@click.option("--cursor", multiple=True, metavar="COLUMN", help="Grows when a row changes.")
+@_workers
+@_output_options
+def copy(source: str, destination: str, **options: Any) -> None:
+    """Copy tables once, with no pipeline file.
+
+    SOURCE and DEST are URLs, or files ending in .duckdb, .sqlite or .db. DEST may also be a
+    folder for Parquet files. Without -t, every table is copied.
+    """
+    perform(
+        tablehaul.copy, reports.run_summary, source, destination, shows_progress=True, **options
+    )
+
+
+@commands.command()
+@click.argument("file")
+@_filter_options
+@_workers
+@_output_options
+def run(file: str, **options: Any) -> None:
+    """Load the tables of a pipeline file."""
+    perform(tablehaul.run, reports.run_summary, file, shows_progress=True, **options)
+
+
+@commands.command()
+@click.argument("file")
+@_filter_options
+@_workers
+@_output_options
+def plan(file: str, **options: Any) -> None:
+    """Show what `run` would do. Writes nothing."""
+    perform(tablehaul.plan, reports.plan_report, file, **options)
+
+
+@commands.command()
+@click.argument("file")
+@click.option("--offline", is_flag=True, help="Check only the file and its variables.")
+@_output_options
+def check(file: str, **options: Any) -> None:
+    """Check a pipeline file, then its connections and rights."""
+    perform(tablehaul.check, reports.check_report, file, **options)
+
+
+@commands.command()
+@click.argument("source")
+@click.argument("destination", metavar="DEST")
+@click.option(
+    "-o",
+    "--output",
+    default="pipeline.yml",
+    metavar="FILE",
+    help="Default: pipeline.yml; - prints.",
+)
+@_output_options
+def init(source: str, destination: str, output: str, as_json: bool, debug: bool) -> None:
+    """Write a pipeline file for a source's tables."""
+    with reporting_errors(as_json=as_json, debug=debug):
+        draft = tablehaul.init(source, destination, output=None if output == "-" else output)
+    for warning in draft.warnings:
+        say(f"warning: {warning}", err=True)
+    if as_json:
+        click.echo(json.dumps({"ok": True, "file": output, **vars(draft)}))
+    elif output == "-":
+        click.echo(draft.text, nl=False)
+    else:
+        say(f"Wrote {output}, with {counted(draft.tables, 'table')}.")
+        if draft.variables:
+            say(f"It holds no password: set {' and '.join(draft.variables)} in the environment.")
+        say(f"Next: tablehaul plan {output}")
+
+
+def main() -> NoReturn:
+    try:
+        status = commands.main(prog_name="tablehaul", standalone_mode=False) or 0
+    except click.ClickException as error:
+        # Click repeats the arguments that it did not expect, URLs among them.
+        message = io.StringIO()
+        error.show(message)
+        say(redact(message.getvalue().rstrip()), err=True)
+        status = error.exit_code
+    except click.Abort:
+        status = 130
+    except SystemExit as stop:
+        status = stop.code
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    # All is committed and closed. A normal exit would wait for a thread that hangs on a dead host.
+    os._exit(status)

@@ -1,0 +1,85 @@
+"""Results as text."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from tablehaul.engine.results import Result, TableResult
+from tablehaul.observe.wording import counted, duration
+
+_MOST_NAMES_SHOWN = 3
+
+
+def run_summary(result: Result) -> Iterator[str]:
+    loaded = [table for table in result.tables if table.status == "ok"]
+    if loaded:
+        rows = [
+            (t.name, t.destination or "", t.mode or "", f"{t.rows:,}", duration(t.seconds))
+            for t in loaded
+        ]
+        yield from _aligned([("table", "into", "mode", "rows", "time"), *rows], right_from=3)
+    yield from _remarks(result)
+    parts = [f"{counted(len(loaded), 'table')} loaded"]
+    for status in ("failed", "cancelled"):
+        if count := sum(table.status == status for table in result.tables):
+            parts.append(f"{count} {status}")
+    yield f"{', '.join(parts)}: {counted(result.rows, 'row')} in {duration(result.seconds)}"
+    if result.cancelled:
+        yield "Stopped. Tables that were not loaded are as they were."
+
+
+def plan_report(result: Result) -> Iterator[str]:
+    for table in result.tables:
+        if (plan := table.plan) is None:
+            continue
+        action = f"{table.mode} on {', '.join(plan.key)}" if plan.key else table.mode
+        yield f"{table.name} -> {table.destination}: {action}{'' if plan.exists else ', new table'}"
+        size = (
+            "unknown size"
+            if plan.estimated_rows is None
+            else f"about {counted(plan.estimated_rows, 'row')}"
+        )
+        yield f"  {size}, {counted(plan.chunks, 'chunk')}, {counted(plan.readers, 'reader')}"
+        columns = [
+            (c.source, c.source_type, "->", c.destination, c.destination_type) for c in plan.columns
+        ]
+        yield from (f"    {line}" for line in _aligned(columns))
+        yield "  read:"
+        yield textwrap.indent(plan.read, "    ")
+        yield "  write:"
+        yield from (textwrap.indent(step, "    ") for step in plan.steps)
+        yield ""
+    yield from _remarks(result)
+    planned = sum(table.status == "ok" for table in result.tables)
+    yield f"{counted(planned, 'table')} planned; nothing written"
+
+
+def check_report(result: Result) -> Iterator[str]:
+    yield from _remarks(result)
+    ready = sum(table.status == "ok" for table in result.tables)
+    if result.tables:
+        yield f"{ready} of {counted(len(result.tables), 'table')} ready to load"
+    elif not result.cancelled:
+        yield "The pipeline file is valid."
+
+
+def _remarks(result: Result) -> Iterator[str]:
+    by_error: dict[str, list[TableResult]] = {}
+    for table in result.tables:
+        yield from (f"note: {table.name}: {note}" for note in table.notes)
+        yield from (f"note: {table.name}: {n:,} {what}" for what, n in table.counts.items())
+        if table.status == "failed":
+            by_error.setdefault(table.error or "", []).append(table)
+    for error, tables in by_error.items():
+        names = ", ".join(table.name for table in tables[:_MOST_NAMES_SHOWN])
+        more = len(tables) - _MOST_NAMES_SHOWN
+        yield f"error: {names}{f' and {more} more' if more > 0 else ''}: {error}"
+
+
+def _aligned(rows: Sequence[Sequence[str]], right_from: int = 99) -> Iterator[str]:
+    widths = [min(40, max(map(len, column))) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if at >= right_from else cell.ljust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  ".join(cells).rstrip()

@@ -1,0 +1,3 @@
+import pyarrow as pa
+
+def encode_values(arrays: list[pa.Array], first_row: int, max_size: int) -> tuple[bytes, int]: ...

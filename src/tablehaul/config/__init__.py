@@ -1,0 +1,1 @@
+"""The pipeline model, and reading it from YAML."""

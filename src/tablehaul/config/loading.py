@@ -1,0 +1,106 @@
+"""From a pipeline file, or plain data, to the model, with errors that name the line."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from tablehaul.config import model
+from tablehaul.config.secrets import expand
+from tablehaul.config.urls import Url
+from tablehaul.errors import ConfigError, did_you_mean
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+    from tablehaul.config.document import Document, KeyPath
+
+_MOST_ERRORS_SHOWN = 10
+_PLAIN_WORDS = {
+    "model_type": "should hold keys, as in {key: value}",
+    "dict_type": "should hold keys, as in {key: value}",
+    "list_type": "should be a name or a list of names",
+    "string_type": "should be text; quote it if it starts with { or [",
+    "string_too_short": "is empty",
+    "too_short": "is empty",
+    "bool_parsing": "should be true or false",
+    "bool_type": "should be true or false",
+    "int_parsing": "should be a whole number",
+    "float_parsing": "should be a number of seconds",
+}
+
+
+def load_pipeline(file: str | Path) -> model.Pipeline:
+    """Read and check a pipeline file. Variables in URLs are looked up when a run starts."""
+    from tablehaul.config.document import read_document  # `copy` starts faster without YAML
+
+    document = read_document(Path(file))
+    data = _fill_in(document.data, (), document, Path(file).absolute().parent)
+    return build_pipeline(data, document)
+
+
+def build_pipeline(data: Mapping[str, Any], document: "Document | None" = None) -> model.Pipeline:
+    try:
+        return model.Pipeline.model_validate(data)
+    except ValidationError as invalid:
+        errors = invalid.errors()
+    # A mistyped key also makes the right one missing, which would only distract.
+    mistyped = {error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden"}
+    lines = [
+        (f"{document.place(error['loc'])}: " if document else "") + _describe(error)
+        for error in errors
+        if not (error["type"] == "missing" and error["loc"][:-1] in mistyped)
+    ]
+    raise ConfigError("\n".join(lines[:_MOST_ERRORS_SHOWN]))
+
+
+def _fill_in(value: Any, path: "KeyPath", document: "Document", base: Path) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: _fill_in(item, (*path, key), document, base)
+            for key, item in value.items()
+            if not (item is None and key in ("defaults", "columns", "exclude", "except"))
+            or path[-1:] == ("tables",)
+        }
+    if isinstance(value, list):
+        return [_fill_in(item, (*path, at), document, base) for at, item in enumerate(value)]
+    if value is None:
+        return None
+    is_source_url = len(path) == 3 and path[0] == "sources" and path[2] == "url"
+    if is_source_url or path in (("destination",), ("destination", "url")):
+        return Url(value, base, document.place(path))
+    try:
+        return expand(value)
+    except ConfigError as error:
+        raise ConfigError(f"{document.place(path)}: {error}") from None
+
+
+def _describe(error: "ErrorDetails") -> str:
+    path = error["loc"]
+    inside = f" in {'.'.join(map(str, path[:-1]))}" if len(path) > 1 else ""
+    if error["type"] == "missing":
+        return f"`{path[-1]}` is missing{inside}"
+    if error["type"] == "extra_forbidden":
+        known = _known_keys(path[:-1])
+        hint = did_you_mean(str(path[-1]), known) or f" Known keys: {', '.join(known)}."
+        return f"unknown key {path[-1]!r}{inside}.{hint}"
+    message = _PLAIN_WORDS.get(error["type"]) or error["msg"]
+    message = message.removeprefix("Value error, ").removeprefix("Input ")
+    return f"{'.'.join(map(str, path))}: {message}" if path else message
+
+
+def _known_keys(path: tuple[str | int, ...]) -> list[str]:
+    settings: type[model.Settings]
+    if not path:
+        settings = model.Pipeline
+    elif path == ("destination",):
+        settings = model.DestinationSettings
+    elif len(path) == 2 and path[0] == "sources":
+        settings = model.SourceSettings
+    elif len(path) > 2 and path[-2] == "columns":
+        settings = model.ColumnSettings
+    else:
+        settings = model.TableSettings
+    keys = [field.alias or name for name, field in settings.model_fields.items()]
+    return [*keys, "include"] if settings in (model.Pipeline, model.SourceSettings) else keys

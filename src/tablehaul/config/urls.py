@@ -1,0 +1,169 @@
+"""Where a source or destination is: the URL as written, and the address it stands for."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from tablehaul.config.secrets import escape, expand, remember_password
+from tablehaul.errors import ConfigError
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9]*)(?:\+\w+)?://")
+_ALIASES = {"postgres": "postgresql", "mariadb": "mysql"}
+_FILE_ENGINES = {".duckdb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
+# An `@` in the last option's value, as in `?user=me@example`, does not end the password.
+_OPTION_WITH_AT = re.compile(r"[^?]*/[^?]*\?(?:[\w-]+=[^&]*&)*[\w-]+=[^&@]*@[^/:@]*")
+_PASSWORD_OPTION = re.compile(r"(?i)([?&]\w*password=)([^&]*)")
+_LOGIN_THEN_PASSWORD = re.compile(r"[^:]+://(?:\$\{[^}]*\}|[^:/])*:")
+
+# Passwords this short match ordinary words, so hiding them would point at them.
+_SHORTEST_HIDDEN_PASSWORD = 5
+
+
+@dataclass(frozen=True)
+class Address:
+    """A URL with its variables filled in. It holds the password, so it stays in a connector."""
+
+    engine: str
+    path: Path | None = None
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    hosts: tuple[tuple[str, int | None], ...] = ()
+    database: str | None = None
+    options: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def file(self) -> Path:
+        if self.path is None:
+            raise ConfigError(f"{self.engine} needs the path of a file")
+        return self.path
+
+    @property
+    def label(self) -> str:
+        """A short name for the database."""
+        return (self.path.stem if self.path else self.database) or self.engine
+
+    def __str__(self) -> str:
+        if self.path is not None:
+            return str(self.path)
+        hosts = ",".join(f"{host}:{port}" if port else host for host, port in self.hosts)
+        return f"{self.engine}://{hosts}/{self.database or ''}"
+
+
+@dataclass(frozen=True)
+class Url:
+    """A URL or path as the user wrote it, with `${NAME}` still in place."""
+
+    text: str = field(repr=False)
+    base: Path = Path()  # where a relative path starts
+    origin: str = "the URL"  # how messages refer to it
+
+    @classmethod
+    def of(cls, place: "str | Path | Url", origin: str = "the URL") -> "Url":
+        if isinstance(place, Url):
+            return place
+        return cls(place if isinstance(place, str) else escape(str(place)), Path.cwd(), origin)
+
+    def resolve(self) -> Address:
+        try:
+            address = _parse(expand(self.text, _encode_in_url).strip(), self.base)
+        except ConfigError as error:
+            raise ConfigError(f"{self.origin}: {error}") from None
+        password = address.password or ""
+        shown_anyway = f"{address} {address.user}"
+        if len(password) >= _SHORTEST_HIDDEN_PASSWORD and password not in shown_anyway:
+            remember_password(password)
+        return address
+
+    def with_password_as(self, variable: str) -> str:
+        """The text, with a reference to `variable` where a password was written out."""
+
+        def hidden(password: str) -> str:
+            is_reference = re.fullmatch(r"\$\{\w+\}", password)
+            return password if is_reference else f"${{{variable}}}"
+
+        scheme = _SCHEME.match(self.text)
+        if scheme is None:
+            return self.text
+        login, rest = _split_login(self.text[scheme.end() :])
+        user, _, password = login.partition(":")
+        login = f"{user}:{hidden(password)}@" if password else f"{login}@" if login else ""
+        rest = _PASSWORD_OPTION.sub(lambda found: found[1] + hidden(found[2]), rest)
+        return scheme[0] + login + rest
+
+
+def _encode_in_url(reference: re.Match[str], value: str) -> str:
+    """A variable that stands for a password is that password, whatever characters it has."""
+    before, after = reference.string[: reference.start()], reference.string[reference.end() :]
+    in_login = _LOGIN_THEN_PASSWORD.match(before) and "@" in after and "@" not in before
+    return quote(value, safe="") if in_login or before.lower().endswith("password=") else value
+
+
+def _split_login(text: str) -> tuple[str, str]:
+    """Split at the `@` before the host, allowing for passwords that are not percent-encoded."""
+    login, _, rest = text.rpartition("@")
+    if _OPTION_WITH_AT.fullmatch(text):
+        login = text.partition("?")[0].rpartition("@")[0]
+        rest = text[len(login) + 1 :] if login else text
+    return login, rest
+
+
+def _decode_password(text: str) -> str:
+    # A bare `@`, `/` or `%` shows that it was typed as it is.
+    if re.search(r"[@/]|%(?![0-9A-Fa-f]{2})", text):
+        return text
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeDecodeError:
+        return text
+
+
+def _parse(text: str, base: Path) -> Address:
+    if not text:
+        raise ConfigError("it is empty")
+    scheme = _SCHEME.match(text)
+    if scheme is None:
+        if re.match(r"[\w+:]+:/|.*:.*@|.*\bpassword=", text):
+            raise ConfigError("write it as engine://user:password@host/database, or as a path")
+        path = _locate(text, base)
+        return Address(_FILE_ENGINES.get(path.suffix.lower(), "files"), path)
+    engine = _ALIASES.get(scheme[1].lower(), scheme[1].lower())
+    rest = text[scheme.end() :]
+    if engine in ("sqlite", "duckdb", "file"):
+        if not rest.startswith("/") or rest[1:] in ("", ":memory:"):
+            raise ConfigError(f"write {engine}:///relative/path or {engine}:////absolute/path")
+        if engine == "file":
+            return _parse(unquote(rest), base)
+        path_text, _, query = rest[1:].partition("?")
+        return Address(engine, _locate(path_text, base), options=_parse_options(query))
+    login, rest = _split_login(rest)
+    user, _, password = login.partition(":")
+    place, _, query = rest.partition("?")
+    hosts, _, database = place.partition("/")
+    options = _parse_options(query)
+    return Address(
+        engine,
+        user=options.pop("user", None) or unquote(user) or None,
+        password=options.pop("password", None) or _decode_password(password) or None,
+        hosts=tuple(_parse_host(host) for host in hosts.split(",") if host),
+        database=unquote(database) or None,
+        options=options,
+    )
+
+
+def _locate(text: str, base: Path) -> Path:
+    return (base / Path(text).expanduser()).resolve()
+
+
+def _parse_options(query: str) -> dict[str, str]:
+    pairs = (option.partition("=") for option in query.split("&") if option)
+    return {unquote(name): unquote(value) for name, _, value in pairs}
+
+
+def _parse_host(text: str) -> tuple[str, int | None]:
+    found = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]*))(?::([0-9]{1,5})?)?", text)
+    if found is None or int(found[3] or 0) > 65535:
+        # Not quoted: with the `@` missing, this text is the password.
+        raise ConfigError("the host or port is malformed; write user:password@host:port/database")
+    return unquote(found[1] or found[2]), int(found[3]) if found[3] else None

@@ -1,0 +1,1 @@
+"""Sources and destinations. `protocols` is their contract with the engine."""

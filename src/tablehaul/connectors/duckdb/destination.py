@@ -1,0 +1,95 @@
+"""Loading a DuckDB file from Arrow streams."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import pyarrow as pa
+
+from tablehaul.config.urls import Address
+from tablehaul.connectors.duckdb import types
+from tablehaul.connectors.duckdb.dialect import DuckdbDialect
+from tablehaul.connectors.duckdb.session import Database, DuckdbSession
+from tablehaul.connectors.files import file_identity, make_room_for, require_writable
+from tablehaul.connectors.messages import Load, RawBlock, Staging
+from tablehaul.connectors.protocols import Context
+from tablehaul.connectors.sql.destination import SqlDestination
+from tablehaul.connectors.sql.statements import Statements
+from tablehaul.errors import ConfigError
+from tablehaul.schema.names import NameRules, TableName
+
+_SETTINGS = {"preserve_insertion_order": "false"}
+_INCOMING = "_tablehaul_incoming"
+
+
+class DuckdbStatements(Statements):
+    def key_index(self) -> list[str]:
+        """Joins here hash, and an index makes every write several times slower."""
+        return []
+
+
+class DuckdbDestination(SqlDestination[DuckdbSession]):
+    engine = types.ENGINE
+    has_raw_form = True
+    # The file's lock keeps other processes out, but not other runs in this one.
+    lock_is_exclusive = False
+    statements = DuckdbStatements
+    table_names = NameRules(ignores_case=True)
+
+    def __init__(self, address: Address, context: Context) -> None:
+        settings = {**_SETTINGS, **address.options}
+        self._database = Database(address.file, settings, context, read_only=context.read_only)
+        super().__init__(DuckdbDialect(self._database), self._connect, context)
+
+    def _connect(self) -> DuckdbSession:
+        if not self._context.read_only:
+            make_room_for(self._database.path)
+        return self._database.connect(self._pool.interrupted)
+
+    def close(self) -> None:
+        super().close()
+        self._database.close()
+
+    def identity(self) -> frozenset[str]:
+        return file_identity(self._database.path)
+
+    def locate(self, name: TableName) -> TableName:
+        if name.database not in (None, self._database.path.stem):
+            raise ConfigError(f"{name}: DuckDB can only load its own file, {self._database.path}")
+        return TableName(name.name, name.schema or "main")
+
+    def check(self, load: Load) -> None:
+        require_writable(self._database.path)
+        require_writable(self._database.path.parent)
+
+    def _create_schema(self, session: DuckdbSession, schema: str | None) -> None:
+        assert schema is not None
+        session.execute(f"CREATE SCHEMA IF NOT EXISTS {self.types.table(TableName(schema))}")
+
+    def _insert(
+        self, session: DuckdbSession, staging: Staging, batches: Iterator[pa.RecordBatch]
+    ) -> int:
+        first = next(batches, None)
+        if first is None:
+            return 0
+        failures: list[BaseException] = []
+
+        def stream() -> Iterator[pa.RecordBatch]:
+            # DuckDB would pass on only the text of an error raised here.
+            try:
+                yield from chain([first], batches)
+            except Exception as error:
+                failures.append(error)
+
+        with session.translating():
+            reader = pa.RecordBatchReader.from_batches(first.schema, stream())
+            session.connection.register(_INCOMING, reader.__arrow_c_stream__())
+            rows = session.execute(f"INSERT INTO {self._staging_table(staging)} FROM {_INCOMING}")
+            session.connection.unregister(_INCOMING)
+        for failure in failures:
+            raise failure
+        return rows
+
+    def _insert_raw(
+        self, session: DuckdbSession, staging: Staging, blocks: Iterator[RawBlock]
+    ) -> int:
+        return self._insert(session, staging, (block.data for block in blocks))

@@ -1,0 +1,68 @@
+"""DuckDB's names and catalog."""
+
+from tablehaul.connectors.duckdb import types
+from tablehaul.connectors.duckdb.session import Database, DuckdbSession
+from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.session import Session
+from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.tables import Column, Table
+from tablehaul.schema.types import ValueType
+
+
+class DuckdbDialect(Dialect):
+    engine = types.ENGINE
+    has_lists = True
+    column_names = NameRules(ignores_case=True)
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def table(self, name: TableName) -> str:
+        # Two parts are ambiguous when the schema is named like the file.
+        return f"{self.quote(self._database.name)}.{super().table(name)}"
+
+    def fit(self, value: ValueType) -> ValueType:
+        return types.fit(value)
+
+    def in_schema(self, schema: str | None) -> str:
+        return (
+            f"database_name = {self.literal(self._database.name)} "
+            f"AND lower(schema_name) = lower({self.literal(schema)})"
+        )
+
+    def table_names(self, session: Session, schema: str | None, prefix: str) -> list[str]:
+        rows = session.query(
+            f"SELECT table_name FROM duckdb_tables() WHERE {self.in_schema(schema)} "
+            f"AND starts_with(table_name, {self.literal(prefix)})"
+        )
+        return [name for (name,) in rows]
+
+    def describe(self, session: Session, name: TableName) -> Table | None:
+        assert isinstance(session, DuckdbSession)
+        named = f"{self.in_schema(name.schema)} AND lower({self.literal(name.name)})"
+        is_table = f"{named} = lower(table_name)"
+        found = session.query(
+            "SELECT 'table', comment, estimated_size, has_primary_key FROM duckdb_tables() "
+            f"WHERE {is_table} UNION ALL SELECT 'view', comment, NULL, false FROM duckdb_views() "
+            f"WHERE {named} = lower(view_name)"
+        )
+        if not found:
+            return None
+        [(kind, comment, rows, has_key)] = found
+        with session.translating():
+            relation = session.connection.sql(f"SELECT * FROM {self.table(name)}")
+        details = {
+            column: rest
+            for column, *rest in session.query(
+                f"SELECT column_name, is_nullable, comment FROM duckdb_columns() WHERE {is_table}"
+            )
+        }
+        columns = tuple(
+            Column(column, types.parse(type), *details.get(column, ()))
+            for column, type in zip(relation.columns, relation.types, strict=True)
+        )
+        key = has_key and session.value(
+            f"SELECT constraint_column_names FROM duckdb_constraints() WHERE {is_table} "
+            "AND constraint_type = 'PRIMARY KEY'"
+        )
+        return Table(name, columns, tuple(key or ()), comment, kind, rows)

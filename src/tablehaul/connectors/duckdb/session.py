@@ -1,0 +1,111 @@
+"""One open DuckDB file, and connections to it."""
+
+import re
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tablehaul.connectors.protocols import Context
+from tablehaul.connectors.sql.session import Row, Session
+from tablehaul.connectors.waiting import wait_for
+from tablehaul.errors import (
+    DISK_FULL_CURE,
+    ConnectorError,
+    TablehaulError,
+    TransientError,
+)
+
+_SETTINGS = {
+    # No downloads at run time, and no Python variable standing in for a missing table.
+    "autoinstall_known_extensions": "false",
+    "python_enable_replacements": "false",
+}
+
+
+class Database:
+    """Opens the file at first use, waiting while another process has it."""
+
+    def __init__(
+        self, path: Path, settings: Mapping[str, str], context: Context, *, read_only: bool
+    ) -> None:
+        self.path = path
+        self._settings: dict[str, Any] = {**_SETTINGS, **settings}
+        self._context = context
+        self._read_only = read_only
+        self._lock = threading.Lock()
+        self._root: duckdb.DuckDBPyConnection | None = None
+        self.name = ""
+
+    def connect(self, interrupted: threading.Event) -> "DuckdbSession":
+        with self._lock:
+            if self._root is None:
+                wait_for(self._try_open, self._context, interrupted)
+            assert self._root is not None
+            try:
+                return DuckdbSession(self._root.cursor(), self.path)
+            except duckdb.Error as error:
+                raise _translate(error, self.path) from error
+
+    def _try_open(self) -> str | None:
+        try:
+            if self._read_only and not self.path.exists():
+                root = duckdb.connect(config=self._settings)
+            else:
+                root = duckdb.connect(self.path, self._read_only, self._settings)
+            [(self.name,)] = root.execute("SELECT current_database()").fetchall()
+        except duckdb.Error as error:
+            if "Could not set lock" not in str(error):
+                raise _translate(error, self.path) from error
+            holder = re.search(r"held in (.*?PID \d+\)?)", str(error))
+            return f"{self.path} is locked by {holder[1] if holder else 'another process'}"
+        self._root = root
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._root is not None:
+                self._root.close()
+                self._root = None
+
+
+class DuckdbSession(Session):
+    # While it streams, DuckDB's errors come through Arrow.
+    driver_errors = (duckdb.Error, pa.ArrowException, OSError)
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path) -> None:
+        super().__init__()
+        self.connection = connection
+        self._path = path
+
+    def _execute(self, sql: str) -> int:
+        rows = self._query(sql)
+        return int(rows[0][0]) if rows else 0
+
+    def _query(self, sql: str) -> list[Row]:
+        return self.connection.execute(sql).fetchall()
+
+    def _interrupt(self) -> None:
+        self.connection.interrupt()
+
+    def _close(self) -> None:
+        self.connection.close()
+
+    def translate(self, error: Exception) -> TablehaulError:
+        return _translate(error, self._path)
+
+
+def _translate(error: Exception, path: Path) -> TablehaulError:
+    message = str(error).partition("\n")[0]
+    if re.search("No space left|File too large|quota exceeded", str(error)):
+        return ConnectorError(f"the disk that holds {path} is full. {DISK_FULL_CURE}")
+    if "different configuration" in message:
+        return ConnectorError(f"{path} is already open in this process. Close it first.")
+    if isinstance(error, duckdb.TransactionException) and "onflict" in message:
+        return TransientError(f"DuckDB: {message}")
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return ConnectorError(f"DuckDB: {message}. Raise it in the URL: ?memory_limit=4GB")
+    return ConnectorError(f"DuckDB: {message}")

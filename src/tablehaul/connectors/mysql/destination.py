@@ -1,0 +1,190 @@
+"""Loading MySQL by multi-row INSERT, which every server allows and strict mode checks."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tablehaul.codecs.mysql_encoder import encode_values
+from tablehaul.config.urls import Address
+from tablehaul.connectors.messages import Commit, Load, Staging
+from tablehaul.connectors.mysql import types
+from tablehaul.connectors.mysql.dialect import ILLEGAL_IN_NAMES, MysqlDialect
+from tablehaul.connectors.mysql.session import MysqlSession
+from tablehaul.connectors.mysql.statements import MysqlStatements
+from tablehaul.connectors.protocols import Context
+from tablehaul.connectors.sql.destination import SqlDestination, foreign_key_error
+from tablehaul.connectors.sql.statements import Statements, Step
+from tablehaul.errors import ConfigError, ConnectorError, DataError, TablehaulError, TransientError
+from tablehaul.schema.names import NameRules, TableName, digest
+
+_STATEMENT_BYTES = 1 << 20
+
+
+class MysqlDestination(SqlDestination[MysqlSession]):
+    engine = types.ENGINE
+    has_transactional_ddl = False
+    ignore_duplicate = "ON DUPLICATE KEY UPDATE state_key = state_key"
+    # A table's name is also a file's, in which a character can take five bytes.
+    table_names = NameRules(max_characters=64, max_bytes=144, forbidden=ILLEGAL_IN_NAMES)
+
+    def __init__(self, address: Address, context: Context) -> None:
+        self._dialect = MysqlDialect()
+        self._address = address
+        self._lower_case_names = False
+        self._max_packet = 0
+        super().__init__(self._dialect, self._connect, context)
+
+    def _connect(self) -> MysqlSession:
+        wait = str(max(1, round(self._context.lock_timeout)))
+        settings = {
+            "sql_mode": "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO'",
+            "sql_safe_updates": "0",
+            "lock_wait_timeout": wait,
+            "innodb_lock_wait_timeout": wait,
+        }
+        session = MysqlSession(self._address, settings)
+        self._dialect.is_mariadb = session.is_mariadb
+        [(self._max_packet, names, logs_statements)] = session.query(
+            "SELECT @@max_allowed_packet, @@lower_case_table_names, "
+            "@@log_bin AND @@binlog_format = 'STATEMENT'"
+        )
+        self._lower_case_names = names == 1
+        self.table_names = replace(self.table_names, ignores_case=names != 0)
+        if not logs_statements:
+            # Without gap locks, loads of different tables cannot deadlock on the state.
+            session.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        return session
+
+    def identity(self) -> frozenset[str]:
+        with self._pool.session() as session:
+            return session.identity()
+
+    def locate(self, name: TableName) -> TableName:
+        if name.database:
+            raise ConfigError(f"{name}: a MySQL name has two parts at most, database.table")
+        schema = name.schema or self._address.database
+        if schema is None:
+            raise ConfigError("name a database in the destination's URL, or set its `schema`")
+        if self._lower_case_names:
+            return TableName(name.name.lower(), schema.lower())
+        return TableName(name.name, schema)
+
+    def lock(self, target: TableName) -> AbstractContextManager[object]:
+        name = f"'tablehaul_{digest(target, size=32)}'"
+        return self._server_lock(target, f"SELECT GET_LOCK({name}, 0)", f"DO RELEASE_LOCK({name})")
+
+    def _statements(self, load: Load, staging: str) -> Statements:
+        create_table = ""
+        if load.existing and (load.comments or any(c.change != "keep" for c in load.columns)):
+            with self._pool.session() as session:
+                [(_, create_table)] = session.query(
+                    f"SHOW CREATE TABLE {self.types.table(load.target)}"
+                )
+        # These compare byte by byte, trailing spaces included.
+        collation = "utf8mb4_nopad_bin" if self._dialect.is_mariadb else "utf8mb4_0900_bin"
+        return MysqlStatements(self.types, load, staging, collation, create_table)
+
+    def _has_schema(self, session: MysqlSession, schema: str | None) -> bool:
+        name = self.types.literal(schema)
+        return bool(
+            session.query(f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {name}")
+        )
+
+    def _create_schema(self, session: MysqlSession, schema: str | None) -> None:
+        if schema and not self._has_schema(session, schema):
+            session.execute(f"CREATE DATABASE IF NOT EXISTS {self.types.quote(schema)}")
+
+    def _guard_target(self, session: MysqlSession, load: Load) -> None:
+        if load.existing is None:
+            return
+        table, literal = self.types.table(load.target), self.types.literal
+        engine = self._dialect.storage_engine(session, load.target)
+        if engine != "InnoDB":
+            raise DataError(
+                f"the table is stored by {engine}, which cannot undo a failed load. "
+                f"Run: ALTER TABLE {table} ENGINE=InnoDB"
+            )
+        if load.mode == "replace":
+            referrers = session.query(
+                "SELECT constraint_schema, table_name "
+                "FROM information_schema.referential_constraints "
+                f"WHERE unique_constraint_schema = {literal(load.target.schema)} "
+                f"AND referenced_table_name = {literal(load.target.name)}"
+            )
+            for referrer in {TableName(name, schema) for schema, name in referrers} - {load.target}:
+                if session.query(f"SELECT 1 FROM {table} LIMIT 1"):
+                    raise foreign_key_error(str(referrer))
+
+    def check(self, load: Load) -> None:
+        """DDL cannot be rolled back here, so the trial table is dropped instead."""
+        statements = self._statements(load, self._new_staging_name(load))
+        with self._pool.session() as session:
+            try:
+                session.execute(statements.create_staging())
+            except ConnectorError as error:
+                # The server looks at the rights before it looks for the database.
+                if "Unknown database" in str(error):
+                    return
+                raise
+            session.execute(f"DROP TABLE {statements.staging}")
+            self._check_writes(session, statements)
+
+    def _insert(
+        self, session: MysqlSession, staging: Staging, batches: Iterator[pa.RecordBatch]
+    ) -> int:
+        insert = f"INSERT INTO {self._staging_table(staging)} VALUES ".encode()
+        room = self._max_packet - len(insert) - 2
+        rows = 0
+        for batch in batches:
+            arrays, row = [_as_literals(array) for array in batch.columns], 0
+            while row < batch.num_rows:
+                values, row = encode_values(arrays, row, min(room, _STATEMENT_BYTES))
+                if len(values) > room:
+                    raise DataError(
+                        f"a row takes {len(values):,} bytes, but the server's max_allowed_packet "
+                        f"is {self._max_packet:,}. Raise that setting."
+                    )
+                rows += session.write(insert + values)
+        return rows
+
+    def _publish(self, commit: Commit, steps: list[Step]) -> None:
+        """DDL commits by itself, so it goes first; it changes no value, and can be repeated."""
+        load = commit.staging.load
+        created = False
+        try:
+            with self._pool.session() as session:
+                for step in steps:
+                    if step.role == "define":
+                        session.execute(step.sql)
+                        created = load.existing is None
+            super()._publish(commit, [step for step in steps if step.role != "define"])
+        except TablehaulError as error:
+            # After a lost connection, the commit may have gone through.
+            if created and not isinstance(error, TransientError):
+                self._drop_if_empty(load.target)
+            raise
+
+    def _drop_if_empty(self, target: TableName) -> None:
+        table = self.types.table(target)
+        with suppress(TablehaulError), self._pool.session(for_cleanup=True) as session:
+            if not session.query(f"SELECT 1 FROM {table} LIMIT 1 FOR UPDATE"):
+                session.execute(f"DROP TABLE {table}")
+
+
+def _as_literals(array: pa.Array) -> pa.Array:
+    """The array in one of the few types that the encoder writes."""
+    kind = array.type
+    if kind in (pa.string(), pa.binary(), pa.uint64()):
+        return array
+    if pa.types.is_integer(kind):
+        return array.cast(pa.int64())
+    if pa.types.is_duration(kind):
+        return array
+    if pa.types.is_timestamp(kind):
+        array = array.cast(pa.timestamp("us"))
+    elif pa.types.is_floating(kind):
+        # The shortest text of a FLOAT can round past its largest value.
+        array = array.cast(pa.float64())
+    return array.cast(pa.string())

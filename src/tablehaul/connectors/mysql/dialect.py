@@ -1,0 +1,134 @@
+"""MySQL's names, literals and catalog."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tablehaul.connectors.mysql import types
+from tablehaul.connectors.mysql.session import MysqlSession
+from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.session import Session
+from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.tables import Column, Table
+from tablehaul.schema.types import ValueType
+from tablehaul.schema.values import YEARS_0_TO_9999, Limits
+
+ILLEGAL_IN_NAMES = r"[\U00010000-\U0010ffff]|\s\Z"
+
+# A row may declare 65,535 bytes, and InnoDB keeps about 8,000 in its page. Long text counts little.
+_ROW_BYTES = 60_000
+_PAGE_BYTES = 6_000
+_LONGEST_KEPT_IN_PAGE = 255
+
+
+class MysqlDialect(Dialect):
+    engine = types.ENGINE
+    quote_mark = "`"
+    limits = Limits(days=YEARS_0_TO_9999, infinite_dates=False, nan=False, infinite_floats=False)
+    column_names = NameRules(
+        max_characters=64,
+        ignores_case=True,
+        forbidden=ILLEGAL_IN_NAMES,
+        reserved="(?i)db_row_id|db_trx_id|db_roll_ptr",
+    )
+    is_mariadb = False  # set by the first connection
+
+    def _text_literal(self, text: str) -> str:
+        return super()._text_literal(text.replace("\\", "\\\\"))
+
+    def fit(self, value: ValueType) -> ValueType:
+        return types.parse(types.declare(value, is_mariadb=self.is_mariadb))
+
+    def fit_all(self, values: Sequence[ValueType]) -> list[ValueType]:
+        fitted = []
+        in_row = in_page = 0
+        for value in map(self.fit, values):
+            size = 4 * (value.length or 0) if value.is_text else 0
+            page_size = size if size <= _LONGEST_KEPT_IN_PAGE else 0
+            if size and (in_row + size > _ROW_BYTES or in_page + page_size > _PAGE_BYTES):
+                value, size, page_size = types.parse("longtext"), 0, 0
+            in_row += size
+            in_page += page_size or 40
+            fitted.append(value)
+        return fitted
+
+    def _of_table(self, name: TableName, schema_column: str = "table_schema") -> str:
+        # The catalog compares names without case unless it can look the table up directly.
+        return (
+            f"{schema_column} = {self.literal(name.schema)} "
+            f"AND table_name = {self.literal(name.name)}"
+        )
+
+    def table_names(self, session: Session, schema: str | None, prefix: str) -> list[str]:
+        rows = session.query(
+            "SELECT table_name FROM information_schema.tables "
+            f"WHERE table_schema = {self.literal(schema)} "
+            f"AND table_name LIKE {self.literal(prefix + '%')}"
+        )
+        return [name for (name,) in rows if name.startswith(prefix)]
+
+    def storage_engine(self, session: Session, name: TableName) -> str | None:
+        engine: str | None = session.value(
+            f"SELECT engine FROM information_schema.tables WHERE {self._of_table(name)}"
+        )
+        return engine
+
+    def describe(self, session: Session, name: TableName) -> Table | None:
+        assert isinstance(session, MysqlSession)
+        found = session.query(
+            "SELECT table_type, table_rows, table_comment FROM information_schema.tables "
+            f"WHERE {self._of_table(name)}"
+        )
+        if not found:
+            return None
+        [(kind, rows, comment)] = found
+        columns = [
+            Column(
+                column,
+                types.parse(re.sub(r" /\*.*\*/\Z", "", declared)),
+                nullable == "YES",
+                column_comment or None,
+                bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
+            )
+            for column, declared, nullable, column_comment, extra in session.query(
+                "SELECT column_name, CAST(column_type AS CHAR), is_nullable, "
+                "CAST(column_comment AS CHAR), extra FROM information_schema.columns "
+                f"WHERE {self._of_table(name)} ORDER BY ordinal_position"
+            )
+        ]
+        if session.is_mariadb and any(str(column.type) == "longtext" for column in columns):
+            columns = self._with_json(session, name, columns)
+        key = session.query(
+            f"SELECT column_name FROM information_schema.statistics WHERE {self._of_table(name)} "
+            "AND index_name = 'PRIMARY' ORDER BY seq_in_index"
+        )
+        names = {column.name for column in columns}
+        is_view = kind.endswith("VIEW")
+        return Table(
+            name,
+            tuple(columns),
+            tuple(column for (column,) in key if column in names),
+            None if is_view else comment or None,
+            "view" if is_view else "table",
+            rows,
+        )
+
+    def _with_json(self, session: Session, name: TableName, columns: list[Column]) -> list[Column]:
+        """MariaDB's JSON is LONGTEXT with a check."""
+        checks = session.query(
+            "SELECT check_clause FROM information_schema.check_constraints "
+            f"WHERE {self._of_table(name, 'constraint_schema')}"
+        )
+        return [
+            replace(column, type=types.parse("json"))
+            if (f"json_valid({self.quote(column.name)})",) in checks
+            else column
+            for column in columns
+        ]
+
+    def leading_columns(self, session: Session, name: TableName) -> set[str]:
+        rows = session.query(
+            "SELECT column_name FROM information_schema.statistics "
+            f"WHERE {self._of_table(name)} AND seq_in_index = 1"
+        )
+        return {column for (column,) in rows}

@@ -1,0 +1,148 @@
+"""Loading PostgreSQL by binary COPY."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+import pyarrow as pa
+from psycopg.postgres import types as known_types
+
+from tablehaul.codecs.postgres_encoder import HEADER, TRAILER, encode_rows
+from tablehaul.config.urls import Address
+from tablehaul.connectors.messages import Load, RawBlock, Staging
+from tablehaul.connectors.postgres import types
+from tablehaul.connectors.postgres.copying import copy_in
+from tablehaul.connectors.postgres.dialect import PostgresDialect
+from tablehaul.connectors.postgres.session import PostgresSession, begin
+from tablehaul.connectors.protocols import Context
+from tablehaul.connectors.sql.destination import SqlDestination, foreign_key_error
+from tablehaul.connectors.sql.statements import Statements, Step
+from tablehaul.errors import ConfigError
+from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.names import NameRules, TableName, digest
+
+
+class PostgresStatements(Statements):
+    insert_options = " OVERRIDING SYSTEM VALUE"
+
+    def staged_type(self, column: ColumnPlan) -> str:
+        """A type whose binary form is what will be sent. Publishing casts from it."""
+        assert column.target.type.native is not None
+        builtin = column.target.type.native.builtin
+        if self.load.raw and not column.as_text:
+            assert column.source.type.native is not None
+            return column.source.type.native.builtin
+        if column.staged == pa.string():
+            as_is = types.has_text_on_the_wire(builtin) and not builtin.endswith("[]")
+            binary_differs = self.load.raw and types.family(builtin) in ("uuid", "jsonb")
+            return builtin if as_is and not binary_differs else "text"
+        if column.staged == pa.list_(pa.string()) and not types.has_text_on_the_wire(builtin):
+            return "text[]"
+        return builtin
+
+    def staged_value(self, column: ColumnPlan) -> str:
+        if str(column.target.type) == "money" and self.staged_type(column) == "text":
+            # As text, it would be read by the server's locale.
+            return f"s.{self.quote(column.target.name)}::numeric::money"
+        return super().staged_value(column)
+
+    def create_staging(self) -> str:
+        sql = super().create_staging()
+        return sql if self.renames else sql.replace("CREATE", "CREATE UNLOGGED", 1)
+
+    def lock_target(self) -> list[Step]:
+        # Readers carry on; writers wait, or their rows would outlive a replace.
+        if self.load.mode == "append":
+            return []
+        return [Step(f"LOCK TABLE {self.target} IN SHARE ROW EXCLUSIVE MODE")]
+
+
+class PostgresDestination(SqlDestination[PostgresSession]):
+    engine = types.ENGINE
+    has_raw_form = True
+    statements = PostgresStatements
+    table_names = NameRules(max_bytes=63)
+
+    def __init__(self, address: Address, context: Context) -> None:
+        super().__init__(PostgresDialect(), lambda: PostgresSession(address), context)
+
+    def identity(self) -> frozenset[str]:
+        with self._pool.session() as session:
+            return session.identity(as_primary_too=True)
+
+    @cached_property
+    def _current(self) -> tuple[str, str]:
+        with self._pool.session() as session:
+            [(database, schema)] = session.query("SELECT current_database(), current_schema()")
+        return database, schema or "public"
+
+    def locate(self, name: TableName) -> TableName:
+        database, schema = self._current
+        if name.database not in (None, database):
+            raise ConfigError(f"{name}: PostgreSQL can only load its URL's database, {database}")
+        return TableName(name.name, self.table_names.legal(name.schema or schema))
+
+    def lock(self, target: TableName) -> AbstractContextManager[object]:
+        acquire = f"SELECT pg_try_advisory_xact_lock({_lock_number(target)})"
+        return self._server_lock(target, acquire, "ROLLBACK", self._begin(durable=False))
+
+    def _begin(self, *, durable: bool) -> str:
+        settings = {
+            "lock_timeout": f"{max(1, round(self._context.lock_timeout * 1000))}ms",
+            # A policy that hid rows from DELETE would leave them beside the new ones.
+            "row_security": "off",
+        }
+        if not durable:
+            settings["synchronous_commit"] = "off"
+        return begin("ISOLATION LEVEL READ COMMITTED", settings)
+
+    def _create_schema(self, session: PostgresSession, schema: str | None) -> None:
+        assert schema is not None
+        # IF NOT EXISTS is not safe against another run, and needs rights even if it does exist.
+        session.execute(f"SELECT pg_advisory_xact_lock({_lock_number('schema', schema)})")
+        if not session.query(
+            f"SELECT FROM pg_namespace WHERE nspname = {self.types.literal(schema)}"
+        ):
+            session.execute(f"CREATE SCHEMA {self.types.quote(schema)}")
+
+    def _guard_target(self, session: PostgresSession, load: Load) -> None:
+        if load.existing is None or load.mode != "replace":
+            return
+        table = self.types.table(load.target)
+        referrer = session.value(
+            f"WITH RECURSIVE part(oid) AS (SELECT {self.types.literal(table)}::regclass::oid "
+            "UNION SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = part.oid) "
+            "SELECT conrelid::regclass::text FROM pg_constraint "
+            "WHERE confrelid IN (TABLE part) AND conrelid NOT IN (TABLE part) "
+            f"AND confdeltype IN ('c', 'n', 'd') AND EXISTS (SELECT FROM {table})"
+        )
+        if referrer:
+            raise foreign_key_error(referrer)
+
+    def _insert(
+        self, session: PostgresSession, staging: Staging, batches: Iterator[pa.RecordBatch]
+    ) -> int:
+        statements = self._statements(staging.load, staging.name)
+        declared = [statements.staged_type(column) for column in staging.load.columns]
+        families = [types.family(name) for name in declared]
+        item_oids = [
+            known_types[family].oid if name.endswith("[]") else 0
+            for name, family in zip(declared, families, strict=True)
+        ]
+
+        def blocks() -> Iterator[bytes]:
+            yield HEADER
+            for batch in batches:
+                yield encode_rows(batch.columns, families, item_oids)
+            yield TRAILER
+
+        return copy_in(session, statements.staging, blocks())
+
+    def _insert_raw(
+        self, session: PostgresSession, staging: Staging, blocks: Iterator[RawBlock]
+    ) -> int:
+        return copy_in(session, self._staging_table(staging), (block.data for block in blocks))
+
+
+def _lock_number(*parts: object) -> int:
+    return int(digest("tablehaul", *parts, size=15), 16)

@@ -1,0 +1,94 @@
+"""PostgreSQL's names, literals and catalog."""
+
+from dataclasses import replace
+
+from tablehaul.connectors.postgres import types
+from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.session import Session
+from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.tables import Column, Table
+from tablehaul.schema.types import Native, ValueType
+from tablehaul.schema.values import Limits
+
+_FIRST_USER_OID = 16384
+
+
+class PostgresDialect(Dialect):
+    engine = types.ENGINE
+    has_lists = True
+    limits = Limits(days=(-2_440_588, 2_145_042_905), nul_in_text=False)
+    column_names = NameRules(max_bytes=63, reserved="ctid|xmin|xmax|cmin|cmax|tableoid")
+
+    def __init__(self) -> None:
+        self._builtin_names: dict[tuple[int, int], str] = {}
+
+    def _text_literal(self, text: str) -> str:
+        # An E string reads the same whatever standard_conforming_strings says.
+        quoted = super()._text_literal(text.replace("\0", ""))
+        return "E" + quoted.replace("\\", "\\\\") if "\\" in text else quoted
+
+    def fit(self, value: ValueType) -> ValueType:
+        if value.native and value.native.engine == self.engine:
+            builtin = value.native.builtin
+            return replace(value, native=Native(self.engine, builtin, builtin))
+        return types.parse(types.declare(value) or "text")
+
+    def table_names(self, session: Session, schema: str | None, prefix: str) -> list[str]:
+        rows = session.query(
+            "SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+            f"WHERE nspname = {self.literal(schema)} AND relkind = 'r' "
+            f"AND starts_with(relname, {self.literal(prefix)})"
+        )
+        return [name for (name,) in rows]
+
+    def describe(self, session: Session, name: TableName) -> Table | None:
+        found = session.query(
+            "SELECT c.oid, relkind, reltuples::bigint, obj_description(c.oid, 'pg_class'), "
+            "(SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p') "
+            "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+            f"WHERE nspname = {self.literal(name.schema)} AND relname = {self.literal(name.name)}"
+        )
+        if not found:
+            return None
+        [(oid, kind, rows, comment, key)] = found
+        attributes = session.query(
+            "SELECT attnum, attname, format_type(atttypid, atttypmod), atttypid, atttypmod, "
+            "NOT attnotnull, col_description(attrelid, attnum), attgenerated <> '' "
+            f"FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped "
+            "ORDER BY attnum"
+        )
+        columns = {
+            number: Column(column, types.parse(declared, self._builtin(session, type, size)), *rest)
+            for number, column, declared, type, size, *rest in attributes
+        }
+        return Table(
+            name,
+            tuple(columns.values()),
+            tuple(columns[number].name for number in key or ()),
+            comment,
+            "table" if kind in "rp" else "view",
+            rows if rows >= 0 else None,
+        )
+
+    def _builtin(self, session: Session, oid: int, size: int) -> str:
+        """The built-in type that carries this one's values to any other server."""
+        if (oid, size) in self._builtin_names:
+            return self._builtin_names[oid, size]
+        [(name, base, base_size, item, portable)] = session.query(
+            f"SELECT format_type(oid, {size}), typbasetype, typtypmod, "
+            "(SELECT oid FROM pg_type item WHERE item.oid = t.typelem AND item.typarray = t.oid), "
+            # `reg` types hold numbers that mean something else in another database.
+            "typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm') "
+            "AND typsend::oid <> 0 AND typcategory <> 'Z' AND typname !~ '^reg|^pg_node' "
+            f"OR typname = 'char' FROM pg_type t WHERE oid = {oid}"
+        )
+        if base:
+            builtin = self._builtin(session, base, base_size)
+        elif item:
+            builtin = self._builtin(session, item, size)
+            builtin = "text" if builtin.endswith("[]") else f"{builtin}[]"
+        else:
+            builtin = name if portable else "text"
+        if oid < _FIRST_USER_OID:
+            self._builtin_names[oid, size] = builtin
+        return builtin

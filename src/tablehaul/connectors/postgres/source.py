@@ -1,0 +1,284 @@
+"""Reading PostgreSQL: one exported snapshot, ranges of pages, binary COPY."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tablehaul.codecs.postgres_decoder import CopyDecoder, CopyGatherer
+from tablehaul.config.urls import Address
+from tablehaul.connectors.messages import Catalog, Chunk, RawBlock, Selection
+from tablehaul.connectors.postgres import types
+from tablehaul.connectors.postgres.copying import copy_out
+from tablehaul.connectors.postgres.dialect import PostgresDialect
+from tablehaul.connectors.postgres.session import PostgresSession, begin
+from tablehaul.connectors.protocols import Context, Reader, Snapshot
+from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
+from tablehaul.connectors.sql.source import SqlSnapshot, SqlSource, even_bounds, range_chunks
+from tablehaul.errors import TransientError
+from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.names import TableName
+from tablehaul.schema.tables import Column, Listing
+from tablehaul.schema.types import TEXT, ValueType, decimal, list_of
+from tablehaul.schema.values import BATCH_BYTES, BATCH_ROWS, BadCell, Batch
+
+_BEGIN = begin(
+    "ISOLATION LEVEL REPEATABLE READ READ ONLY", {"lock_timeout": f"{SOURCE_LOCK_SECONDS}s"}
+)
+_RAW_BLOCK_BYTES = 256 << 10
+# Before version 14, a range of pages is found by scanning them all.
+_FIRST_WITH_PAGE_RANGES = 140000
+
+_TABLES = """
+SELECT nspname, relname,
+  CASE WHEN relispartition THEN 'partition' WHEN relkind IN ('r', 'p') THEN 'table' ELSE 'view' END,
+  CASE WHEN relkind = 'p' THEN (
+    SELECT coalesce(sum(relpages), 0) FROM pg_inherits JOIN pg_class p ON p.oid = inhrelid
+    WHERE inhparent = c.oid AND relpages > 0
+  ) * current_setting('block_size')::bigint
+  -- Measuring takes a lock, so a table that is locked against reading goes by its statistics.
+  WHEN c.oid IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock')
+    THEN relpages * current_setting('block_size')::bigint
+  ELSE coalesce(pg_table_size(c.oid), 0) END::bigint
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
+"""
+
+
+class PostgresSource(SqlSource[PostgresSession]):
+    engine = types.ENGINE
+    has_raw_form = True
+
+    def __init__(self, address: Address, context: Context) -> None:
+        self._dialect = PostgresDialect()
+        self._pool = Pool(lambda: PostgresSession(address))
+
+    def catalog(self) -> Catalog:
+        with self._pool.session() as session, session.transaction(_BEGIN):
+            tables = tuple(
+                Listing(TableName(name, schema), kind, size)
+                for schema, name, kind, size in session.query(_TABLES)
+            )
+            default_schema = session.value("SELECT current_schema()")
+            return Catalog(default_schema, tables, session.identity(as_primary_too=False))
+
+    def indexed_columns(self, table: TableName) -> set[str]:
+        with self._pool.session() as session:
+            rows = session.query(
+                "SELECT attname FROM pg_index JOIN pg_attribute "
+                "ON attrelid = indrelid AND attnum = indkey[0] WHERE indpred IS NULL "
+                f"AND indrelid = {self._dialect.literal(self._dialect.table(table))}::regclass"
+            )
+        return {name for (name,) in rows}
+
+    @contextmanager
+    def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:
+        with self._pool.session() as session:
+            self._lock_then_begin(session, selection.table)
+            yield PostgresSnapshot(self._dialect, session, selection, self._pool, readers)
+            session.execute("ROLLBACK")
+
+    def _lock_then_begin(self, session: PostgresSession, name: TableName) -> None:
+        """A table that is rewritten after the snapshot is taken reads as empty: lock it first."""
+        table = self._dialect.table(name)
+        may_lock = session.value(
+            "SELECT relkind IN ('r', 'p') AND has_table_privilege(oid, 'SELECT') "
+            f"FROM pg_class WHERE oid = to_regclass({self._dialect.literal(table)})"
+        )
+        if may_lock:
+            session.execute(f"{_BEGIN}; LOCK TABLE {table} IN ACCESS SHARE MODE")
+            return
+        # Planning a query takes the same locks, but only after the snapshot.
+        session.execute(f"{_BEGIN}; SELECT FROM {table} LIMIT 0")
+        rewritten = session.value(
+            "SELECT count(*) FROM pg_locks LEFT JOIN pg_class c ON c.oid = relation "
+            "WHERE pid = pg_backend_pid() AND locktype = 'relation' AND "
+            "(c.oid IS NULL OR relfilenode NOT IN (0, pg_relation_filenode(relation)))"
+        )
+        if rewritten:
+            raise TransientError(f"{name} was rewritten as the read began")
+
+
+class PostgresSnapshot(SqlSnapshot[PostgresSession]):
+    def __init__(
+        self,
+        dialect: Dialect,
+        session: PostgresSession,
+        selection: Selection,
+        pool: Pool[PostgresSession],
+        readers: int,
+    ) -> None:
+        super().__init__(dialect, session, selection)
+        self.table = replace(self.table, columns=tuple(map(_before_measuring, self.table.columns)))
+        self._pool = pool
+        self._exported = ""
+        if self.table.kind == "table" and session.connection.info.server_version >= (
+            _FIRST_WITH_PAGE_RANGES
+        ):
+            self.readers = readers
+
+    def measure(self, columns: Sequence[Column]) -> list[Column]:
+        probes = [probe for column in columns for probe in self._probes(column)]
+        [found] = self._session.query(self.select(probes))
+        return [
+            replace(column, type=_measured(column.type, *found[at * 5 : at * 5 + 5]))
+            for at, column in enumerate(columns)
+        ]
+
+    def _probes(self, column: Column) -> list[str]:
+        name = self._dialect.quote(column.name)
+        shape, number = ["0", "0", "false"], ["NULL", "NULL"]
+        over = f"max({{}}({name}::numeric))"
+        if column.type.kind == "array":
+            starts_elsewhere = rf"array_dims({name}) ~ E'\\[(?!1:)'"
+            dimensions = f"array_ndims({name})"
+            shape = [f"min({dimensions})", f"max({dimensions})", f"bool_or({starts_elsewhere})"]
+            over = f"max((SELECT max({{}}(item::numeric)) FROM unnest({name}) AS item))"
+        if _item_type(column.type).kind == "number":
+            largest, scale = (over.replace("{}", function, 1) for function in ("abs", "scale"))
+            number = [f"trunc({largest})::text", scale]
+        return shape + number
+
+    def split(self, count: int) -> list[Chunk]:
+        if self.readers == 1:
+            return [Chunk()]
+        table = self._dialect.literal(self._dialect.table(self.table.name))
+        [(pages, all_local, self._exported)] = self._session.query(
+            f"WITH RECURSIVE part(oid) AS (SELECT {table}::regclass::oid "
+            "UNION SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = part.oid) "
+            "SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int, "
+            "bool_and(relkind = 'p' OR relam IN (SELECT oid FROM pg_am WHERE amname = 'heap'))"
+            # The page numbers of rows are a column, which a grant on other columns leaves out.
+            f" AND has_table_privilege({table}, 'SELECT'), pg_export_snapshot() "
+            "FROM part JOIN pg_class USING (oid)"
+        )
+        bounds = even_bounds(0, pages, count) if all_local else []
+        return range_chunks("ctid", [f"'({page},0)'" for page in bounds])
+
+    @contextmanager
+    def reader(self, index: int) -> Iterator[Reader]:
+        if index == 0:
+            yield PostgresReader(self, self._session)
+            return
+        with self._pool.session() as session:
+            session.execute(f"{_BEGIN}; SET TRANSACTION SNAPSHOT '{self._exported}'")
+            yield PostgresReader(self, session)
+            session.execute("ROLLBACK")
+
+    def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
+        name, natural = self._dialect.quote(column.source.name), column.source.type
+        assert natural.native is not None
+        builtin = natural.native.builtin
+        family = types.family(builtin)
+        if raw and not column.as_text:
+            wire = builtin
+        elif pa.types.is_list(column.read.arrow):
+            item = _item_type(natural)
+            as_is = types.has_text_on_the_wire(builtin) or not item.is_text
+            wire = builtin if as_is else "numeric[]" if item.kind == "number" else "text[]"
+            if wire == "numeric[]" and not pa.types.is_decimal(_innermost(column.read.arrow)):
+                return f"{name}::numeric[]::text[]"
+        elif pa.types.is_decimal(column.read.arrow):
+            wire = "numeric" if family == "money" else builtin
+        elif not (column.as_text or natural.is_text):
+            wire = builtin
+        elif builtin == "money":
+            return f"{name}::numeric::text"
+        elif builtin == "inet" or (natural.kind == "padded" and raw):
+            # Their casts to text differ from what the server prints.
+            return f"CASE WHEN {name} IS NOT NULL THEN concat({name}) END"
+        else:
+            wire = builtin if not raw and _is_text_as_sent(builtin) else "text"
+        return name if wire == natural.native.name else f"{name}::{wire}"
+
+
+class PostgresReader(Reader):
+    def __init__(self, snapshot: PostgresSnapshot, session: PostgresSession) -> None:
+        self._snapshot = snapshot
+        self._session = session
+
+    def read(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[Batch]:
+        decoder = CopyDecoder(
+            [column.read.arrow for column in columns],
+            [_wire_type(column) for column in columns],
+            BATCH_ROWS,
+            BATCH_BYTES,
+        )
+        rows = 0
+        query = self._snapshot.select_columns(columns, chunk)
+        for total in copy_out(self._session, query, decoder):
+            rows += decoder.rows
+            _check_count(rows, total)
+            if decoder.rows:
+                arrays, problems = decoder.take()
+                yield Batch(arrays, [BadCell(*problem) for problem in problems])
+
+    def read_raw(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[RawBlock]:
+        gatherer = CopyGatherer(_RAW_BLOCK_BYTES)
+        rows = 0
+        query = self._snapshot.select_columns(columns, chunk, raw=True)
+        for total in copy_out(self._session, query, gatherer):
+            block = RawBlock(*gatherer.take())
+            rows += block.rows
+            _check_count(rows, total)
+            yield block
+
+
+def _check_count(received: int, sent: int | None) -> None:
+    if sent is not None and received != sent:
+        raise TransientError(f"PostgreSQL sent {sent:,} rows but {received:,} arrived")
+
+
+def _is_text_as_sent(builtin: str) -> bool:
+    return types.has_text_on_the_wire(builtin) and not builtin.endswith("[]")
+
+
+def _wire_type(column: ColumnPlan) -> str:
+    assert column.source.type.native is not None
+    builtin = column.source.type.native.builtin
+    as_sent = pa.types.is_list(column.read.arrow) or _is_text_as_sent(builtin)
+    return types.family(builtin) if as_sent else "text"
+
+
+def _innermost(arrow: pa.DataType) -> pa.DataType:
+    return _innermost(arrow.value_type) if pa.types.is_list(arrow) else arrow
+
+
+def _item_type(value: ValueType) -> ValueType:
+    """The type of the column's values or, for an array, of their items."""
+    assert value.native is not None
+    name = value.native.builtin.removesuffix("[]")
+    # The scale of money depends on the server's locale.
+    return types.parse("numeric" if name == "money" else name)
+
+
+def _before_measuring(column: Column) -> Column:
+    """Any array column can hold arrays of any shape, so only text is sure to hold it."""
+    native = column.type.native
+    if pa.types.is_list(column.type.arrow):
+        return replace(column, type=ValueType(pa.string(), "array", native=native))
+    return replace(column, type=replace(_item_type(column.type), native=native))
+
+
+def _measured(
+    value: ValueType,
+    fewest_dimensions: int | None,
+    most_dimensions: int | None,
+    starts_elsewhere: bool | None,
+    largest: str | None,
+    scale: int | None,
+) -> ValueType:
+    found = _item_type(value)
+    if found.kind == "number":
+        whole = (largest or "0").lstrip("0")
+        finite = whole == "" or whole.isdigit()
+        found = decimal(len(whole) + (scale or 0), scale or 0) if finite else TEXT
+    if value.kind == "array":
+        if starts_elsewhere or fewest_dimensions != most_dimensions:
+            found = TEXT
+        else:
+            for _ in range(most_dimensions or 1):
+                found = list_of(found)
+    return replace(found, measured=True, native=value.native)

@@ -1,0 +1,1 @@
+"""What SQL engines share. Each engine's folder states only how it differs."""

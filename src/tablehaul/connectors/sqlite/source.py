@@ -1,0 +1,175 @@
+"""Reading a SQLite file, in one read transaction and on one connection."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from operator import itemgetter
+
+import pyarrow as pa
+
+from tablehaul.config.urls import Address
+from tablehaul.connectors.files import file_identity, require_file
+from tablehaul.connectors.messages import Catalog, Chunk, RawBlock, Selection
+from tablehaul.connectors.protocols import Context, Reader, Snapshot
+from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.session import Pool, Row
+from tablehaul.connectors.sql.source import SqlSnapshot, SqlSource
+from tablehaul.connectors.sqlite.dialect import ENGINE, SqliteDialect
+from tablehaul.connectors.sqlite.measuring import PROBES_PER_COLUMN, measured_type, probes
+from tablehaul.connectors.sqlite.session import SqliteSession
+from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.names import TableName
+from tablehaul.schema.tables import Column, Listing
+from tablehaul.schema.types import ValueType
+from tablehaul.schema.values import BATCH_BYTES, Batch, decode_text
+
+_FETCH_ROWS = 32
+# Python's objects take several times the room of Arrow's values.
+_BATCH_CELLS = 200_000
+_COLUMNS_PER_SCAN = 100
+
+
+class SqliteSource(SqlSource[SqliteSession]):
+    engine = ENGINE
+    has_raw_form = True
+
+    def __init__(self, address: Address, context: Context) -> None:
+        self._dialect = SqliteDialect()
+        self._path = address.file
+        self._pool = Pool(lambda: SqliteSession(require_file(self._path), context, read_only=True))
+
+    def catalog(self) -> Catalog:
+        with self._pool.session() as session:
+            rows = session.query(
+                "SELECT name, type FROM pragma_table_list WHERE schema = 'main' "
+                r"AND type <> 'shadow' AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+            )
+        tables = tuple(
+            Listing(TableName(name, "main"), "view" if kind == "view" else "table", 0)
+            for name, kind in rows
+        )
+        return Catalog("main", tables, file_identity(self._path))
+
+    def indexed_columns(self, table: TableName) -> set[str]:
+        with self._pool.session() as session:
+            rows = session.query(
+                f"SELECT info.name FROM pragma_index_list({self._dialect.literal(table.name)}) "
+                "AS list, pragma_index_info(list.name) AS info WHERE seqno = 0 AND NOT partial"
+            )
+        return {name for (name,) in rows}
+
+    @contextmanager
+    def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:
+        with self._pool.session() as session:
+            # SQLite's own text for a float has only fifteen digits.
+            session.connection.create_function("exact_text", 1, repr, deterministic=True)
+            session.execute("BEGIN")
+            session.query("SELECT 1 FROM sqlite_master LIMIT 1")
+            yield SqliteSnapshot(self._dialect, session, selection)
+            session.execute("ROLLBACK")
+
+
+class SqliteSnapshot(SqlSnapshot[SqliteSession], Reader):
+    def __init__(self, dialect: Dialect, session: SqliteSession, selection: Selection) -> None:
+        super().__init__(dialect, session, selection)
+        self._declared = {column.name: column.type for column in self.table.columns}
+        is_table = self.table.kind == "table"
+        columns = tuple(
+            # A view's values need not be what a column of their declared type would make of them.
+            replace(
+                c,
+                type=ValueType(pa.string(), "dynamic", native=c.type.native if is_table else None),
+            )
+            for c in self.table.columns
+        )
+        rows = (
+            session.value(f"SELECT count(*) FROM {dialect.table(self.table.name)}")
+            if is_table
+            else None
+        )
+        self.table = replace(self.table, columns=columns, estimated_rows=rows)
+
+    def measure(self, columns: Sequence[Column]) -> list[Column]:
+        measured = []
+        for start in range(0, len(columns), _COLUMNS_PER_SCAN):
+            some = columns[start : start + _COLUMNS_PER_SCAN]
+            sql = self.select(
+                probe
+                for column in some
+                for probe in probes(self._dialect.quote(column.name), self._declared[column.name])
+            )
+            [found] = self._session.query(sql)
+            for at, column in enumerate(some):
+                own = found[at * PROBES_PER_COLUMN : (at + 1) * PROBES_PER_COLUMN]
+                measured.append(
+                    replace(column, type=measured_type(self._declared[column.name], own))
+                )
+        return measured
+
+    def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
+        name, declared = self._dialect.quote(column.source.name), self._declared[column.source.name]
+        natural = column.source.type.arrow
+        if raw and not column.as_text:
+            return name
+        if pa.types.is_decimal(natural) and pa.types.is_decimal(declared.arrow):
+            return f"CASE WHEN {name} IS NOT NULL THEN printf('%.{natural.scale}f', {name}) END"
+        if column.read.arrow in (pa.string(), pa.binary()):
+            return (
+                f"CASE typeof({name}) WHEN 'real' THEN exact_text({name}) "
+                f"WHEN 'integer' THEN CAST({name} AS TEXT) ELSE {name} END"
+            )
+        return name
+
+    @contextmanager
+    def reader(self, index: int) -> Iterator[Reader]:
+        yield self
+
+    def read(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[Batch]:
+        wanted = [column.read.arrow for column in columns]
+        # Text comes as bytes, since SQLite does not check that it is UTF-8.
+        self._session.connection.text_factory = bytes
+        for rows in self._fetch(columns, raw=False):
+            arrays = [_to_arrow(cells, arrow) for cells, arrow in zip(zip(*rows), wanted)]  # noqa: B905
+            yield Batch(arrays, decode_text(arrays, wanted))
+        self._session.connection.text_factory = str
+
+    def read_raw(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[RawBlock]:
+        for rows in self._fetch(columns, raw=True):
+            yield RawBlock([row[:-1] for row in rows], len(rows))
+
+    def _fetch(self, columns: Sequence[ColumnPlan], *, raw: bool) -> Iterator[list[Row]]:
+        """Batches of rows, each with its rough size in bytes as one more column."""
+        lengths = [
+            f"ifnull(length(CAST({self._dialect.quote(column.source.name)} AS BLOB)), 0)"
+            for column in columns
+            if column.read.arrow in (pa.string(), pa.binary())
+        ]
+        sql = self.select([*(self.expression(c, raw=raw) for c in columns), _sum(lengths)])
+        rows: list[Row] = []
+        size = 0
+        with self._session.translating():
+            cursor = self._session.connection.execute(sql)
+            while fetched := cursor.fetchmany(_FETCH_ROWS):
+                rows += fetched
+                size += sum(map(itemgetter(-1), fetched))
+                if size >= BATCH_BYTES or len(rows) * len(columns) >= _BATCH_CELLS:
+                    yield rows
+                    rows, size = [], 0
+        if rows:
+            yield rows
+
+
+def _sum(terms: list[str]) -> str:
+    """In halves, since SQLite limits the depth of an expression."""
+    if len(terms) <= 1:
+        return terms[0] if terms else "0"
+    return f"({_sum(terms[::2])} + {_sum(terms[1::2])})"
+
+
+def _to_arrow(cells: Sequence[object], wanted: pa.DataType) -> pa.Array:
+    if wanted in (pa.int64(), pa.float64(), pa.binary()):
+        return pa.array(cells, wanted)
+    if pa.types.is_boolean(wanted):
+        return pa.array(cells, pa.int8()).cast(wanted)
+    text = pa.array(cells, pa.binary())
+    return text if wanted == pa.string() else text.cast(pa.string()).cast(wanted)

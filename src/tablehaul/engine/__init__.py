@@ -1,0 +1,1 @@
+"""Planning and running loads. Nothing here knows which connector it has."""

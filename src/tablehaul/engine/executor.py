@@ -1,0 +1,119 @@
+"""Doing something to every table of a run, side by side, and stopping promptly when asked."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from tablehaul.config.secrets import describe_error
+from tablehaul.engine.events import RunStarted, TableFinished
+from tablehaul.engine.planning import Route
+from tablehaul.engine.results import Result, TableResult
+from tablehaul.engine.routing import find_routes
+from tablehaul.engine.run import Run
+from tablehaul.errors import CancelledError
+
+Action = Callable[[Run, Route], TableResult]
+
+_POLL_SECONDS = 0.05
+# After this long, a thread that hangs in a connection attempt is left behind.
+_STOP_SECONDS = 5
+
+
+def execute(run: Run, action: Action) -> Result:
+    """The work is done in other threads, so that this one stays free to hear Ctrl-C."""
+    started = time.monotonic()
+    work = _Work(run, action)
+    threading.Thread(target=work.run, daemon=True).start()
+    try:
+        while not (work.done.wait(_POLL_SECONDS) or run.cancel.is_set()):
+            pass
+    except BaseException:
+        run.cancel.set()
+        raise
+    finally:
+        deadline = time.monotonic() + _STOP_SECONDS
+        while not work.done.is_set() and time.monotonic() < deadline:
+            for connector in run.connectors:
+                connector.interrupt()
+            work.done.wait(_POLL_SECONDS)
+    if work.error is not None and not run.cancel.is_set():
+        raise work.error
+    tables = work.results()
+    finished = work.routed and all(table.status != "cancelled" for table in tables)
+    return Result(run.id, tables, round(time.monotonic() - started, 3), cancelled=not finished)
+
+
+class _Work:
+    def __init__(self, run: Run, action: Action) -> None:
+        self._run = run
+        self._action = action
+        self._results: dict[tuple[str, str], TableResult] = {}
+        self.done = threading.Event()
+        self.routed = False
+        self.error: Exception | None = None
+
+    def results(self) -> tuple[TableResult, ...]:
+        return tuple(self._results.values())
+
+    def run(self) -> None:
+        try:
+            self._run_all()
+        except Exception as error:
+            self.error = error
+        finally:
+            for connector in self._run.connectors:
+                with suppress(Exception):
+                    connector.close()
+            self.done.set()
+
+    def _run_all(self) -> None:
+        routes, failures = find_routes(self._run)
+        for route in routes:
+            self._results[route.job.source, route.job.label] = self._unfinished(route)
+        self.routed = True
+        self._run.emit(RunStarted(len(routes) + len(failures)))
+        for failure in failures:
+            self._record(
+                _failed(TableResult(failure.source, failure.label, "failed"), failure.error)
+            )
+
+        # The largest go first, so that the small ones fill in around them.
+        waiting = deque(sorted(routes, key=lambda route: -route.job.size))
+        threads = [
+            threading.Thread(target=self._take_tables, args=(waiting,), daemon=True)
+            for _ in range(min(self._run.workers.count, len(routes)))
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    def _unfinished(self, route: Route) -> TableResult:
+        result = TableResult(route.job.source, route.job.label, "cancelled", str(route.target))
+        return _failed(result, CancelledError())
+
+    def _take_tables(self, waiting: deque[Route]) -> None:
+        while not self._run.cancel.is_set():
+            try:
+                route = waiting.popleft()
+            except IndexError:
+                return
+            started = time.monotonic()
+            try:
+                result = self._action(self._run, route)
+            except Exception as error:
+                result = self._unfinished(route)
+                if not isinstance(error, CancelledError):
+                    result = _failed(replace(result, status="failed"), error)
+            self._record(replace(result, seconds=round(time.monotonic() - started, 3)))
+
+    def _record(self, result: TableResult) -> None:
+        self._results[result.source, result.table] = result
+        self._run.emit(TableFinished(result))
+
+
+def _failed(result: TableResult, error: Exception) -> TableResult:
+    return replace(result, error=describe_error(error), exception=error)

@@ -1,0 +1,87 @@
+"""What `run`, `plan` and `check` give back."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Status = Literal["ok", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class ColumnMapping:
+    source: str
+    source_type: str
+    destination: str
+    destination_type: str
+    change: str
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    exists: bool
+    key: tuple[str, ...]
+    estimated_rows: int | None
+    chunks: int
+    readers: int
+    columns: tuple[ColumnMapping, ...]
+    read: str
+    steps: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TableResult:
+    source: str
+    table: str
+    status: Status
+    destination: str | None = None
+    mode: str | None = None
+    rows: int = 0
+    seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+    counts: dict[str, int] = field(default_factory=dict)
+    error: str | None = None
+    plan: TablePlan | None = None
+    exception: Exception | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}.{self.table}"
+
+    def to_json(self) -> dict[str, Any]:
+        content = {k: v for k, v in vars(self).items() if k not in ("plan", "exception")}
+        return content | ({"plan": asdict(self.plan)} if self.plan else {})
+
+
+@dataclass(frozen=True)
+class Result:
+    """One table's failure does not stop the others, so look at `ok`."""
+
+    run_id: str
+    tables: tuple[TableResult, ...]
+    seconds: float
+    cancelled: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not self.cancelled and all(table.status == "ok" for table in self.tables)
+
+    @property
+    def rows(self) -> int:
+        return sum(table.rows for table in self.tables)
+
+    def raise_for_failure(self) -> "Result":
+        """Raise the first failed table's error, if there is one."""
+        for table in self.tables:
+            if table.exception is not None:
+                table.exception.add_note(f"while loading {table.name}")
+                raise table.exception
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "run_id": self.run_id,
+            "rows": self.rows,
+            "seconds": self.seconds,
+            "cancelled": self.cancelled,
+            "tables": [table.to_json() for table in self.tables],
+        }

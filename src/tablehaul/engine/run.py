@@ -1,0 +1,134 @@
+"""One run of a pipeline: its connectors, its listeners, and the tables that it covers."""
+
+import random
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from tablehaul.config.model import Pipeline
+from tablehaul.config.secrets import redact
+from tablehaul.connectors.messages import Selection
+from tablehaul.connectors.protocols import Connector, Context, Snapshot, Source
+from tablehaul.connectors.registry import destination_class, source_class
+from tablehaul.engine.capacity import Slots, default_workers, readers_for
+from tablehaul.engine.events import Event, Listener, Notice
+from tablehaul.engine.jobs import Job, may_offer
+from tablehaul.errors import CancelledError, ConfigError, TransientError, did_you_mean
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Options:
+    sources: Sequence[str] = ()
+    tables: Sequence[str] = ()
+    workers: int | None = None
+    listeners: Sequence[Listener] = ()
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(frozen=True)
+class OpenSource:
+    connector: Source
+    origin: str
+    connections: Slots
+
+
+class Run:
+    """Making one resolves the URLs, so that a wrong one stops the run before anything is done."""
+
+    def __init__(self, pipeline: Pipeline, options: Options, *, read_only: bool) -> None:
+        self.pipeline = pipeline
+        self.options = options
+        self.cancel = options.cancel
+        self.started_at = datetime.now(UTC)
+        self.id = f"{self.started_at:%Y%m%dT%H%M%S}-{secrets.token_hex(6)}"
+        # Someone is waiting for the answer to `plan` or `check`.
+        self.retries = 0 if read_only else pipeline.retries
+        self._emitting = threading.Lock()
+
+        context = Context(self.notify, pipeline.destination.lock_timeout, read_only)
+        address = pipeline.destination.url.resolve()
+        self.destination = destination_class(address)(address, context)
+        self.sources: dict[str, OpenSource] = {}
+        for name in self._source_names():
+            settings = pipeline.sources[name]
+            origin = settings.url.resolve()
+            if origin.path is not None and origin.path == address.path:
+                raise ConfigError(f"{origin} cannot be both the source and the destination")
+            connector = source_class(origin)(origin, context)
+            self.sources[name] = OpenSource(connector, str(origin), Slots(settings.connections))
+
+        workers = options.workers or pipeline.workers or default_workers()
+        self.workers = Slots(min(workers, self.destination.max_writers or workers))
+
+    def _source_names(self) -> list[str]:
+        sources, asked, tables = self.pipeline.sources, self.options.sources, self.options.tables
+        for name in asked:
+            if name not in sources:
+                raise ConfigError(f"there is no source {name!r}.{did_you_mean(name, sources)}")
+            if not sources[name].enabled:
+                raise ConfigError(f"source {name!r} has `enabled: false`")
+        return [
+            name
+            for name, settings in sources.items()
+            if settings.enabled
+            and (name in asked or not asked)
+            and (may_offer(settings, tables) or not tables)
+        ]
+
+    @property
+    def connectors(self) -> list[Connector]:
+        return [self.destination, *(source.connector for source in self.sources.values())]
+
+    def emit(self, event: Event) -> None:
+        with self._emitting:
+            for listener in self.options.listeners:
+                # A closed terminal, say, is no reason to fail a load.
+                with suppress(Exception):
+                    listener(event)
+
+    def notify(self, message: str) -> None:
+        self.emit(Notice(redact(message)))
+
+    def retrying(self, subject: str, action: Callable[[], T]) -> T:
+        attempt = 0
+        while True:
+            if self.cancel.is_set():
+                raise CancelledError
+            try:
+                return action()
+            except TransientError as error:
+                if attempt == self.retries or self.cancel.is_set():
+                    raise
+                pause = min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS)
+                pause *= random.uniform(0.5, 1)
+                attempt += 1
+                self.notify(
+                    f"{subject}: {error} Retry {attempt} of {self.retries} in {pause:.1f} s."
+                )
+            self.cancel.wait(pause)
+
+    @contextmanager
+    def snapshot(self, job: Job) -> Iterator[Snapshot]:
+        """Waits until the table's readers fit within the workers and the source's connections."""
+        source = self.sources[job.source]
+        extra = source.connector.extra_connections
+        readers = readers_for(job.size, min(self.workers.count, source.connections.count - extra))
+        with (
+            source.connections.take(readers + extra if readers > 1 else 1) as keep_connections,
+            self.workers.take(readers) as keep_workers,
+            source.connector.snapshot(
+                Selection(job.table, job.settings.where), readers
+            ) as snapshot,
+        ):
+            keep_connections(snapshot.readers)
+            keep_workers(snapshot.readers)
+            yield snapshot

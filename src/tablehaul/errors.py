@@ -1,0 +1,70 @@
+"""Every error that tablehaul raises on purpose."""
+
+import difflib
+import errno
+from collections.abc import Iterable
+
+
+class TablehaulError(Exception):
+    """The root. Its message names the cause and, where there is one, the cure."""
+
+
+class ConfigError(TablehaulError):
+    """The call or the pipeline file is wrong."""
+
+
+class UnsupportedError(ConfigError):
+    """The request is well formed, but this connector cannot do it."""
+
+
+class DataError(TablehaulError):
+    """The rows cannot be loaded without changing or losing something."""
+
+
+class BadValueError(DataError):
+    """One cell cannot arrive unchanged."""
+
+    def __init__(self, column: str, row: str, reason: str, cure: str) -> None:
+        super().__init__(column, row, reason, cure)
+        self.column = column
+        self.row = row
+        self.reason = reason
+        self.cure = cure
+
+    def __str__(self) -> str:
+        return f"column {self.column!r}, {self.row}: {self.reason}. {self.cure}"
+
+
+class ConnectorError(TablehaulError):
+    """A database or the file system refused."""
+
+
+class TransientError(ConnectorError):
+    """A failure that may pass, such as a lost connection. The table is tried again."""
+
+
+class ConflictError(TablehaulError):
+    """Another run holds the table, or published it first."""
+
+
+class CancelledError(TablehaulError):
+    """The run was asked to stop."""
+
+    def __str__(self) -> str:
+        return "stopped before publishing"
+
+
+DISK_FULL_CURE = "Free some space and run again; nothing was lost."
+
+
+def file_error(error: OSError, place: object) -> ConnectorError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return ConnectorError(f"the disk that holds {place} is full. {DISK_FULL_CURE}")
+    return ConnectorError(f"{error.filename or place}: {error.strerror or error}")
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the nearest choice; or nothing."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Columns and their types, and how they are fitted to a destination."""

@@ -1,0 +1,143 @@
+"""Fitting a source's columns to a destination, and to the table already there."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+import pyarrow as pa
+
+from tablehaul.errors import DataError
+from tablehaul.schema.names import NameRules
+from tablehaul.schema.tables import Column, Table
+from tablehaul.schema.types import (
+    INTERVAL,
+    TEXT,
+    ValueType,
+    digits_of,
+    holds,
+    same_native,
+    widened,
+    with_headroom,
+)
+from tablehaul.schema.values import Limits
+
+
+class TypeMap(ABC):
+    """A destination's types and names."""
+
+    engine: ClassVar[str]
+    limits: ClassVar[Limits] = Limits()
+    has_lists: ClassVar[bool] = False
+    column_names: ClassVar[NameRules] = NameRules()
+
+    @abstractmethod
+    def fit(self, value: ValueType) -> ValueType:
+        """The narrowest type here that holds every such value; text if there is no equal."""
+
+    def fit_all(self, values: Sequence[ValueType]) -> list[ValueType]:
+        """The same for a whole row, for engines that limit a row's size."""
+        return [self.fit(value) for value in values]
+
+    def needs_measuring(self, value: ValueType) -> bool:
+        """Whether a look at the data could find a better type here than text."""
+        if value.kind == "dynamic":
+            return True
+        undecided = value.kind == "number" or (value.kind == "array" and self.has_lists)
+        return undecided and self.fit(value).kind != value.kind
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A source column, with what the user's settings make of it."""
+
+    source: Column
+    name: str
+    type: ValueType
+
+
+@dataclass(frozen=True)
+class ColumnPlan:
+    source: Column
+    read: ValueType  # what the source is asked to deliver
+    target: Column
+    # `widen` keeps the column's values; `retype` is for a column whose rows are all replaced.
+    change: Literal["keep", "add", "widen", "retype"]
+
+    @property
+    def as_text(self) -> bool:
+        """Whether the source has to deliver its own text form of the values."""
+        return self.read != self.source.type
+
+    @property
+    def staged(self) -> pa.DataType:
+        """The Arrow type in which the destination gets the values."""
+        # Arrow cannot cast a duration to an interval, but the engines that have intervals can.
+        as_read = same_native(self.target.type, self.read) and not self.read.measured
+        if as_read or self.target.type.arrow == INTERVAL:
+            return self.read.arrow
+        return self.target.type.arrow
+
+
+def fit_columns(
+    wanted: Sequence[Wanted], types: TypeMap, existing: Table | None, *, ours: bool, emptied: bool
+) -> list[ColumnPlan]:
+    """`ours`: tablehaul made the table. `emptied`: its rows are gone when its columns change."""
+    rules = types.column_names
+    present: Mapping[str, Column] = {
+        rules.fold(column.name): column for column in (existing.columns if existing else ())
+    }
+    names = rules.distinct([w.name for w in wanted], {c.name for c in present.values()})
+    fitted = types.fit_all([with_headroom(column.type) for column in wanted])
+    plans = []
+    for column, own in zip(wanted, fitted, strict=True):
+        old = present.get(rules.fold(names[column.name]))
+        change: Literal["keep", "add", "widen", "retype"]
+        if old is None:
+            change, target = "add", Column(names[column.name], own)
+        elif old.generated:
+            continue
+        elif _suits(old.type, column.type, own):
+            change, target = "keep", old
+        elif ours and emptied:
+            change, target = "retype", replace(old, type=own)
+        else:
+            change, target = "widen", replace(old, type=_widen(old, column.type, types, ours))
+        plans.append(ColumnPlan(column.source, _read_type(column, target.type), target, change))
+    return plans
+
+
+def _suits(column: ValueType, value: ValueType, own: ValueType) -> bool:
+    if same_native(column, value) and value.kind == "dynamic":
+        return True
+    if same_native(column, own) or (same_native(column, value) and not value.measured):
+        return True
+    return holds(column, value) or (not own.is_text and holds(column, own))
+
+
+def _widen(old: Column, value: ValueType, types: TypeMap, ours: bool) -> ValueType:
+    wider = widened(old.type, value) if ours or old.type.kind != "opaque" else None
+    prints_plainly = digits_of(old.type) is not None or pa.types.is_date32(old.type.arrow)
+    if wider is None and ours and value.measured and prints_plainly:
+        wider = TEXT
+    fitted = None if wider is None else types.fit(wider)
+    if (
+        fitted is None
+        or not holds(fitted, value)
+        or not (holds(fitted, old.type) or value.measured)
+    ):
+        raise DataError(
+            f"column {old.name!r} is {old.type} in the destination, which cannot hold the "
+            f"source's {value}. Change that column's type, drop the table to have it made anew, "
+            "or `exclude` the column."
+        )
+    return fitted
+
+
+def _read_type(column: Wanted, target: ValueType) -> ValueType:
+    natural = column.source.type
+    if pa.types.is_binary(natural.arrow):
+        return natural
+    if column.type != natural:
+        return column.type
+    return TEXT if target.is_text and not natural.is_text else natural

@@ -1,0 +1,37 @@
+"""Tables and columns, as catalogs describe them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tablehaul.schema.names import TableName
+from tablehaul.schema.types import ValueType
+
+TableKind = Literal["table", "view", "partition"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: ValueType
+    nullable: bool = True
+    comment: str | None = None
+    generated: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    name: TableName
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+    comment: str | None = None
+    kind: TableKind = "table"
+    estimated_rows: int | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table as a list of all tables shows it. `size` is a rough count of bytes."""
+
+    name: TableName
+    kind: TableKind
+    size: int

@@ -1,0 +1,177 @@
+"""Value types: an Arrow type, plus what Arrow cannot say about it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import pyarrow as pa
+
+Kind = Literal[
+    "json",
+    "uuid",
+    "timetz",  # a time of day with its offset
+    "padded",  # CHAR(n), whose trailing blanks mean nothing
+    "opaque",  # an engine's own type, which holds less than its Arrow type could
+    # These three are read as text unless a look at the data finds something better:
+    "number",  # a decimal with no declared size, or with more than 38 digits
+    "array",  # an array with no declared dimensions
+    "dynamic",  # a column in which each value has a type of its own
+]
+
+MAX_DIGITS = 38
+INSTANT = pa.timestamp("us", "UTC")
+LOCAL_TIME = pa.timestamp("us")
+INTERVAL = pa.month_day_nano_interval()
+
+_INTEGER_DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
+_SIGNED_INTEGERS = (pa.int16(), pa.int32(), pa.int64())
+
+
+@dataclass(frozen=True)
+class Native:
+    """A type as one engine spells it."""
+
+    engine: str
+    name: str
+    # What stands in for it in another database of that engine: a domain's base, say.
+    builtin: str
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """For a list, every attribute but `arrow` and `native` describes the items."""
+
+    arrow: pa.DataType
+    kind: Kind | None = None
+    length: int | None = None  # the most characters, or bytes
+    digits: tuple[int, int] | None = None  # a number's precision and scale, if bounded
+    fraction: int = 6  # digits of a second
+    measured: bool = False  # found from the data, so the next run may find another
+    native: Native | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.arrow == pa.string())
+
+    @property
+    def item(self) -> "ValueType":
+        return replace(self, arrow=self.arrow.value_type, native=None)
+
+    def __str__(self) -> str:
+        return self.native.name if self.native else str(self.arrow)
+
+
+TEXT = ValueType(pa.string())
+BINARY = ValueType(pa.binary())
+
+
+def decimal(precision: int, scale: int, *, measured: bool = False) -> ValueType:
+    precision = max(precision, scale, 1)
+    if precision > MAX_DIGITS:
+        return ValueType(pa.string(), "number", digits=(precision, scale), measured=measured)
+    return ValueType(pa.decimal128(precision, scale), measured=measured)
+
+
+def list_of(item: ValueType) -> ValueType:
+    return replace(item, arrow=pa.list_(item.arrow), native=None)
+
+
+def digits_of(value: ValueType) -> tuple[int, int] | None:
+    """An exact number's digits before and after the point."""
+    if pa.types.is_integer(value.arrow):
+        return _INTEGER_DIGITS[value.arrow.bit_width] + (value.arrow == pa.uint64()), 0
+    if pa.types.is_decimal(value.arrow):
+        return value.arrow.precision - value.arrow.scale, value.arrow.scale
+    if value.digits:
+        return value.digits[0] - value.digits[1], value.digits[1]
+    return None
+
+
+def with_headroom(value: ValueType) -> ValueType:
+    """Round a measured decimal up, so that its column need not grow with every run."""
+    if pa.types.is_list(value.arrow):
+        return replace(value, arrow=pa.list_(with_headroom(value.item).arrow))
+    if value.measured and pa.types.is_decimal(value.arrow):
+        precision = 18 if value.arrow.precision <= 18 else MAX_DIGITS
+        return replace(value, arrow=pa.decimal128(precision, value.arrow.scale))
+    return value
+
+
+def same_native(one: ValueType, other: ValueType) -> bool:
+    """Whether `one` is the very type that `other` has in its engine."""
+    return (
+        one.native is not None
+        and other.native is not None
+        and one.native.engine == other.native.engine
+        and one.native.name in (other.native.name, other.native.builtin)
+    )
+
+
+def holds(column: ValueType, value: ValueType) -> bool:
+    """Whether a column of one type keeps every value of the other unchanged."""
+    outer, inner = column.arrow, value.arrow
+    if pa.types.is_list(outer):
+        return pa.types.is_list(inner) and holds(column.item, value.item)
+    if column.kind == "number" or pa.types.is_decimal(outer):
+        return _holds_number(column, value)
+    if column.kind in ("opaque", "array", "dynamic"):
+        return False
+    if column.is_text or pa.types.is_binary(outer):
+        # Text takes any value's text form. Only bytes have none.
+        if pa.types.is_binary(outer) != pa.types.is_binary(inner):
+            return False
+        length = 36 if value.kind == "uuid" else value.length if outer == inner else None
+        long_enough = column.length is None or (length is not None and length <= column.length)
+        return long_enough and column.kind in (None, value.kind)
+    if pa.types.is_integer(outer) and pa.types.is_integer(inner):
+        signed, inner_signed = map(pa.types.is_signed_integer, (outer, inner))
+        if signed == inner_signed:
+            return bool(outer.bit_width >= inner.bit_width)
+        return bool(signed and outer.bit_width > inner.bit_width)
+    if pa.types.is_integer(outer):
+        return bool(pa.types.is_boolean(inner))
+    if outer == pa.float64() and (pa.types.is_floating(inner) or pa.types.is_integer(inner)):
+        return bool(inner == outer or inner.bit_width <= 32)
+    if pa.types.is_temporal(outer):
+        alike = outer == inner or (outer == INTERVAL and pa.types.is_duration(inner))
+        return alike and column.fraction >= value.fraction
+    return bool(outer == inner)
+
+
+def _holds_number(column: ValueType, value: ValueType) -> bool:
+    room, needed = digits_of(column), digits_of(value)
+    if room is None:
+        return needed is not None or value.kind == "number"
+    return needed is not None and room[0] >= needed[0] and room[1] >= needed[1]
+
+
+def widened(column: ValueType, value: ValueType) -> ValueType | None:
+    """A type of the column's own family that holds both, if there is one."""
+    old, new = column.arrow, value.arrow
+    if pa.types.is_list(old) and pa.types.is_list(new):
+        item = widened(column.item, value.item)
+        return None if item is None else list_of(item)
+    if pa.types.is_integer(old) and pa.types.is_integer(new):
+        for candidate in map(ValueType, (new, *_SIGNED_INTEGERS)):
+            if holds(candidate, column) and holds(candidate, value):
+                return candidate
+    room, needed = digits_of(column), digits_of(value)
+    if room and needed:
+        whole, scale = max(room[0], needed[0]), max(room[1], needed[1])
+        if value.measured and needed[0] + scale <= MAX_DIGITS:
+            # The column's headroom gives way; the database checks the rows already there.
+            whole = min(whole, MAX_DIGITS - scale)
+        return decimal(whole + scale, scale)
+    if room and value.kind == "number":
+        return ValueType(pa.string(), "number")
+    if old == new and (column.is_text or pa.types.is_binary(old)):
+        if column.kind in ("json", "uuid", "timetz", "number", "array"):
+            return None
+        longest = max(column.length, value.length) if column.length and value.length else None
+        return ValueType(old, length=longest)
+    if old == new and pa.types.is_temporal(old):
+        return ValueType(old, fraction=max(column.fraction, value.fraction))
+    for candidate in (ValueType(new), ValueType(pa.float64())):
+        numeric = pa.types.is_floating(old) or pa.types.is_floating(new)
+        if numeric and holds(candidate, column) and holds(candidate, value):
+            return candidate
+    return None

@@ -1,0 +1,150 @@
+"""Batches of rows, and finding the cells that a destination cannot hold."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# A reader closes a batch at whichever of these comes first.
+BATCH_ROWS = 32_768
+BATCH_BYTES = 4 << 20
+
+YEARS_0_TO_9999 = (-719_528, 2_932_896)
+
+_TICKS_PER_DAY = {"us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+
+@dataclass(frozen=True)
+class BadCell:
+    row: int
+    column: int
+    reason: str
+    # The `type` setting that would carry the value, if any.
+    cure: str | None = "text"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows as a source delivers them.
+
+    Dates and timestamps spell infinity as their largest integer, and minus infinity as its
+    negation. `counts` tallies what the summary should mention, such as zero dates.
+    """
+
+    columns: list[pa.Array]
+    bad_cells: list[BadCell] = field(default_factory=list)
+    counts: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Which values of its own types a destination holds."""
+
+    days: tuple[int, int] | None = None  # the first and last date, in days since 1970
+    infinite_dates: bool = True
+    end_of_day: bool = True  # the time 24:00:00
+    nan: bool = True
+    infinite_floats: bool = True
+    nul_in_text: bool = True
+
+
+def cast_exactly(array: pa.Array, target: pa.DataType, column: int) -> pa.Array | BadCell:
+    """The array in another type, or the first cell that would change."""
+    if pa.types.is_time64(array.type) and pa.types.is_duration(target):
+        array = array.view(pa.duration(array.type.unit))
+    try:
+        return array.cast(target)
+    except pa.ArrowInvalid:
+        row = _first_failure(array, lambda part: part.cast(target))
+        if target == pa.string():
+            return BadCell(row, column, "the text is not valid UTF-8", "binary")
+        return BadCell(row, column, f"the value would change if stored as {target}")
+
+
+def _first_failure(array: pa.Array, attempt: Callable[[pa.Array], object]) -> int:
+    low, high = 0, len(array)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            attempt(array.slice(low, middle - low))
+            low = middle
+        except pa.ArrowInvalid:
+            high = middle
+    return low
+
+
+def decode_text(columns: list[pa.Array], types: list[pa.DataType]) -> list[BadCell]:
+    """Turn the byte columns that `types` wants as text into text, in place, checking each."""
+    bad_cells = []
+    for index, wanted in enumerate(types):
+        if wanted == pa.string():
+            text = cast_exactly(columns[index], wanted, index)
+            if isinstance(text, BadCell):
+                bad_cells.append(text)
+            else:
+                columns[index] = text
+    return bad_cells
+
+
+def beyond_limits(array: pa.Array, limits: Limits, column: int) -> BadCell | None:
+    for mask, reason, cure in _violations(array, limits):
+        row = pc.index(mask, True).as_py()
+        if row >= 0:
+            return BadCell(row, column, f"the destination cannot hold {reason}", cure)
+    return None
+
+
+def _violations(array: pa.Array, limits: Limits) -> Iterator[tuple[pa.Array, str, str]]:
+    kind = array.type
+    if pa.types.is_floating(kind):
+        if not limits.nan:
+            yield pc.is_nan(array), "NaN", "text"
+        if not limits.infinite_floats:
+            yield pc.is_inf(array), "an infinite number", "text"
+    elif pa.types.is_date32(kind) or pa.types.is_timestamp(kind):
+        yield from _date_violations(array, limits)
+    elif pa.types.is_time64(kind) and not limits.end_of_day:
+        ticks = array.view(pa.int64())
+        yield pc.greater_equal(ticks, _TICKS_PER_DAY[kind.unit]), "the time 24:00:00", "text"
+    elif kind == pa.string() and not limits.nul_in_text and _has_zero_byte(array):
+        yield pc.match_substring(array, "\0"), "a NUL character in text", "binary"
+    elif pa.types.is_struct(kind):
+        for child in array.flatten():
+            yield from _violations(child, limits)
+    elif pa.types.is_map(kind):
+        entries = pa.list_(pa.struct([kind.key_field, kind.item_field]))
+        yield from _violations(array.cast(entries), limits)
+    elif pa.types.is_list(kind):
+        for mask, reason, _ in _violations(array.flatten(), limits):
+            if pc.any(mask).as_py():
+                lengths = pc.fill_null(pc.list_value_length(array), 0)
+                ends = pc.cumulative_sum(lengths)
+                yield pc.greater(ends, pc.index(mask, True)), reason, "text"
+
+
+def _date_violations(array: pa.Array, limits: Limits) -> Iterator[tuple[pa.Array, str, str]]:
+    is_date = pa.types.is_date32(array.type)
+    ticks = array.view(pa.int32() if is_date else pa.int64())
+    infinity = 2 ** (array.type.bit_width - 1) - 1
+    per_day = 1 if is_date else _TICKS_PER_DAY[array.type.unit]
+    first, last = -infinity + 1, infinity - 1
+    if limits.days:
+        first = max(first, limits.days[0] * per_day)
+        last = min(last, (limits.days[1] + 1) * per_day - 1)
+    lowest, highest = pc.min_max(ticks).as_py().values()
+    if lowest is None or first <= lowest <= highest <= last:
+        return
+    infinite = pc.equal(pc.abs(ticks), infinity)
+    if not limits.infinite_dates:
+        yield infinite, "an infinite date", "text"
+    outside = pc.or_(pc.less(ticks, first), pc.greater(ticks, last))
+    yield pc.and_not(outside, infinite), "a date so far from today", "text"
+
+
+def _has_zero_byte(text: pa.Array) -> bool:
+    """A quick look at all the bytes at once, which spares nearly every search by row."""
+    data = text.buffers()[2]
+    if data is None:
+        return False
+    return bool(pc.min(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py() == 0)

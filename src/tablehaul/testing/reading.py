@@ -1,0 +1,186 @@
+"""A source gives every row once, from one moment, or the table fails."""
+
+import threading
+from contextlib import closing
+from random import Random
+
+import tablehaul
+from tablehaul.testing.process import peak_megabytes, run_command
+from tablehaul.testing.proxy import Proxy, cut_after
+from tablehaul.testing.samples import INT32, INT64, TEXT, Type
+from tablehaul.testing.stores import DuckdbStore, SqlStore, copy
+
+# Enough to be split without being asked.
+_ROWS, _FILLER = 60_000, "x" * 700
+
+
+def _pipeline(url: str, destination: SqlStore, **settings: int) -> tablehaul.Pipeline:
+    source = {"url": url, "tables": ["t"], "connections": settings.pop("connections", 4)}
+    return tablehaul.build_pipeline(
+        {"destination": destination.url, "sources": {"s": source}, "workers": 3, **settings}
+    )
+
+
+def _keys(store: SqlStore) -> tuple[int, ...]:
+    return store.sql("SELECT count(*), count(DISTINCT id), sum(amount) FROM t")[0]
+
+
+class ReadingTests:
+    """For a source. `destination` is a `DuckdbStore`."""
+
+    def test_a_view_and_a_table_with_no_key(
+        self, source: SqlStore, destination: DuckdbStore
+    ) -> None:
+        rows = [(1, "same"), (1, "same"), (None, None)]
+        source.create("t", {"id": INT32, "v": TEXT}, rows)
+        source.sql("CREATE VIEW some_rows AS SELECT v, id FROM t WHERE id = 1")
+        copy(source, destination, tables=["t", "some_rows"])
+        assert destination.rows("t") == rows
+        assert destination.rows("some_rows") == [("same", 1)] * 2
+
+    def test_where_may_hold_any_sql(self, source: SqlStore, destination: DuckdbStore) -> None:
+        source.fill("t", _ROWS, _FILLER)
+        where = "id = 1 OR (filler LIKE 'x%' AND id % 1000 = 0 AND '?' <> '%s') -- why"
+        copy(source, destination, where=where, workers=3)
+        assert [row[0] for row in destination.rows("t")] == [1, *range(1000, _ROWS + 1, 1000)]
+
+    def test_a_key_with_huge_gaps(self, source: SqlStore, destination: DuckdbStore) -> None:
+        source.fill("t", _ROWS, _FILLER)
+        source.insert("t", [(-(2**63), 1, ""), (2**63 - 1, 2, ""), (10**15, 4, "")])
+        source.sql("DELETE FROM t WHERE id BETWEEN 101 AND 20100")
+        tablehaul.run(_pipeline(source.url, destination)).raise_for_failure()
+        assert _keys(destination) == (_ROWS - 20_000 + 3, _ROWS - 20_000 + 3, 7)
+
+    def test_a_key_of_text(self, source: SqlStore, destination: DuckdbStore) -> None:
+        source.fill("numbers", _ROWS, _FILLER)
+        columns = {"id": Type("varchar", 40), "amount": INT64, "filler": TEXT}
+        source.create("t", columns, [("", 1, ""), ("It's \\", 1, ""), ("é", 1, "")], key=["id"])
+        source.sql("INSERT INTO t SELECT id, amount, filler FROM numbers", *source.analyze("t"))
+        tablehaul.run(_pipeline(source.url, destination)).raise_for_failure()
+        assert _keys(destination) == (_ROWS + 3, _ROWS + 3, 3)
+
+    def test_one_row_of_20_mb(self, source: SqlStore, destination: DuckdbStore) -> None:
+        rows = [(1, "before"), (2, "0123456789" * 2_000_000), (3, "after")]
+        source.create("t", {"id": INT32, "v": TEXT}, rows)
+        copy(source, destination)
+        assert destination.rows("t") == rows
+
+    def test_over_2_gb_of_text_in_flat_memory(
+        self, source: SqlStore, destination: DuckdbStore
+    ) -> None:
+        source.fill("t", 2200, "abcdefghij" * 100_000)
+        lake = destination.path.with_name("lake")
+        assert peak_megabytes("copy", source.url, lake, "--workers", 2) < 500
+        files = f"'{lake}/t/*.parquet'"
+        assert destination.sql(f"SELECT count(*), sum(strlen(filler)) FROM {files}") == [
+            (2200, 2200 * 10**6)
+        ]
+
+
+class ServerReadingTests:
+    """For a source that is reached over TCP, with a password, while others write to it."""
+
+    def test_a_cut_connection_is_retried(self, source: SqlStore, destination: DuckdbStore) -> None:
+        source.fill("t", _ROWS, _FILLER)
+        with Proxy(source.url, cut_after(3_000_000, times=1)) as proxy:
+            tablehaul.run(_pipeline(proxy.url, destination)).raise_for_failure()
+        assert proxy.cuts == 1
+        assert _keys(destination) == (_ROWS, _ROWS, 0)
+
+    def test_a_cut_never_leaves_a_short_table(
+        self, source: SqlStore, destination: DuckdbStore
+    ) -> None:
+        source.fill("t", _ROWS, _FILLER)
+        tablehaul.run(_pipeline(source.url, destination)).raise_for_failure()
+        source.sql("UPDATE t SET amount = 1 WHERE id < 100")
+        with Proxy(source.url, cut_after(3_000_000, times=99)) as proxy:
+            [table] = tablehaul.run(_pipeline(proxy.url, destination, retries=1)).tables
+        assert isinstance(table.exception, tablehaul.TransientError)
+        assert _keys(destination) == (_ROWS, _ROWS, 0)
+
+    def test_a_split_read_sees_one_moment(self, source: SqlStore, destination: DuckdbStore) -> None:
+        source.fill("t", _ROWS, _FILLER)
+        pipeline = _pipeline(source.url, destination)
+        [planned] = tablehaul.plan(pipeline).tables
+        assert planned.plan is not None and planned.plan.readers == 3
+        stop = threading.Event()
+
+        def move_amounts() -> None:
+            random = Random(1)
+            with closing(source.connect()) as connection:
+                cursor = connection.cursor()
+                while not stop.is_set():
+                    payer, payee = random.sample(range(1, _ROWS), 2)
+                    cursor.execute("BEGIN")
+                    cursor.execute(f"UPDATE t SET amount = amount - 5 WHERE id = {payer}")
+                    cursor.execute(f"UPDATE t SET amount = amount + 5 WHERE id = {payee}")
+                    cursor.execute("COMMIT")
+
+        writer = threading.Thread(target=move_amounts)
+        writer.start()
+        try:
+            for _ in range(5):
+                tablehaul.run(pipeline).raise_for_failure()
+                assert _keys(destination) == (_ROWS, _ROWS, 0)
+        finally:
+            stop.set()
+            writer.join()
+        assert destination.sql("SELECT count(*) > 0 FROM t WHERE amount <> 0") == [(True,)]
+
+    def test_an_open_transaction_blocks_nothing(
+        self, source: SqlStore, destination: DuckdbStore
+    ) -> None:
+        source.fill("t", _ROWS, _FILLER)
+        with closing(source.connect()) as connection:
+            cursor = connection.cursor()
+            cursor.execute("BEGIN")
+            cursor.execute("UPDATE t SET amount = 1 WHERE id IN (1, 50000)")
+            tablehaul.run(_pipeline(source.url, destination, retries=0)).raise_for_failure()
+        assert _keys(destination) == (_ROWS, _ROWS, 0)
+
+    def test_a_rewrite_as_the_read_starts(self, source: SqlStore, destination: DuckdbStore) -> None:
+        source.fill("t", _ROWS, _FILLER)
+        stop = threading.Event()
+
+        def rewrite() -> None:
+            while not stop.wait(0.02):
+                source.sql(*source.rewrite("t"))
+
+        writer = threading.Thread(target=rewrite)
+        writer.start()
+        try:
+            for _ in range(3):
+                tablehaul.run(_pipeline(source.url, destination, retries=8)).raise_for_failure()
+                assert _keys(destination) == (_ROWS, _ROWS, 0)
+        finally:
+            stop.set()
+            writer.join()
+
+    def test_connections_stay_within_the_cap(
+        self, source: SqlStore, destination: DuckdbStore
+    ) -> None:
+        for name in ("t", "u"):
+            source.fill(name, _ROWS, _FILLER)
+        for name in "abcdef":
+            source.fill(name, 10, "")
+        with Proxy(source.url) as proxy:
+            settings = {"url": proxy.url, "tables": ["*"], "connections": 3}
+            pipeline = {"destination": destination.url, "sources": {"s": settings}, "workers": 8}
+            result = tablehaul.run(tablehaul.build_pipeline(pipeline)).raise_for_failure()
+        assert result.rows == 2 * _ROWS + 60
+        assert proxy.most_open == 3
+
+    def test_passwords(self, source: SqlStore, destination: DuckdbStore) -> None:
+        source.create("t", {"id": INT32}, [(1,)])
+        password = "s3cr@t/%41:é#?x"
+        url = source.reader_url(password)
+        for given, status in ((password, 0), (password + "wrong", 1)):
+            for text in (url.format(password=given), url.format(password="${SECRET}")):
+                done = run_command(
+                    "copy", text, destination.url, "--debug", "--json", env={"SECRET": given}
+                )
+                assert done.status == status, done.err
+                assert "s3cr" not in done.out + done.err
+        assert "password" in done.err
+        assert destination.rows("t") == [(1,)]
+        assert b"s3cr" not in destination.path.read_bytes()
