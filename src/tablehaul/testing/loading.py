@@ -159,11 +159,11 @@ class LoadingTests:
         copy(source, destination)
         assert destination.rows("t") == _ROWS
 
-    def test_wide_rows_in_flat_memory(self, source: DuckdbStore, destination: Store) -> None:
+    def test_a_gigabyte_in_flat_memory(self, source: DuckdbStore, destination: Store) -> None:
         source.sql(
-            "CREATE TABLE t AS SELECT range AS id, repeat('ab', 5000) || range AS v FROM range(60000)"
+            "CREATE TABLE t AS SELECT range AS id, repeat('ab', 500) || range AS v FROM range(1000000)"
         )
-        assert peak_megabytes("copy", source.url, destination.url) < 600
+        assert peak_megabytes("copy", source.url, destination.url, "--workers", 2) < 900
 
     def test_a_chunk_written_twice_counts_once(self, destination: Store) -> None:
         address = Url.of(destination.url).resolve()

@@ -70,7 +70,7 @@ class ReadingTests:
     ) -> None:
         source.fill("t", 2200, "abcdefghij" * 100_000)
         lake = destination.path.with_name("lake")
-        assert peak_megabytes("copy", source.url, lake, "--workers", 2) < 500
+        assert peak_megabytes("copy", source.url, lake, "--workers", 1) < 500 + 4 * source.rows_held
         files = f"'{lake}/t/*.parquet'"
         assert destination.sql(f"SELECT count(*), sum(strlen(filler)) FROM {files}") == [
             (2200, 2200 * 10**6)

@@ -22,6 +22,8 @@ class Store(ABC):
     # Values that it cannot hold, of: "nan", "infinity", "infinite date", "nul".
     # The suite checks that it refuses exactly these.
     lacks: ClassVar[frozenset[str]] = frozenset()
+    # How many rows the engine keeps in memory at once, however wide they are.
+    rows_held: ClassVar[int] = 0
 
     @abstractmethod
     def tables(self) -> list[str]:
@@ -131,6 +133,7 @@ class SqlStore(Store):
 class DuckdbStore(SqlStore):
     """The other end for testing a new source or destination."""
 
+    rows_held = 2048
     types: ClassVar[Mapping[str, str]] = {
         "boolean": "BOOLEAN",
         "int16": "SMALLINT",

@@ -18,6 +18,7 @@ from tablehaul.errors import ConfigError
 from tablehaul.schema.names import NameRules, TableName
 
 _SETTINGS = {"preserve_insertion_order": "false"}
+_FEWEST_ROWS_AVERAGED = 4
 _INCOMING = "_tablehaul_incoming"
 
 
@@ -76,7 +77,10 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
         def stream() -> Iterator[pa.RecordBatch]:
             # DuckDB would pass on only the text of an error raised here.
             try:
-                yield from chain([first], batches)
+                for batch in chain([first], batches):
+                    row_bytes = batch.nbytes // max(batch.num_rows, _FEWEST_ROWS_AVERAGED)
+                    self._database.memory.allow_rows(batch.num_columns, row_bytes)
+                    yield batch
             except Exception as error:
                 failures.append(error)
 

@@ -9,6 +9,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from tablehaul.connectors.duckdb.memory import MemoryLimit
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.connectors.waiting import wait_for
@@ -29,6 +30,8 @@ _SETTINGS = {
 class Database:
     """Opens the file at first use, waiting while another process has it."""
 
+    memory: MemoryLimit
+
     def __init__(
         self, path: Path, settings: Mapping[str, str], context: Context, *, read_only: bool
     ) -> None:
@@ -38,7 +41,8 @@ class Database:
         self._read_only = read_only
         self._lock = threading.Lock()
         self._root: duckdb.DuckDBPyConnection | None = None
-        self.name = ""
+        # DuckDB names a database after its file; it has the last word once that is open.
+        self.name = path.stem
 
     def connect(self, interrupted: threading.Event) -> "DuckdbSession":
         with self._lock:
@@ -46,7 +50,7 @@ class Database:
                 wait_for(self._try_open, self._context, interrupted)
             assert self._root is not None
             try:
-                return DuckdbSession(self._root.cursor(), self.path)
+                return DuckdbSession(self._root.cursor(), self)
             except duckdb.Error as error:
                 raise _translate(error, self.path) from error
 
@@ -57,6 +61,7 @@ class Database:
             else:
                 root = duckdb.connect(self.path, self._read_only, self._settings)
             [(self.name,)] = root.execute("SELECT current_database()").fetchall()
+            self.memory = MemoryLimit(root, set(self._settings))
         except duckdb.Error as error:
             if "Could not set lock" not in str(error):
                 raise _translate(error, self.path) from error
@@ -76,10 +81,10 @@ class DuckdbSession(Session):
     # While it streams, DuckDB's errors come through Arrow.
     driver_errors = (duckdb.Error, pa.ArrowException, OSError)
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, database: Database) -> None:
         super().__init__()
         self.connection = connection
-        self._path = path
+        self.database = database
 
     def _execute(self, sql: str) -> int:
         rows = self._query(sql)
@@ -95,7 +100,9 @@ class DuckdbSession(Session):
         self.connection.close()
 
     def translate(self, error: Exception) -> TablehaulError:
-        return _translate(error, self._path)
+        if "Out of Memory Error" in str(error) and self.database.memory.allow_more():
+            return TransientError("DuckDB needs more memory than it was first given.")
+        return _translate(error, self.database.path)
 
 
 def _translate(error: Exception, path: Path) -> TablehaulError:
@@ -106,6 +113,4 @@ def _translate(error: Exception, path: Path) -> TablehaulError:
         return ConnectorError(f"{path} is already open in this process. Close it first.")
     if isinstance(error, duckdb.TransactionException) and "onflict" in message:
         return TransientError(f"DuckDB: {message}")
-    if isinstance(error, duckdb.OutOfMemoryException):
-        return ConnectorError(f"DuckDB: {message}. Raise it in the URL: ?memory_limit=4GB")
     return ConnectorError(f"DuckDB: {message}")

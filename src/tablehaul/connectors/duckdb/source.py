@@ -27,7 +27,8 @@ from tablehaul.schema.tables import Column, Listing
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import BATCH_BYTES, Batch
 
-_FETCH_ROWS = 8192
+# DuckDB's own unit: it holds this many rows at once in any case.
+_FETCH_ROWS = 2048
 _BYTES_PER_CELL = 8
 
 
@@ -138,7 +139,7 @@ class DuckdbReader(Reader):
     def _fetch(self, sql: str) -> Iterator[pa.RecordBatch]:
         with self._session.translating():
             for batch in self._session.connection.sql(sql).to_arrow_reader(_FETCH_ROWS):
-                step = max(1, batch.num_rows * BATCH_BYTES // max(batch.get_total_buffer_size(), 1))
+                step = max(1, batch.num_rows * BATCH_BYTES // max(batch.nbytes, 1))
                 for start in range(0, batch.num_rows, step):
                     yield batch.slice(start, step)
 

@@ -163,7 +163,11 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
             yield PostgresReader(self, self._session)
             return
         with self._pool.session() as session:
-            session.execute(f"{_BEGIN}; SET TRANSACTION SNAPSHOT '{self._exported}'")
+            # Whoever is waiting to alter the table waits for reader 0, which must not wait for us.
+            session.execute(
+                f"{_BEGIN}; SET TRANSACTION SNAPSHOT '{self._exported}'; "
+                f"LOCK TABLE {self._dialect.table(self.table.name)} IN ACCESS SHARE MODE NOWAIT"
+            )
             yield PostgresReader(self, session)
             session.execute("ROLLBACK")
 

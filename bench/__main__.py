@@ -1,0 +1,120 @@
+"""Builds the data, runs every case in turn, checks each output, and prints the figures."""
+
+import argparse
+import re
+import shutil
+import sys
+from collections import defaultdict
+from contextlib import ExitStack
+
+from bench import data, environments
+from bench.cases import Case, cases, targets
+from bench.timing import Timing, measure, summarise
+from tests import servers
+from tests.stores import MysqlStore, PostgresStore
+
+_OUTPUT = environments.FOLDER / "output"
+
+
+class Bench:
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._server = stack.enter_context(
+            servers.postgres(shared_buffers="1GB", max_wal_size="16GB", autovacuum="off")
+        )
+        self.postgres = stack.enter_context(PostgresStore.on(self._server))
+        data.load_postgres(self.postgres)
+        rows, total = data.fingerprint_postgres(self.postgres, "lineitem")
+        _, small = data.fingerprint_postgres(self.postgres, "small_0")
+        self._expected = {
+            "lineitem": (rows, total),
+            "tenfold": (rows * 10, total * 10),
+            "small_*": (10 * data.SMALL_TABLES, small * data.SMALL_TABLES),
+        }
+        self._mysql_urls: dict[bool, str] = {}
+
+    def _source_url(self, case: Case) -> str:
+        if case.source == "PostgreSQL":
+            if case.tables == "tenfold" and "tenfold" not in self.postgres.tables():
+                data.load_postgres_tenfold(self.postgres)
+            return str(self.postgres.url)
+        if not self._mysql_urls:
+            server = servers.mariadb(innodb_buffer_pool_size="2G", innodb_log_file_size="1G")
+            store = self._stack.enter_context(MysqlStore.on(self._stack.enter_context(server)))
+            data.load_mysql(store)
+            reader = store.reader_url(servers.PASSWORD).format(password=servers.PASSWORD)
+            self._mysql_urls = {False: store.url, True: reader}
+        return self._mysql_urls[case.select_only]
+
+    def run(self, case: Case) -> tuple[Timing, bool]:
+        """The timing, and whether every value of the output equals the source's."""
+        url = self._source_url(case)
+        shutil.rmtree(_OUTPUT, ignore_errors=True)
+        _OUTPUT.mkdir(parents=True)
+        names = [case.tables]
+        if case.tables == "small_*":
+            names = [f"small_{number}" for number in range(data.SMALL_TABLES)]
+        relation = f"({' UNION ALL '.join(f'SELECT * FROM {name}' for name in names)}) AS copied"
+        with PostgresStore.on(self._server) as database:
+            paths = {"Parquet": _OUTPUT / "lake", "DuckDB": _OUTPUT / "warehouse.duckdb"}
+            place = str(paths.get(case.output, database.url))
+            command = case.command(url, place)
+            if case.refresh:
+                measure(command)
+                database.sql("VACUUM")
+            database.sql("CHECKPOINT")
+            timing = measure(command)
+            if case.output == "PostgreSQL":
+                found = data.fingerprint_postgres(database, relation)
+            elif case.output == "DuckDB":
+                found = data.fingerprint_duckdb(place, relation)
+            else:
+                found = data.fingerprint_duckdb(":memory:", f"'{place}/**/*.parquet'")
+        shutil.rmtree(_OUTPUT)
+        return timing, found == self._expected[case.tables]
+
+
+def report(timings: dict[str, Timing], wrong: set[str]) -> None:
+    print("\n| Case | Wall s | CPU s | Peak MB | Values |\n|---|--:|--:|--:|---|")
+    for name, t in sorted(timings.items(), key=lambda item: item[0].lower()):
+        values = "DIFFER" if name in wrong else "equal"
+        print(f"| {name} | {t.wall:.2f} | {t.cpu:.2f} | {t.peak_mb:.0f} | {values} |")
+    print("\n| Case | Figure | Result | At most | |\n|---|---|--:|--:|---|")
+    for target in targets():
+        if target.case not in timings or (target.against and target.against not in timings):
+            continue
+        value = getattr(timings[target.case], target.figure)
+        figure = "wall time" if target.figure == "wall" else "peak MB"
+        if target.against:
+            value /= getattr(timings[target.against], target.figure)
+            figure += f" / {target.against.partition(', ')[2]}"
+        verdict = "" if target.limit is None else "met" if value <= target.limit else "MISSED"
+        shown = f"{value:.2f}" if target.against else f"{value:.0f}"
+        print(f"| {target.case} | {figure} | {shown} | {target.limit or ''} | {verdict} |")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
+    parser.add_argument("--only", default="", metavar="REGEX", help="cases whose names match")
+    parser.add_argument("--runs", type=int, default=3, help="of each case; the median counts")
+    options = parser.parse_args()
+    timings = defaultdict(list)
+    wrong = set()
+    with ExitStack() as stack:
+        bench = Bench(stack)
+        [(pages,)] = bench.postgres.sql("SELECT relpages FROM pg_class WHERE relname = 'lineitem'")
+        chosen = [case for case in cases(pages // 2) if re.search(options.only, case.name)]
+        # In rounds, so that a slow spell of the machine falls on all alike. The largest run last.
+        rounds = [case for case in chosen if case.tables != "tenfold"] * options.runs
+        for case in rounds + [case for case in chosen if case.tables == "tenfold"]:
+            timing, equal = bench.run(case)
+            print(f"{case.name}: {timing.wall:.2f} s", file=sys.stderr)
+            timings[case.name].append(timing)
+            if not equal:
+                wrong.add(case.name)
+    report({name: summarise(found) for name, found in timings.items()}, wrong)
+    return 1 if any("tablehaul" in name for name in wrong) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

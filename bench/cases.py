@@ -1,0 +1,113 @@
+"""What is run, and the targets that the results are held to."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from bench import data, environments
+
+PEERS = Path(__file__).parent / "peers"
+
+Output = Literal["Parquet", "DuckDB", "PostgreSQL"]
+Tables = Literal["lineitem", "small_*", "tenfold"]
+
+
+@dataclass(frozen=True)
+class Case:
+    source: Literal["PostgreSQL", "MySQL"]
+    output: Output
+    tool: str
+    # From the source's URL and the output's path or URL.
+    command: Callable[[str, str], Sequence[object]]
+    tables: Tables = "lineitem"
+    select_only: bool = False
+    refresh: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.source} to {self.output}, {self.tool}"
+
+
+@dataclass(frozen=True)
+class Target:
+    """`case`'s figure, divided by `against`'s if there is one, is at most `limit`."""
+
+    case: str
+    against: str | None
+    limit: float | None
+    figure: Literal["wall", "peak_mb"] = "wall"
+
+
+def _tablehaul(
+    source: Literal["PostgreSQL", "MySQL"],
+    output: Output,
+    variant: str = "",
+    tables: Tables = "lineitem",
+    **options: bool,
+) -> Case:
+    program = Path(sys.executable).with_name("tablehaul")
+    return Case(
+        source,
+        output,
+        f"tablehaul {variant}".strip(),
+        lambda url, place: [program, "copy", url, place, "-t", tables],
+        tables,
+        **options,
+    )
+
+
+def _peer(environment: str, script: str) -> Callable[[str, str], Sequence[object]]:
+    return lambda url, place: [environments.program(environment), PEERS / script, url, place]
+
+
+def cases(middle_page: int) -> list[Case]:
+    extension = _peer("duckdb", "duckdb_extension.py")
+    dlt = _peer("dlt", "dlt_connectorx.py")
+
+    def pipes(url: str, place: str) -> Sequence[object]:
+        return ["bash", PEERS / "psql_pipes.sh", url, place, data.DEFINITION, middle_page]
+
+    outputs: tuple[Output, ...] = ("Parquet", "DuckDB", "PostgreSQL")
+    return [
+        *(_tablehaul("PostgreSQL", output) for output in outputs),
+        *(Case("PostgreSQL", output, "DuckDB extension", extension) for output in outputs[:2]),
+        *(Case("PostgreSQL", output, "dlt", dlt) for output in outputs[:2]),
+        Case("PostgreSQL", "PostgreSQL", "two psql pipes", pipes),
+        *(_tablehaul("PostgreSQL", output, "(refresh)", refresh=True) for output in outputs[1:]),
+        *(_tablehaul("PostgreSQL", output, "(200 tables)", "small_*") for output in outputs),
+        *(_tablehaul("MySQL", output) for output in outputs[:2]),
+        *(_tablehaul("MySQL", output, "(SELECT only)", select_only=True) for output in outputs[:2]),
+        Case("MySQL", "Parquet", "ConnectorX", _peer("dlt", "connectorx_parquet.py")),
+        Case("MySQL", "DuckDB", "dlt", dlt),
+        *(
+            _tablehaul("PostgreSQL", output, "(ten times the rows)", "tenfold")
+            for output in outputs
+        ),
+    ]
+
+
+def targets() -> list[Target]:
+    found = []
+    for output, most_mb in (("Parquet", 400), ("DuckDB", 900), ("PostgreSQL", 400)):
+        route = f"PostgreSQL to {output}"
+        own = f"{route}, tablehaul"
+        if output == "PostgreSQL":
+            found.append(Target(own, f"{route}, two psql pipes", 1.3))
+            found.append(Target(f"{own} (refresh)", f"{route}, two psql pipes", None))
+        else:
+            found.append(Target(own, f"{route}, DuckDB extension", 1.15))
+            found.append(Target(own, f"{route}, dlt", 1 / 2.5))
+        found.append(Target(f"{own} (200 tables)", own, 1.0))
+        found.append(Target(own, None, most_mb, "peak_mb"))
+        found.append(Target(f"{own} (ten times the rows)", own, 1.3, "peak_mb"))
+    for output, peer, limit, most_mb in (
+        ("Parquet", "ConnectorX", 0.9, 400),
+        ("DuckDB", "dlt", 0.5, 900),
+    ):
+        route = f"MySQL to {output}"
+        found.append(Target(f"{route}, tablehaul", f"{route}, {peer}", limit))
+        found.append(Target(f"{route}, tablehaul (SELECT only)", f"{route}, {peer}", None))
+        found.append(Target(f"{route}, tablehaul", None, most_mb, "peak_mb"))
+    return found

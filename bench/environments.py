@@ -1,0 +1,26 @@
+"""The peers' own environments, made once under .bench/."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent.parent / ".bench"
+
+_PACKAGES = {
+    "dlt": [
+        "dlt[duckdb,postgres,sql-database,parquet,filesystem]==1.31.0",
+        "connectorx==0.4.6",
+        "pymysql",
+    ],
+    "duckdb": ["duckdb==1.5.5", "duckdb-extension-postgres-scanner==1.5.5", "tpchgen-cli==4.0.0"],
+}
+
+
+def program(environment: str, name: str = "python") -> str:
+    folder, packages = FOLDER / environment, _PACKAGES[environment]
+    stamp = folder / "installed"
+    if not stamp.exists() or stamp.read_text() != " ".join(packages):
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *packages], check=True)
+        stamp.write_text(" ".join(packages))
+    return str(folder / "bin" / name)

@@ -1,0 +1,14 @@
+"""ConnectorX on two connections, written by pyarrow: SOURCE_URL FOLDER."""
+
+import sys
+from pathlib import Path
+
+import connectorx
+import pyarrow.parquet as pq
+
+source, output = sys.argv[1:]
+table = connectorx.read_sql(
+    source, "SELECT * FROM lineitem", return_type="arrow", partition_on="id", partition_num=2
+)
+Path(output).mkdir()
+pq.write_table(table, f"{output}/lineitem.parquet")
