@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import gc
 import io
 import json
 import os
@@ -130,6 +131,8 @@ def init(source: str, destination: str, output: str, as_json: bool, debug: bool)
 
 
 def main() -> NoReturn:
+    # Starting up makes many objects and little garbage; looking for it takes a tenth of the time.
+    gc.set_threshold(100_000)
     try:
         status = commands.main(prog_name="tablehaul", standalone_mode=False) or 0
     except click.ClickException as error:

@@ -120,9 +120,7 @@ cdef inline int parse_date(const uint8_t* text, int32_t* days) noexcept nogil:
         return MALFORMED
     if year == 0 and month == 0 and day == 0:
         return ZERO_DATE
-    if month < 1 or month > 12 or day < 1:
-        return INVALID_DATE
-    if day > MONTH_LENGTHS[month]:
+    if day == 0 or day > MONTH_LENGTHS[month if month <= 12 else 0]:
         leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
         if not (leap and month == 2 and day == 29):
             return INVALID_DATE

@@ -22,7 +22,9 @@ cdef enum:
 
 cdef const char* SIGNATURE = b"PGCOPY\n\xff\r\n\0"
 cdef const char* HEX = b"0123456789abcdef"
-cdef uint32_t[5] POWERS = [1, 10, 100, 1000, 10000]
+cdef uint128[39] POWERS
+for power in range(39):
+    POWERS[power] = times_power_of_ten(1, power)
 
 cdef struct Interval:
     int32_t months
@@ -32,7 +34,7 @@ cdef struct Interval:
 
 cdef inline int read_numeric(Builder* column, const uint8_t* data, size_t size) noexcept nogil:
     cdef uint128 value = 0
-    cdef uint32_t digit
+    cdef uint32_t digit, kept
     cdef int index, count, exponent, sign, leading
     if size < 8 or size != 8 + 2 * <size_t>big16(data):
         return MALFORMED
@@ -52,13 +54,19 @@ cdef inline int read_numeric(Builder* column, const uint8_t* data, size_t size) 
             if digit > 9999:
                 return MALFORMED
             if exponent >= 0:
-                value = value * 10000 + digit
-            elif exponent > -4 and digit % POWERS[-exponent] == 0:
-                value = value * POWERS[4 + exponent] + digit // POWERS[-exponent]
-            elif digit:
-                return OUT_OF_RANGE
+                value += digit * POWERS[exponent]
+            else:
+                # By constants, which is several times faster than by a looked-up power.
+                kept = (
+                    digit // 10 if exponent == -1
+                    else digit // 100 if exponent == -2
+                    else digit // 1000 if exponent == -3
+                    else 0
+                )
+                if kept * <uint32_t>POWERS[min(-exponent, 4)] != digit:
+                    return OUT_OF_RANGE
+                value += kept
             exponent -= 4
-        value = times_power_of_ten(value, exponent + 4)
     if sign == NUMERIC_NEGATIVE:
         value = -value
     return push_fixed(column, &value, 16)

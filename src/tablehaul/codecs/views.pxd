@@ -14,10 +14,10 @@ cdef struct View:
     int64_t extent            # how far the offsets may reach
 
 
-cdef inline const uint8_t* require_bits(object buffer, int64_t bits) except? NULL:
+cdef inline uint8_t* require_bits(object buffer, int64_t bits) except? NULL:
     if (0 if buffer is None else buffer.size) * 8 < bits:
         raise ValueError("an Arrow buffer is shorter than its array")
-    return NULL if buffer is None else <const uint8_t*><size_t>buffer.address
+    return NULL if buffer is None else <uint8_t*><size_t>buffer.address
 
 
 cdef inline int open_view(View* view, object array, int kind) except -1:

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-_ROW_GROUP_BYTES = 24 << 20
-_SAMPLE_ROWS = 4096
+_ROW_GROUP_BYTES = 16 << 20
+_SAMPLE_ROWS = 16_384
 
 
 def write_file(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
@@ -19,18 +18,19 @@ def write_file(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch])
     Batches are matched to the schema by name; a column that they lack is NULL.
     """
     groups = _row_groups((_conform(batch, schema) for batch in batches), schema)
-    first = next(groups)
+    group = next(groups)
     with pq.ParquetWriter(
         path,
         schema,
         compression="snappy",
-        use_dictionary=_columns_with_few_values(first),
+        use_dictionary=_columns_with_few_values(group),
         store_decimal_as_integer=True,
     ) as writer:
-        for group in chain([first], groups):
-            first = None
+        while group is not None:
             if group.num_rows:
                 writer.write_table(group, row_group_size=group.num_rows)
+            del group  # before the next one is gathered
+            group = next(groups, None)
     sync(path)
     return int(pq.read_metadata(path).num_rows)
 
@@ -44,6 +44,8 @@ def sync(path: Path) -> None:
 
 
 def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    if batch.schema == schema:
+        return batch
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     arrays = [
         columns[f.name].cast(f.type) if f.name in columns else pa.nulls(batch.num_rows, f.type)
