@@ -18,6 +18,9 @@ MAX_FILE_BYTES = 4 << 20
 MAX_VALUES = 500_000
 MAX_DEPTH = 20
 
+# Left blank, these are a slip that would load too much. `null` clears them on purpose.
+_FILTERS = ("where", "select")
+
 
 @dataclass
 class Document:
@@ -61,6 +64,8 @@ class _Reader:
             if str(node.tag).startswith("!"):
                 place = f"{files[-1]}:{node.start_mark.line + 1}"
                 raise ConfigError(f"{place}: YAML tags are not read; quote a value starting with !")
+            if not node.value and path[-1] in _FILTERS and path[-2:-1] != ("tables",):
+                return ""
             return None if node.tag == "tag:yaml.org,2002:null" else node.value
         if isinstance(node, MappingNode):
             return self._mapping(node, path, files)
@@ -147,6 +152,8 @@ def _explain(error: MarkedYAMLError) -> str:
     problem, context = str(error.problem), str(error.context)
     if "'\\t'" in problem:
         return "indent with spaces, not tabs"
+    if "\xa0" in (error.problem_mark.buffer or ""):
+        return f"{problem}. The file has no-break spaces; use ordinary ones."
     if "alias" in context or "undefined alias" in problem:
         return 'a name or value that starts with * needs quotes, as in "*"'
     if "flow" in context and "'{'" in problem:

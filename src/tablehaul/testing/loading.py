@@ -161,7 +161,8 @@ class LoadingTests:
 
     def test_a_gigabyte_in_flat_memory(self, source: DuckdbStore, destination: Store) -> None:
         source.sql(
-            "CREATE TABLE t AS SELECT range AS id, repeat('ab', 500) || range AS v FROM range(1000000)"
+            "CREATE TABLE t AS SELECT range AS id, repeat('ab', 500) || range AS v FROM "
+            "range(1000000)"
         )
         assert peak_megabytes("copy", source.url, destination.url, "--workers", 2) < 900
 

@@ -17,7 +17,8 @@ ILLEGAL_IN_NAMES = r"[\U00010000-\U0010ffff]|\s\Z"
 
 # A row may declare 65,535 bytes, and InnoDB keeps about 8,000 in its page. Long text counts little.
 _ROW_BYTES = 60_000
-_PAGE_BYTES = 6_000
+_PAGE_BYTES = 7_500
+_LEAST_IN_PAGE = 41
 _LONGEST_KEPT_IN_PAGE = 255
 
 
@@ -41,14 +42,15 @@ class MysqlDialect(Dialect):
 
     def fit_all(self, values: Sequence[ValueType]) -> list[ValueType]:
         fitted = []
-        in_row = in_page = 0
+        in_row, in_page = 0, _LEAST_IN_PAGE * len(values)
         for value in map(self.fit, values):
             size = 4 * (value.length or 0) if value.is_text else 0
             page_size = size if size <= _LONGEST_KEPT_IN_PAGE else 0
-            if size and (in_row + size > _ROW_BYTES or in_page + page_size > _PAGE_BYTES):
+            overflows_page = page_size > _LEAST_IN_PAGE and in_page + page_size > _PAGE_BYTES
+            if size and (in_row + size > _ROW_BYTES or overflows_page):
                 value, size, page_size = types.parse("longtext"), 0, 0
             in_row += size
-            in_page += page_size or 40
+            in_page += page_size
             fitted.append(value)
         return fitted
 

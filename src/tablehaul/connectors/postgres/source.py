@@ -32,18 +32,22 @@ _RAW_BLOCK_BYTES = 256 << 10
 _FIRST_WITH_PAGE_RANGES = 140000
 
 _TABLES = """
-SELECT nspname, relname,
-  CASE WHEN relispartition THEN 'partition' WHEN relkind IN ('r', 'p') THEN 'table' ELSE 'view' END,
-  CASE WHEN relkind = 'p' THEN (
-    SELECT coalesce(sum(relpages), 0) FROM pg_inherits JOIN pg_class p ON p.oid = inhrelid
-    WHERE inhparent = c.oid AND relpages > 0
-  ) * current_setting('block_size')::bigint
+WITH RECURSIVE listed AS (
+  SELECT c.oid, nspname, relname, CASE WHEN relispartition THEN 'partition'
+    WHEN relkind IN ('r', 'p') THEN 'table' ELSE 'view' END AS kind
+  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_|^information_schema$'
+), part(whole, oid) AS (
+  SELECT oid, oid FROM listed
+  UNION SELECT whole, inhrelid FROM pg_inherits JOIN part ON inhparent = part.oid
+)
+SELECT nspname, listed.relname, kind, coalesce(sum(
   -- Measuring takes a lock, so a table that is locked against reading goes by its statistics.
-  WHEN c.oid IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock')
-    THEN relpages * current_setting('block_size')::bigint
-  ELSE coalesce(pg_table_size(c.oid), 0) END::bigint
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
+  CASE WHEN c.oid IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock')
+    THEN relpages * current_setting('block_size')::bigint ELSE pg_table_size(c.oid) END
+), 0)::bigint
+FROM listed JOIN part ON whole = listed.oid JOIN pg_class c ON c.oid = part.oid
+GROUP BY 1, 2, 3
 """
 
 

@@ -30,7 +30,7 @@ _TYPES = {
 _TEXT_DECLARATIONS = {"number": "DECIMAL_TEXT", "json": "JSON_TEXT", "uuid": "UUID"}
 # Any decimal of this many digits survives being stored as a float.
 FLOAT_DIGITS = 15
-_PLAIN_DECLARATION = re.compile(r"([A-Za-z_][\w ]*(\(\s*[-+]?\d+\s*(,\s*[-+]?\d+\s*)?\))?)?")
+_PLAIN_DECLARATION = re.compile(r'([A-Za-z_][\w ]*(\([-+\d, ]+\))?)?|"([^"]|"")*"')
 
 
 @cache

@@ -94,4 +94,5 @@ def measured_type(declared: ValueType, found: Sequence[str | int | None]) -> Val
         value = ValueType(pa.float64())
     else:
         value = TEXT
-    return replace(value, measured=True, native=declared.native)
+    keeps_its_size = pa.types.is_decimal(declared.arrow) and value.arrow == declared.arrow
+    return replace(value, measured=not keeps_its_size, native=declared.native)

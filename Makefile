@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard src/tablehaul/codecs/*.p[yx][xd])
+
+.PHONY: demo test lint bench servers
+
+demo: .venv/installed
+	$(BIN)/python examples/shop/make_shop.py
+	$(BIN)/tablehaul run examples/shop/pipeline.yml
+	@echo "The tables are in examples/shop/warehouse.duckdb. Try: $(BIN)/tablehaul --help"
+
+test: .venv/installed-dev servers
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Compiled first, as pip has done for the peers.
+bench: .venv/installed-dev servers
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m bench $(ARGS)
+
+servers:
+	@scripts/install-servers
+
+$(BIN)/pip:
+	@scripts/make-environment $(PYTHON)
+
+.venv/installed: $(BUILD_INPUTS) | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-dev: $(BUILD_INPUTS) | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	@touch .venv/installed $@

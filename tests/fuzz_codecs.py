@@ -1,0 +1,175 @@
+"""Feeds the codecs cut and mutated bytes. test_codecs.py runs it under AddressSanitizer."""
+
+import ctypes
+import struct
+import sys
+from collections import Counter
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from random import Random
+
+import pyarrow as pa
+
+from tablehaul.codecs import builders
+from tablehaul.codecs.mysql_decoder import RowDecoder
+from tablehaul.codecs.mysql_encoder import encode_values
+from tablehaul.codecs.postgres_decoder import CopyDecoder, CopyGatherer
+from tablehaul.codecs.postgres_encoder import HEADER, TRAILER, encode_rows
+
+UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+POSTGRES = [
+    ("", pa.array([True, None, False])),
+    ("", pa.array([1, -2, None], pa.int16())),
+    ("", pa.array([1.5, None, 0], pa.float32())),
+    ("", pa.array([2**63 - 1, 0, None])),
+    ("", pa.array([Decimal("-1234567.891"), 0, None], pa.decimal128(10, 3))),
+    ("", pa.array([Decimal("9" * 38), 1, None], pa.decimal128(38, 0))),
+    ("", pa.array([Decimal("1e-38"), 0, None], pa.decimal128(38, 38))),
+    ("text", pa.array(["", "some text", None])),
+    ("uuid", pa.array([UUID, None, UUID])),
+    ("jsonb", pa.array(["{}", None, "[1]"])),
+    ("", pa.array([date.min, None, date.max])),
+    ("", pa.array([datetime.min, None, datetime.max])),
+    ("", pa.array([time.max, None, time.min])),
+    ("", pa.array([(1, -2, 3000), None, None], pa.month_day_nano_interval())),
+    ("text", pa.array([["a", None], [], None])),
+    ("", pa.array([[Decimal("1.5"), None], None, []], pa.list_(pa.decimal128(4, 1)))),
+]
+MYSQL = [
+    (pa.int8(), b"-128"),
+    (pa.uint64(), b"18446744073709551615"),
+    (pa.decimal128(38, 10), b"-1234567890123456789012345678.0123456789"),
+    (pa.binary(), b"x" * 300),
+    (pa.date32(), b"2024-02-29"),
+    (pa.timestamp("us"), b"2024-12-31 23:59:59.999999"),
+    (pa.duration("us"), b"-838:59:59.5"),
+]
+EDGES = [
+    b"\xff\xff\xff\xff",
+    b"\x7f\xff\xff\xff",
+    b"\x80\0\0\0",
+    b"\0\0\0\0",
+    b"\xfe",
+    b"\xfb",
+    b"\xfd",
+]
+
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+libc.free.argtypes = [ctypes.c_void_p]
+blocks = []
+
+
+def exact(data):
+    """Bytes in a heap block of just their size, so that the sanitizer sees any read past them."""
+    blocks.append(libc.malloc(max(len(data), 1)))
+    ctypes.memmove(blocks[-1], bytes(data), len(data))
+    return pa.foreign_buffer(blocks[-1], len(data))
+
+
+def mutate(random, data):
+    data = bytearray(data)
+    for _ in range(random.randint(1, 3)):
+        at = random.randrange(len(data) + 1)
+        match random.randrange(5):
+            case 0:
+                del data[at:]
+            case 1:
+                del data[at : at + random.randint(1, 8)]
+            case 2:
+                edge = random.choice(EDGES)
+                data[at : at + len(edge)] = edge
+            case 3:
+                data[at:at] = random.randbytes(random.randint(1, 4))
+            case _:
+                data[at : at + 1] = random.choice([random.randbytes(1), b"0", b"9", b"\x01"])
+    return data
+
+
+def taken(decoder):
+    arrays, _ = decoder.take()
+    for array in arrays:
+        array.validate()
+        if pa.types.is_list(array.type):
+            array.offsets.validate(full=True)
+            array.flatten()
+    assert len({len(array) for array in arrays}) == 1
+    return arrays
+
+
+def decode_postgres(random):
+    wire_types, arrays = map(list, zip(*random.sample(POSTGRES, random.randint(1, 3)), strict=True))
+    data = HEADER + encode_rows(arrays, wire_types, [25] * len(arrays)) + TRAILER
+    types = [array.type for array in arrays]
+    decoder = CopyDecoder(types, wire_types, 100, 10**6)
+    decoder.feed(data)
+    assert taken(decoder) == arrays
+    if random.random() < 0.2:
+        types = [pa.list_(type) for type in types]
+    decoder = CopyDecoder(types, wire_types, 100, 10**6)
+    message = memoryview(exact(data[:19] + mutate(random, data[19:]))).cast("B")
+    CopyGatherer(10).feed(message)
+    decoder.feed(message[: random.choice([None, None, None, random.randrange(25)])])
+    taken(decoder)
+
+
+def decode_mysql(random):
+    types, cells = zip(*random.sample(MYSQL, random.randint(1, 3)), strict=True)
+    if random.random() < 0.5:
+        cells = [mutate(random, cell) for cell in cells]
+    row = b"".join(b"\xfc" + struct.pack("<H", len(cell)) + cell for cell in cells)
+    payloads = [row, b"\xfb" * len(cells), b"\xfe\0\0\0\0"]
+    data = b"".join(struct.pack("<I", len(p) | at << 24) + p for at, p in enumerate(payloads))
+    if random.random() < 0.6:
+        data = mutate(random, data)
+    decoder = RowDecoder(list(types), 0)
+    step = random.choice([1, 7, 1000])
+    for start in range(0, len(data), step):
+        decoder.feed(memoryview(exact(data[start : start + step])).cast("B"))
+    taken(decoder)
+
+
+def damaged(random, array):
+    """The same array with other bytes in its buffers, as a faulty plugin might make it."""
+    buffers = []
+    for buffer in array.buffers()[: array.type.num_buffers]:
+        content = buffer and (bytes(mutate(random, buffer)) + bytes(buffer.size))[: buffer.size]
+        buffers.append(None if buffer is None else exact(content or b""))
+    children = [array.values] if pa.types.is_list(array.type) else None
+    return pa.Array.from_buffers(array.type, len(array), buffers, children=children).slice(
+        random.randrange(2)
+    )
+
+
+def encode_postgres(random):
+    wire_type, array = random.choice(POSTGRES)
+    encode_rows([damaged(random, array)], [wire_type], [25])
+
+
+def encode_mysql(random):
+    values = random.choice(
+        [["it's", None, "\\\0"], [b"\0", b"", None], [-1, 0, None], [timedelta(-3)] * 3]
+    )
+    encode_values([damaged(random, pa.array(values))], 0, random.choice([1, 1000]))
+
+
+def main(rounds):
+    outcomes = Counter()
+    for seed in range(rounds):
+        for attempt in (decode_postgres, decode_mysql, encode_postgres, encode_mysql):
+            try:
+                attempt(Random(seed))
+                outcomes[attempt.__name__, "accepted"] += 1
+            except ValueError as error:
+                # Only an encoder's input may be something that Arrow itself refuses.
+                assert "encode" in attempt.__name__ or not isinstance(error, pa.ArrowInvalid), seed
+                outcomes[attempt.__name__, "refused"] += 1
+            while blocks:
+                libc.free(blocks.pop())
+    print(builders.__file__)
+    for (name, outcome), count in sorted(outcomes.items()):
+        print(name, outcome, count)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,254 @@
+"""Loading tables that are already there, and that others have built on."""
+
+from datetime import datetime
+from decimal import Decimal
+
+import pytest
+
+import tablehaul
+from tablehaul.engine.events import Publishing
+from tablehaul.testing.samples import INT32, TEXT, TIMESTAMP, Type
+from tablehaul.testing.stores import copy, staging_left
+from tests.conftest import SERVERS, SQL_ENGINES
+from tests.stores import in_transaction
+
+COLUMNS = {"id": INT32, "v": TEXT}
+ROWS = [(1, "one"), (2, "two")]
+
+
+@pytest.fixture(params=SQL_ENGINES)
+def destination(request, new_store):
+    return new_store(request.param)
+
+
+@pytest.fixture
+def source(new_store):
+    store = new_store("duckdb")
+    store.create("t", COLUMNS, ROWS, key=["id"])
+    return store
+
+
+def test_someone_elses_rows_need_an_explicit_replace(source, destination):
+    destination.create("t", COLUMNS, [(9, "theirs")])
+    with pytest.raises(tablehaul.DataError, match="did not put there.*mode: replace"):
+        copy(source, destination)
+    copy(source, destination, mode="append")
+    with pytest.raises(tablehaul.DataError, match="did not put there"):
+        copy(source, destination)
+    assert len(destination.rows("t")) == 3
+    copy(source, destination, mode="replace")
+    assert destination.rows("t") == ROWS
+
+
+def test_rows_added_by_hand_are_someone_elses(source, destination):
+    copy(source, destination)
+    destination.insert("t", [(9, "by hand")])
+    with pytest.raises(tablehaul.DataError, match="did not put there"):
+        copy(source, destination)
+
+
+@pytest.mark.parametrize("engine", [*SERVERS, "sqlite"])
+def test_rows_added_during_the_load_are_safe_too(source, new_store, engine):
+    destination = new_store(engine)
+    copy(source, destination)
+
+    def add_row(event):
+        if isinstance(event, Publishing):
+            destination.insert("t", [(9, "by hand")])
+
+    with pytest.raises(tablehaul.DataError, match="added rows"):
+        copy(source, destination, listeners=[add_row])
+    assert destination.rows("t") == [*ROWS, (9, "by hand")]
+
+
+@pytest.mark.parametrize("damage", ["DROP TABLE t", "DELETE FROM t", "DELETE FROM t WHERE id = 1"])
+def test_a_table_damaged_by_hand_is_loaded_again(source, destination, damage):
+    copy(source, destination)
+    destination.sql(damage)
+    copy(source, destination)
+    assert destination.rows("t") == ROWS
+
+
+def test_a_refresh_keeps_views_and_indexes(source, destination):
+    copy(source, destination)
+    destination.sql("CREATE VIEW ids AS SELECT id FROM t", "CREATE UNIQUE INDEX one_id ON t (id)")
+    source.insert("t", [(3, "three")])
+    copy(source, destination)
+    assert destination.rows("ids") == [(1,), (2,), (3,)]
+    with pytest.raises(Exception, match="(?i)unique|duplicate"):
+        destination.insert("t", [(1, "again")])
+
+
+def test_a_refresh_keeps_grants(source, postgres):
+    copy(source, postgres)
+    reader = type(postgres)(postgres.reader_url("password").format(password="password"))
+    copy(source, postgres)
+    assert reader.rows("t") == ROWS
+
+
+@pytest.mark.parametrize("engine", SERVERS)
+def test_an_older_snapshot_still_sees_the_old_rows(source, new_store, engine):
+    destination = new_store(engine)
+    copy(source, destination)
+    destination.create("other", COLUMNS, [])
+    source.sql("DELETE FROM t WHERE id = 1")
+    level = ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"] * (engine == "postgres")
+    with in_transaction(destination, *level, "SELECT * FROM other") as reader:
+        copy(source, destination)
+        reader.execute("SELECT count(*) FROM t")
+        assert reader.fetchone() == (2,)
+
+
+@pytest.mark.parametrize("engine", [*SERVERS, "sqlite"])
+def test_a_refresh_never_cascades(source, new_store, engine):
+    destination = new_store(engine)
+    destination.create("t", COLUMNS, ROWS, key=["id"])
+    destination.sql(
+        "CREATE TABLE child (id int, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)",
+        "INSERT INTO child VALUES (1)",
+    )
+    [table] = tablehaul.copy(source.url, destination.url, mode="replace").tables
+    assert engine == "sqlite" or "mode: merge" in table.error
+    copy(source, destination, mode="merge")
+    assert destination.rows("child") == [(1,)]
+    assert destination.rows("t") == ROWS
+
+
+@pytest.mark.parametrize("engine", [*SERVERS, "duckdb"])
+def test_a_narrower_column_is_widened_and_never_rounds(new_store, engine):
+    source, destination = new_store("duckdb"), new_store(engine)
+    row = (2**31 - 1, Decimal("1.2345"), datetime(2024, 1, 1, 0, 0, 0, 999_999), "abc   ")
+    source.create("t", {"i": INT32, "d": Type("decimal", 6, 4), "ts": TIMESTAMP, "v": TEXT}, [row])
+    seconds = {"postgres": "timestamp(0)", "mysql": "datetime", "duckdb": "timestamp_s"}[engine]
+    destination.sql(
+        f"CREATE TABLE t (i smallint NOT NULL, d decimal(9,2), ts {seconds}, v char(3), own int "
+        f"DEFAULT 7)"
+    )
+    copy(source, destination)
+    assert destination.rows("t") == [(*row, 7)]
+    source.sql("UPDATE t SET i = NULL")
+    with pytest.raises(tablehaul.BadValueError, match="'i', row 1: it is NULL"):
+        copy(source, destination)
+
+
+def test_a_column_of_another_kind_is_refused(source, destination):
+    destination.sql("CREATE TABLE t (id float(7), v date)")
+    with pytest.raises(tablehaul.DataError, match="cannot hold"):
+        copy(source, destination)
+
+
+def test_a_view_is_not_a_destination(source, destination):
+    destination.sql("CREATE VIEW t AS SELECT 1 AS id")
+    with pytest.raises(tablehaul.DataError, match="is a view"):
+        copy(source, destination, mode="replace")
+
+
+def test_a_table_without_transactions_is_refused(source, mysql):
+    mysql.sql("CREATE TABLE t (id int, v text) ENGINE = MyISAM")
+    with pytest.raises(tablehaul.DataError, match="ENGINE=InnoDB"):
+        copy(source, mysql)
+
+
+def test_zero_stays_zero_in_a_counting_column(source, mysql):
+    source.insert("t", [(0, "zero")])
+    mysql.sql("CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, v text)")
+    copy(source, mysql)
+    assert mysql.rows("t") == [(0, "zero"), *ROWS]
+
+
+def test_a_trigger_that_drops_rows_fails_the_load(source, postgres):
+    postgres.create("t", COLUMNS, [])
+    postgres.sql(
+        "CREATE FUNCTION odd() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN RETURN CASE WHEN NEW.id = 1 THEN NEW END; END'",
+        "CREATE TRIGGER odd BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION odd()",
+    )
+    with pytest.raises(tablehaul.DataError, match="2 rows were staged but 1"):
+        copy(source, postgres)
+    assert postgres.rows("t") == []
+
+
+def test_merge_updates_inserts_and_keeps(source, destination):
+    copy(source, destination, cursor="v")
+    destination.sql("ALTER TABLE t ADD COLUMN own int", "UPDATE t SET own = 7")
+    source.sql(
+        "DELETE FROM t WHERE id = 1", "UPDATE t SET v = 'new'", "INSERT INTO t VALUES (3, NULL)"
+    )
+    for _ in range(2):
+        copy(source, destination, cursor="v")
+        assert destination.rows("t") == [(1, "one", 7), (2, "new", 7), (3, None, None)]
+    assert staging_left(destination) == []
+
+
+def test_merge_on_a_key_of_text_and_null(source, destination):
+    source.sql('ALTER TABLE t RENAME v TO "a?\'%s"')
+    source.insert("t", [(3, None), (4, "ONE"), (5, "one ")])
+    for key in (["a?'%s"], ["a?'%s"], ["a?'%s", "id"]):
+        copy(source, destination, mode="merge", key=key)
+        assert destination.rows("t") == source.rows("t")
+    source.insert("t", [(6, "two")])
+    with pytest.raises(tablehaul.DataError, match="several source rows have the key .*=two"):
+        copy(source, destination, mode="merge", key="a?'%s")
+
+
+def comments(store):
+    kind = type(store).__name__
+    if kind == "ParquetStore":
+        schema = store.arrow("t").schema
+        found = (part.metadata or {} for part in (schema, schema.field("v")))
+        return tuple(metadata.get(b"comment", b"").decode() or None for metadata in found)
+    mysql = "FROM information_schema.{} WHERE table_schema = DATABASE() AND table_name = 't'"
+    queries = {
+        "PostgresStore": "SELECT obj_description('t'::regclass), col_description('t'::regclass, 2)",
+        "MysqlStore": f"SELECT (SELECT table_comment {mysql.format('tables')}), "
+        f"(SELECT column_comment {mysql.format('columns')} AND column_name = 'v')",
+        "DuckdbStore": "SELECT t.comment, c.comment FROM duckdb_tables() t "
+        "JOIN duckdb_columns() c USING (table_oid) WHERE t.table_name = 't' AND column_name = 'v'",
+    }
+    return tuple(comment or None for comment in store.sql(queries[kind])[0])
+
+
+def set_comments(store, of_table, of_column):
+    of_table, of_column = (text.replace("'", "''") for text in (of_table, of_column))
+    if type(store).__name__ == "MysqlStore":
+        sql = f"ALTER TABLE t COMMENT '{of_table}', MODIFY v longtext COMMENT '{of_column}'"
+        store.sql(sql.replace("\\", "\\\\"))
+    else:
+        store.sql(f"COMMENT ON TABLE t IS '{of_table}'", f"COMMENT ON COLUMN t.v IS '{of_column}'")
+
+
+@pytest.mark.parametrize("start", [*SERVERS, "duckdb"])
+@pytest.mark.parametrize("end", [*SERVERS, "duckdb", "parquet"])
+def test_comments_follow_the_source(new_store, start, end):
+    source, destination = new_store(start), new_store(end)
+    source.create("t", COLUMNS, ROWS)
+    for texts in (("It's 100%s; --", "back\\slash\né"), ("changed", "COMMENT 'too'"), ("", "")):
+        set_comments(source, *texts)
+        for _ in range(2):
+            copy(source, destination)
+            assert comments(destination) == tuple(text or None for text in texts)
+
+
+@pytest.mark.parametrize("engine", [*SERVERS, "duckdb"])
+def test_comments_written_in_the_destination_stay(source, new_store, engine):
+    destination = new_store(engine)
+    set_comments(source, "theirs", "theirs")
+    copy(source, destination)
+    set_comments(destination, "ours", "ours")
+    set_comments(source, "changed", "changed")
+    copy(source, destination)
+    assert comments(destination) == ("ours", "ours")
+
+
+def test_state_and_its_history_are_in_the_destination(source, destination):
+    runs = [copy(source, destination).run_id for _ in range(2)]
+    columns = "source, source_table, destination_table, format, version"
+    [state] = destination.sql(f"SELECT {columns} FROM _tablehaul_state")
+    assert state == (source.path.stem, "t", "t", 1, runs[1])
+    assert destination.sql("SELECT count(*) FROM _tablehaul_chunks") == [(0,)]
+    assert {
+        row[0] for row in destination.sql("SELECT version FROM _tablehaul_state_history")
+    } == set(runs)
+    destination.sql("UPDATE _tablehaul_state SET format = 2")
+    with pytest.raises(tablehaul.UnsupportedError, match="newer tablehaul"):
+        copy(source, destination)
