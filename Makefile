@@ -3,7 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard src/tablehaul/codecs/*.p[yx][xd])
 
-.PHONY: demo test lint bench servers
+SEEDS ?= 5
+
+.PHONY: demo test torture lint bench servers
 
 demo: .venv/installed
 	$(BIN)/python examples/shop/make_shop.py
@@ -12,6 +14,11 @@ demo: .venv/installed
 
 test: .venv/installed-dev servers
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+torture: .venv/installed-dev servers
+	$(BIN)/python -m compileall -q src
+	TABLEHAUL_TORTURE_SEEDS=$(SEEDS) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 \
+		tests/test_model.py $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

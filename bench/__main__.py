@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 from bench import data, environments
 from bench.cases import Case, cases, targets
+from bench.merging import MergeBench
 from bench.timing import Timing, measure, summarise
 from tests import servers
 from tests.stores import MysqlStore, PostgresStore
@@ -19,10 +20,10 @@ _OUTPUT = environments.FOLDER / "output"
 class Bench:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
-        self._server = stack.enter_context(
+        self.server = stack.enter_context(
             servers.postgres(shared_buffers="1GB", max_wal_size="16GB", autovacuum="off")
         )
-        self.postgres = stack.enter_context(PostgresStore.on(self._server))
+        self.postgres = stack.enter_context(PostgresStore.on(self.server))
         data.load_postgres(self.postgres)
         rows, total = data.fingerprint_postgres(self.postgres, "lineitem")
         _, small = data.fingerprint_postgres(self.postgres, "small_0")
@@ -55,7 +56,7 @@ class Bench:
         if case.tables == "small_*":
             names = [f"small_{number}" for number in range(data.SMALL_TABLES)]
         relation = f"({' UNION ALL '.join(f'SELECT * FROM {name}' for name in names)}) AS copied"
-        with PostgresStore.on(self._server) as database:
+        with PostgresStore.on(self.server) as database:
             paths = {"Parquet": _OUTPUT / "lake", "DuckDB": _OUTPUT / "warehouse.duckdb"}
             place = str(paths.get(case.output, database.url))
             command = case.command(url, place)
@@ -90,7 +91,8 @@ def report(timings: dict[str, Timing], wrong: set[str]) -> None:
             figure += f" / {target.against.partition(', ')[2]}"
         verdict = "" if target.limit is None else "met" if value <= target.limit else "MISSED"
         shown = f"{value:.2f}" if target.against else f"{value:.0f}"
-        print(f"| {target.case} | {figure} | {shown} | {target.limit or ''} | {verdict} |")
+        limit = "" if target.limit is None else f"{target.limit:.3g}"
+        print(f"| {target.case} | {figure} | {shown} | {limit} | {verdict} |")
 
 
 def main() -> int:
@@ -100,6 +102,14 @@ def main() -> int:
     options = parser.parse_args()
     timings = defaultdict(list)
     wrong = set()
+    largest_state = 0
+
+    def record(name: str, timing: Timing, equal: bool) -> None:
+        print(f"{name}: {timing.wall:.2f} s", file=sys.stderr)
+        timings[name].append(timing)
+        if not equal:
+            wrong.add(name)
+
     with ExitStack() as stack:
         bench = Bench(stack)
         [(pages,)] = bench.postgres.sql("SELECT relpages FROM pg_class WHERE relname = 'lineitem'")
@@ -107,12 +117,16 @@ def main() -> int:
         # In rounds, so that a slow spell of the machine falls on all alike. The largest run last.
         rounds = [case for case in chosen if case.tables != "tenfold"] * options.runs
         for case in rounds + [case for case in chosen if case.tables == "tenfold"]:
-            timing, equal = bench.run(case)
-            print(f"{case.name}: {timing.wall:.2f} s", file=sys.stderr)
-            timings[case.name].append(timing)
-            if not equal:
-                wrong.add(case.name)
+            record(case.name, *bench.run(case))
+        for output in ("DuckDB", "PostgreSQL"):
+            if re.search(options.only, f"Merge into {output}"):
+                merging = MergeBench(stack, bench.server, output)
+                for name, timing, equal in merging.run(options.runs):
+                    record(f"Merge into {output}, {name}", timing, equal)
+                largest_state = max(largest_state, merging.largest_state())
     report({name: summarise(found) for name, found in timings.items()}, wrong)
+    if largest_state:
+        print(f"\nThe largest state of a table and run: {largest_state} bytes, of at most 10,000.")
     return 1 if any("tablehaul" in name for name in wrong) else 0
 
 

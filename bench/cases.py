@@ -110,4 +110,9 @@ def targets() -> list[Target]:
         found.append(Target(f"{route}, tablehaul", f"{route}, {peer}", limit))
         found.append(Target(f"{route}, tablehaul (SELECT only)", f"{route}, {peer}", None))
         found.append(Target(f"{route}, tablehaul", None, most_mb, "peak_mb"))
+    for output in ("DuckDB", "PostgreSQL"):
+        route = f"Merge into {output}"
+        found.append(Target(f"{route}, tablehaul", f"{route}, dlt", 1 / 3))
+        quiet = f"{route}, tablehaul (nothing new"
+        found.append(Target(f"{quiet})", f"{quiet}, one-row table)", 1.5))
     return found

@@ -77,3 +77,10 @@ def write_file(tmp_path):
         return path
 
     return write
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", [])
+    kills = sum(dict(report.user_properties).get("kills", 0) for report in reports)
+    if kills:
+        terminalreporter.write_line(f"{kills} runs were killed with SIGKILL")

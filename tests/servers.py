@@ -126,10 +126,10 @@ def postgres(**settings):
 
 
 @contextmanager
-def postgres_standby(primary_url):
+def postgres_standby(primary_url, **settings):
     with server_folder() as folder:
         run(folder, "pg_basebackup", "-d", primary_url, "-D", "data", "-R", "-c", "fast", "-N")
-        with _serving_postgres(folder, {}) as url:
+        with _serving_postgres(folder, settings) as url:
             yield url
 
 

@@ -63,6 +63,12 @@ def test_a_wrong_call_does_not_echo_a_password():
     assert "unexpected extra argument" in done.err and "hunter22" not in done.err
 
 
+def test_a_url_in_place_of_a_file_does_not_echo_its_password():
+    done = run_command("run", "postgresql://me:hunter22@127.0.0.1/db")
+    assert done.status == 2
+    assert "use `copy`" in done.err and "hunter22" not in done.err
+
+
 def test_a_missing_source_file_is_not_created(shop, tmp_path):
     done = run_command("copy", "sqlite.db", "out", cwd=tmp_path)
     assert done.status == 1

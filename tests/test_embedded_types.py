@@ -157,3 +157,26 @@ def test_text_that_is_not_utf8_is_named_and_can_be_kept(sqlite, duckdb):
     source = {"url": sqlite.url, "tables": {"t": {"columns": {"v": {"type": "binary"}}}}}
     tablehaul.run(tablehaul.build_pipeline({"destination": duckdb.url, "sources": {"s": source}}))
     assert duckdb.rows("t") == [(1, b"fine"), (2, b"\xe9")]
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "postgres"])
+@pytest.mark.parametrize("value", ["INTERVAL '2562048 hours'", "[-INTERVAL '3000000 hours']"])
+def test_an_interval_too_long_for_arrow_is_named(new_store, engine, value):
+    source = new_store("duckdb")
+    source.sql(f"CREATE TABLE t AS SELECT {value} AS v")
+    with pytest.raises(tablehaul.ConnectorError, match="column 'v' holds an interval.*type: text"):
+        copy(source, new_store(engine))
+
+
+def test_a_union_never_loses_its_tag(new_store):
+    source = new_store("duckdb")
+    source.sql("CREATE TABLE t AS SELECT union_value(s := NULL)::UNION(n INT, s VARCHAR) AS v")
+    with pytest.raises(tablehaul.ConnectorError, match="column 'v' holds a union"):
+        copy(source, new_store("duckdb"))
+
+
+def test_a_list_of_huge_integers(duckdb, parquet, mysql):
+    duckdb.sql("CREATE TABLE t AS SELECT [1::HUGEINT] AS v")
+    copy(duckdb, parquet)
+    copy(duckdb, mysql)
+    assert (parquet.rows("t"), mysql.rows("t")) == ([(["1"],)], [("[1]",)])

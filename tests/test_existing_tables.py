@@ -252,3 +252,69 @@ def test_state_and_its_history_are_in_the_destination(source, destination):
     destination.sql("UPDATE _tablehaul_state SET format = 2")
     with pytest.raises(tablehaul.UnsupportedError, match="newer tablehaul"):
         copy(source, destination)
+
+
+def test_a_type_that_rewrites_values_does_not_keep_its_place(new_store):
+    source, destination = new_store("postgres"), new_store("postgres")
+    source.sql("CREATE TABLE t (j jsonb, z timetz(0), n numeric(5,-1), id int)")
+    for mode in ("replace", "append"):
+        copy(source, destination, mode=mode, to=mode)
+    destination.sql("ALTER TABLE replace ADD PRIMARY KEY (id)")
+    source.sql(
+        "ALTER TABLE t ALTER j TYPE json, ALTER z TYPE timetz, ALTER n TYPE int2, ALTER id TYPE "
+        "int8",
+        """INSERT INTO t VALUES ('{"b":1, "a":1,"a":2}', '10:00:00.55+02', 69, 1)""",
+    )
+    for mode in ("replace", "append"):
+        copy(source, destination, mode=mode, to=mode)
+        assert destination.sql(f"SELECT t::text FROM {mode} t") == source.sql(
+            "SELECT t::text FROM t"
+        )
+
+
+def test_a_replaced_column_changes_type_under_its_constraints(source, postgres):
+    copy(source, postgres)
+    postgres.sql("ALTER TABLE t ADD PRIMARY KEY (v)")
+    source.sql("ALTER TABLE t ALTER v TYPE DATE USING DATE '2024-01-01' + id")
+    copy(source, postgres)
+    assert postgres.column_types("t")["v"] == "date"
+
+
+def test_a_domain_of_the_same_name_may_be_narrower(new_store):
+    source, destination = new_store("postgres"), new_store("postgres")
+    for store, scale in ((source, 3), (destination, 1)):
+        store.sql(f"CREATE DOMAIN amount AS numeric(10,{scale})", "CREATE TABLE t (v amount)")
+    source.sql("INSERT INTO t VALUES (1.255)")
+    copy(source, destination)
+    assert destination.rows("t") == [(Decimal("1.255"),)]
+
+
+def test_a_column_of_whole_numbers_takes_no_fraction(postgres, duckdb):
+    postgres.sql("CREATE TABLE t AS SELECT 1.255 AS v")
+    duckdb.sql("CREATE TABLE t (v BIGNUM)")
+    [table] = tablehaul.copy(postgres.url, duckdb.url).tables
+    assert table.error or Decimal(duckdb.rows("t")[0][0]) == Decimal("1.255")
+
+
+def test_floats_already_loaded_never_become_text(postgres, destination):
+    postgres.sql("CREATE TABLE t AS SELECT 0.1::float8 + 0.2 AS v")
+    copy(postgres, destination, mode="append")
+    postgres.sql("ALTER TABLE t ALTER v TYPE text")
+    with pytest.raises(tablehaul.DataError, match="--rebuild"):
+        copy(postgres, destination, mode="append")
+    assert destination.rows("t") == [(0.1 + 0.2,)]
+
+
+def test_a_constraint_that_replaces_rows_fails_the_load(source, sqlite):
+    source.insert("t", [(3, "ONE")])
+    sqlite.sql("CREATE TABLE t (id INTEGER, v TEXT COLLATE NOCASE UNIQUE ON CONFLICT REPLACE)")
+    with pytest.raises(tablehaul.ConnectorError, match="UNIQUE"):
+        copy(source, sqlite)
+
+
+def test_a_view_in_the_way_of_a_wider_type_is_named(source, postgres):
+    copy(source, postgres, mode="append")
+    postgres.sql("CREATE VIEW ids AS SELECT id FROM t")
+    source.sql("DROP TABLE t", "CREATE TABLE t AS SELECT 1::BIGINT AS id")
+    with pytest.raises(tablehaul.DataError, match="view ids.*Drop the view"):
+        copy(source, postgres, mode="append")

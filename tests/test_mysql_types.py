@@ -176,3 +176,34 @@ def test_a_row_over_the_servers_limit_names_the_setting(duckdb, mysql):
     duckdb.sql("CREATE TABLE t AS SELECT repeat('x', 70000000) AS v")
     with pytest.raises(tablehaul.DataError, match="max_allowed_packet"):
         copy(duckdb, mysql)
+
+
+@pytest.mark.parametrize(
+    ("charset", "bad"), [("cp1250", "6181"), ("ascii", "e9"), ("sjis", "8540")]
+)
+def test_a_byte_that_is_no_character_never_becomes_a_question_mark(mysql, duckdb, charset, bad):
+    mysql.sql(
+        f"CREATE TABLE t (id int PRIMARY KEY, v varchar(9) CHARACTER SET {charset})",
+        "INSERT INTO t VALUES (1, 'why?'), (2, NULL)",
+    )
+    copy(mysql, duckdb)
+    assert duckdb.rows("t") == [(1, "why?"), (2, None)]
+    mysql.sql("SET sql_mode = ''", f"INSERT INTO t VALUES (3, _{charset} x'{bad}')")
+    with pytest.raises(tablehaul.BadValueError, match="row id=3.*type: binary"):
+        copy(mysql, duckdb)
+    source = {"url": mysql.url, "tables": {"t": {"to": "b", "columns": {"v": {"type": "binary"}}}}}
+    tablehaul.run({"destination": duckdb.url, "sources": {"s": source}}).raise_for_failure()
+    assert duckdb.rows("b")[2] == (3, bytes.fromhex(bad))
+
+
+def test_every_type_in_a_query_and_under_a_cursor(mysql, new_store):
+    by_table, by_query = new_store("duckdb"), new_store("duckdb")
+    make_all_types(mysql)
+    for destination, settings in ((by_table, {}), (by_query, {"query": "SELECT * FROM t"})):
+        source = {"url": mysql.url, "tables": {"t": {"cursor": "c7", "mode": "append", **settings}}}
+        for _ in range(3):
+            tablehaul.run(
+                {"destination": destination.url, "sources": {"s": source}}
+            ).raise_for_failure()
+    assert len(by_table.rows("t")) == 2
+    assert [row[:-1] for row in by_query.rows("t")] == [row[:-1] for row in by_table.rows("t")]

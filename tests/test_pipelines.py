@@ -218,7 +218,10 @@ def test_a_wrong_file_names_the_cause(write_file, text, message):
         ("exclude: '*'", "no column is left"),
         ("columns: {id: {rename: name}}", "two columns would be named 'name'"),
         ("where: nonsense > 1", "no such column: nonsense"),
-        ("cursor: id, mode: append", "use `mode: merge`"),
+        ("cursor: nme", "`cursor` names 'nme'"),
+        ("where: '\"nme\" <> 1'", "no such column: nme"),
+        ("cursor: name, lookback: 5m", "takes no `lookback`"),
+        ("cursor: id, lookback: 5m", "a plain number"),
         ("mode: merge, exclude: id", "key column 'id'"),
     ],
 )
@@ -229,9 +232,23 @@ def test_one_wrong_table_does_not_stop_the_others(load, settings, message):
         result.raise_for_failure()
 
 
-def test_two_tables_are_never_loaded_into_one(load):
-    with pytest.raises(tablehaul.ConfigError, match="would both be loaded into main.X"):
-        load("{orders: {to: x}, customers: {to: X}}")
+def test_exclude_leaves_out_every_spelling(postgres, duckdb):
+    postgres.sql('CREATE TABLE t AS SELECT 1 AS id, 2 AS ssn, 3 AS "SSN"')
+    source = {"url": postgres.url, "tables": {"t": {"exclude": "ssn"}}}
+    tablehaul.run({"destination": duckdb.url, "sources": {"s": source}})
+    assert duckdb.rows("t") == [(1,)]
+
+
+def test_a_copy_from_another_database_of_the_same_name(shop, warehouse, tmp_path):
+    (tmp_path / "us").mkdir()
+    other = SqliteStore(tmp_path / "us/shop.db")
+    other.sql("CREATE TABLE orders AS SELECT 9 AS id")
+    tablehaul.copy(shop.url, warehouse.url, tables="orders").raise_for_failure()
+    assert "holds rows from" in tablehaul.copy(other.url, warehouse.url).tables[0].error
+    assert not tablehaul.copy(shop.url, warehouse.url, tables="customers", to="orders").ok
+    assert warehouse.rows("orders")[0][1] == "orders"
+    with pytest.raises(tablehaul.ConfigError, match="`tables` is empty"):
+        tablehaul.copy(shop.url, warehouse.url, tables=[])
 
 
 def test_colliding_names_are_distinct_and_stable(postgres, duckdb):

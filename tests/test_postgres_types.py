@@ -316,3 +316,18 @@ def test_a_database_in_another_encoding(postgres, duckdb):
     one_value(latin, "text", "naïve café")
     copy(latin, duckdb)
     assert values(duckdb) == ["naïve café"]
+
+
+def test_a_database_that_does_not_check_its_text(postgres, duckdb):
+    name = f"{postgres.database}_bytes"
+    postgres.sql(f"CREATE DATABASE {name} ENCODING SQL_ASCII TEMPLATE template0")
+    unchecked = type(postgres)(postgres.url.replace(postgres.database, name))
+    unchecked.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v text)",
+        r"INSERT INTO t VALUES (1, 'a'), (2, E'\xe9')",
+    )
+    with pytest.raises(tablehaul.BadValueError, match="row id=2.*type: binary"):
+        copy(unchecked, duckdb)
+    source = {"url": unchecked.url, "tables": {"t": {"columns": {"v": {"type": "binary"}}}}}
+    tablehaul.run({"destination": duckdb.url, "sources": {"s": source}}).raise_for_failure()
+    assert values(duckdb) == [b"a", b"\xe9"]

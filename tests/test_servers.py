@@ -82,7 +82,7 @@ def test_postgres_tls(own_postgres, duckdb):
             (verified.replace("127.0.0.1", "localhost"), True),
             (f"{source.url}?sslmode=disable", False),
         ):
-            tablehaul.copy(given, duckdb.url, tables="t").raise_for_failure()
+            tablehaul.copy(given, duckdb.url, tables="t", mode="replace").raise_for_failure()
             assert duckdb.rows("t") == [(encrypted,)]
         assert "does not match host name" in tablehaul.copy(verified, duckdb.url).tables[0].error
 
@@ -133,6 +133,14 @@ def test_a_partitioned_table_is_read_once_through_its_parent(postgres, duckdb):
     assert [table.table for table in result.tables] == ["t"]
     assert keys(duckdb) == (ROWS, ROWS)
     assert copy(postgres, duckdb, tables="t_low").rows == 4999
+
+
+def test_a_child_that_adds_no_column_is_a_partition(postgres, duckdb):
+    postgres.sql(
+        "CREATE TABLE m (id int); CREATE TABLE m_2020 () INHERITS (m)",
+        "CREATE TABLE special (more int) INHERITS (m); INSERT INTO m_2020 VALUES (1)",
+    )
+    assert {t.table: t.rows for t in copy(postgres, duckdb).tables} == {"m": 1, "special": 0}
 
 
 def test_a_partitioned_mysql_table(mysql, duckdb):

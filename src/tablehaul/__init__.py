@@ -16,7 +16,7 @@ from tablehaul.errors import (
 )
 
 if TYPE_CHECKING:
-    from tablehaul.api import check, copy, init, plan, run
+    from tablehaul.api import check, copy, init, plan, run, set_position, show_state
     from tablehaul.config.loading import build_pipeline, load_pipeline
     from tablehaul.config.model import Pipeline
     from tablehaul.engine.results import Result, TablePlan, TableResult
@@ -42,6 +42,8 @@ __all__ = [
     "load_pipeline",
     "plan",
     "run",
+    "set_position",
+    "show_state",
 ]
 
 if not TYPE_CHECKING:

@@ -1,12 +1,15 @@
 """The commands, as functions."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
 from tablehaul.config.loading import build_pipeline, load_pipeline
 from tablehaul.config.model import Mode, Pipeline
 from tablehaul.config.urls import Url
+from tablehaul.engine import positions
 from tablehaul.engine.events import Listener
 from tablehaul.engine.executor import execute
 from tablehaul.engine.loading import load_table
@@ -17,85 +20,98 @@ from tablehaul.engine.scaffold import Scaffold, scaffold
 from tablehaul.errors import ConfigError, file_error
 
 Names = str | Sequence[str]
+PipelineLike = Pipeline | Mapping[str, Any] | str | Path
 
 
-def run(
-    pipeline: Pipeline | str | Path,
-    *,
-    sources: Names = (),
-    tables: Names = (),
-    workers: int | None = None,
-    listeners: Sequence[Listener] = (),
-    cancel: threading.Event | None = None,
-) -> Result:
+class Control(TypedDict, total=False):
+    listeners: Sequence[Listener]
+    # Setting it, or Ctrl-C, stops the run and leaves unfinished tables as they were.
+    cancel: threading.Event
+
+
+class Choice(Control, total=False):
+    sources: Names | None
+    tables: Names | None
+
+
+class Reload(Control, total=False):
+    workers: int | None
+    full_refresh: bool  # replace the rows, and keep the table
+    rebuild: bool  # make the table anew
+    # Reload the rows with since <= column < until, and leave the position as it is.
+    since: str | None
+    until: str | None
+    column: str | None
+
+
+class RunOptions(Choice, Reload, total=False):
+    pass
+
+
+def run(pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Result:
     """Load the pipeline's tables, or those of `sources` and `tables`.
 
     A table that fails is reported in the result. An error that stops the whole run is raised.
-    Setting `cancel`, or Ctrl-C, stops the run and leaves unfinished tables as they were.
     """
-    options = _options(sources, tables, workers, listeners, cancel)
-    return execute(Run(_pipeline(pipeline), options, read_only=False), load_table)
+    return execute(_start(pipeline, options, read_only=False), load_table)
 
 
 def copy(
     source: str | Path,
     destination: str | Path,
     *,
-    tables: Names = (),
+    tables: Names | None = None,
     to: str | None = None,
     mode: Mode | None = None,
     where: str | None = None,
-    key: Names = (),
-    cursor: Names = (),
-    workers: int | None = None,
-    listeners: Sequence[Listener] = (),
-    cancel: threading.Event | None = None,
+    key: Names | None = None,
+    cursor: Names | None = None,
+    lookback: str | None = None,
+    **options: Unpack[Reload],
 ) -> Result:
     """`run` without a file. With no `tables`, every table of the source's default schema."""
     url = Url.of(source, "the source")
-    given = {"to": to, "mode": mode, "where": where, "key": _list(key), "cursor": _list(cursor)}
-    settings = {name: value for name, value in given.items() if value}
-    pipeline = build_pipeline(
-        {
-            "destination": Url.of(destination, "the destination"),
-            "sources": {
-                url.resolve().label: {
-                    "url": url,
-                    "tables": dict.fromkeys(_list(tables) or ["*"], settings),
-                }
-            },
-        }
-    )
-    return run(pipeline, workers=workers, listeners=listeners, cancel=cancel)
+    given = {
+        "to": to,
+        "mode": mode,
+        "where": where,
+        "key": key,
+        "cursor": cursor,
+        "lookback": lookback,
+    }
+    settings = {name: value for name, value in given.items() if value is not None}
+    entries = dict.fromkeys(_names("tables", tables) or ["*"], settings)
+    pipeline = {
+        "destination": Url.of(destination, "the destination"),
+        "sources": {url.resolve().label: {"url": url, "tables": entries}},
+    }
+    return execute(_start(pipeline, {**options, "ad_hoc": True}, read_only=False), load_table)
 
 
-def plan(
-    pipeline: Pipeline | str | Path,
-    *,
-    sources: Names = (),
-    tables: Names = (),
-    workers: int | None = None,
-    listeners: Sequence[Listener] = (),
-    cancel: threading.Event | None = None,
-) -> Result:
+def plan(pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Result:
     """What `run` would do, in each table's `plan`. Writes nothing."""
-    options = _options(sources, tables, workers, listeners, cancel)
-    return execute(Run(_pipeline(pipeline), options, read_only=True), plan_table)
+    return execute(_start(pipeline, options, read_only=True), plan_table)
 
 
-def check(
-    pipeline: Pipeline | str | Path,
-    *,
-    offline: bool = False,
-    listeners: Sequence[Listener] = (),
-    cancel: threading.Event | None = None,
-) -> Result:
+def check(pipeline: PipelineLike, *, offline: bool = False, **options: Unpack[Control]) -> Result:
     """Check the file and its variables and, unless `offline`, the connections and rights."""
-    pipeline = _pipeline(pipeline)
-    checking = Run(pipeline, _options((), (), None, listeners, cancel), read_only=True)
-    if offline:
-        return Result(checking.id, (), 0.0)
-    return execute(checking, check_table)
+    checking = _start(pipeline, options, read_only=True)
+    return Result(checking.id, (), 0.0) if offline else execute(checking, check_table)
+
+
+def show_state(
+    pipeline: PipelineLike, *, history: bool = False, **options: Unpack[Choice]
+) -> Result:
+    """Each table's last commit, or all of them, in its `states`."""
+    action = positions.history if history else positions.show
+    return execute(_start(pipeline, options, read_only=True), action)
+
+
+def set_position(pipeline: PipelineLike, value: str | None, **options: Unpack[Choice]) -> Result:
+    """Make the next run of `tables` read from `value` up or, with None, read every row."""
+    if not options.get("tables"):
+        raise ConfigError("name the tables with -t; -t '*' means all of a default schema")
+    return execute(_start(pipeline, options, read_only=False), partial(positions.move, value=value))
 
 
 def init(
@@ -117,21 +133,16 @@ def init(
     return draft
 
 
-def _pipeline(pipeline: Pipeline | str | Path) -> Pipeline:
-    return pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
+def _start(pipeline: PipelineLike, given: Mapping[str, Any], *, read_only: bool) -> Run:
+    if isinstance(pipeline, Mapping):
+        pipeline = build_pipeline(pipeline)
+    elif not isinstance(pipeline, Pipeline):
+        pipeline = load_pipeline(pipeline)
+    filters = {name: _names(name, given.get(name)) for name in ("sources", "tables")}
+    return Run(pipeline, Options(**{**given, **filters}), read_only=read_only)
 
 
-def _list(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
-
-
-def _options(
-    sources: Names,
-    tables: Names,
-    workers: int | None,
-    listeners: Sequence[Listener],
-    cancel: threading.Event | None,
-) -> Options:
-    if workers is not None and workers < 1:
-        raise ConfigError("`workers` should be at least 1")
-    return Options(_list(sources), _list(tables), workers, listeners, cancel or threading.Event())
+def _names(setting: str, names: Names | None) -> list[str]:
+    if names is not None and not names:
+        raise ConfigError(f"`{setting}` is empty; leave it out to mean all")
+    return [names] if isinstance(names, str) else list(names or ())

@@ -54,6 +54,7 @@ class CancelledError(TablehaulError):
         return "stopped before publishing"
 
 
+BAD_VALUE_CURE = "If a value is at fault, give its column `type: text` or `type: binary`."
 DISK_FULL_CURE = "Free some space and run again; nothing was lost."
 
 

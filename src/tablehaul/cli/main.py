@@ -43,6 +43,20 @@ def _filter_options(command: F) -> F:
     return sources(tables(command))
 
 
+def _reload_options(command: F) -> F:
+    for option in (
+        click.option(
+            "--column", metavar="COLUMN", help="For --since and --until. Default: the cursor."
+        ),
+        click.option("--until", metavar="VALUE", help="Reload rows below this value."),
+        click.option("--since", metavar="VALUE", help="Reload rows from this value up."),
+        click.option("--rebuild", is_flag=True, help="Make the table anew, with its grants."),
+        click.option("--full-refresh", is_flag=True, help="Replace the rows, and keep the table."),
+    ):
+        command = option(command)
+    return _workers(command)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tablehaul", prog_name="tablehaul")
 def commands() -> None:
@@ -60,7 +74,8 @@ def commands() -> None:
 @click.option("--where", metavar="SQL", help="Only rows that meet this condition.")
 @click.option("--key", multiple=True, metavar="COLUMN", help="What a merge matches rows by.")
 @click.option("--cursor", multiple=True, metavar="COLUMN", help="Grows when a row changes.")
-@_workers
+@click.option("--lookback", metavar="AMOUNT", help="How far below the position to read again.")
+@_reload_options
 @_output_options
 def copy(source: str, destination: str, **options: Any) -> None:
     """Copy tables once, with no pipeline file.
@@ -76,7 +91,7 @@ def copy(source: str, destination: str, **options: Any) -> None:
 @commands.command()
 @click.argument("file")
 @_filter_options
-@_workers
+@_reload_options
 @_output_options
 def run(file: str, **options: Any) -> None:
     """Load the tables of a pipeline file."""
@@ -86,7 +101,7 @@ def run(file: str, **options: Any) -> None:
 @commands.command()
 @click.argument("file")
 @_filter_options
-@_workers
+@_reload_options
 @_output_options
 def plan(file: str, **options: Any) -> None:
     """Show what `run` would do. Writes nothing."""
@@ -128,6 +143,48 @@ def init(source: str, destination: str, output: str, as_json: bool, debug: bool)
         if draft.variables:
             say(f"It holds no password: set {' and '.join(draft.variables)} in the environment.")
         say(f"Next: tablehaul plan {output}")
+
+
+@commands.group()
+def state() -> None:
+    """See or move the positions of tables with a cursor."""
+
+
+@state.command()
+@click.argument("file")
+@_filter_options
+@_output_options
+def show(file: str, **options: Any) -> None:
+    """Each table's last commit."""
+    perform(tablehaul.show_state, reports.state_report, file, **options)
+
+
+@state.command()
+@click.argument("file")
+@_filter_options
+@_output_options
+def history(file: str, **options: Any) -> None:
+    """All of each table's commits."""
+    perform(tablehaul.show_state, reports.state_report, file, history=True, **options)
+
+
+@state.command("set")
+@click.argument("file")
+@click.argument("value")
+@_filter_options
+@_output_options
+def set_position(file: str, value: str, **options: Any) -> None:
+    """Make the next run of the tables named by -t read from VALUE up."""
+    perform(tablehaul.set_position, reports.state_report, file, value, **options)
+
+
+@state.command()
+@click.argument("file")
+@_filter_options
+@_output_options
+def reset(file: str, **options: Any) -> None:
+    """Make the next run of the tables named by -t read every row. None is doubled."""
+    perform(tablehaul.set_position, reports.state_report, file, None, **options)
 
 
 def main() -> NoReturn:

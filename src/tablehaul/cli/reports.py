@@ -12,11 +12,20 @@ _MOST_NAMES_SHOWN = 3
 def run_summary(result: Result) -> Iterator[str]:
     loaded = [table for table in result.tables if table.status == "ok"]
     if loaded:
-        rows = [
-            (t.name, t.destination or "", t.mode or "", f"{t.rows:,}", duration(t.seconds))
+        rows = [("table", "into", "mode", "rows", "new", "updated", "time")]
+        rows += [
+            (
+                t.name,
+                t.destination or "",
+                t.mode or "",
+                f"{t.rows:,}",
+                f"{t.inserted:,}",
+                f"{t.updated:,}",
+                duration(t.seconds),
+            )
             for t in loaded
         ]
-        yield from _aligned([("table", "into", "mode", "rows", "time"), *rows], right_from=3)
+        yield from _aligned(rows, right_from=3)
     yield from _remarks(result)
     parts = [f"{counted(len(loaded), 'table')} loaded"]
     for status in ("failed", "cancelled"):
@@ -32,13 +41,18 @@ def plan_report(result: Result) -> Iterator[str]:
         if (plan := table.plan) is None:
             continue
         action = f"{table.mode} on {', '.join(plan.key)}" if plan.key else table.mode
-        yield f"{table.name} -> {table.destination}: {action}{'' if plan.exists else ', new table'}"
+        yield f"{table.name} -> {table.destination}: {action}" + ", new table" * (not plan.exists)
         size = (
             "unknown size"
             if plan.estimated_rows is None
             else f"about {counted(plan.estimated_rows, 'row')}"
         )
-        yield f"  {size}, {counted(plan.chunks, 'chunk')}, {counted(plan.readers, 'reader')}"
+        parts = (
+            plan.window or size,
+            counted(plan.chunks, "chunk"),
+            counted(plan.readers, "reader"),
+        )
+        yield f"  {', '.join(parts)}"
         columns = [
             (c.source, c.source_type, "->", c.destination, c.destination_type) for c in plan.columns
         ]
@@ -51,6 +65,21 @@ def plan_report(result: Result) -> Iterator[str]:
     yield from _remarks(result)
     planned = sum(table.status == "ok" for table in result.tables)
     yield f"{counted(planned, 'table')} planned; nothing written"
+
+
+def state_report(result: Result) -> Iterator[str]:
+    rows = [("table", "published", "rows", "cursor", "highest", "next run reads from")]
+    for table in result.tables:
+        for s in table.states or ():
+            start = s.reads_from or "the start" if s.cursor else ""
+            moment = s.published_at[:19].replace("T", " ")
+            rows.append(
+                (table.name, f"{moment} UTC", f"{s.rows:,}", s.cursor or "", s.highest or "", start)
+            )
+        if table.states == ():
+            rows.append((table.name, "never", "", "", "", ""))
+    yield from _aligned(rows) if len(rows) > 1 else ()
+    yield from _remarks(result)
 
 
 def check_report(result: Result) -> Iterator[str]:
@@ -67,6 +96,8 @@ def _remarks(result: Result) -> Iterator[str]:
     for table in result.tables:
         yield from (f"note: {table.name}: {note}" for note in table.notes)
         yield from (f"note: {table.name}: {n:,} {what}" for what, n in table.counts.items())
+        if table.rejected:
+            yield f"note: {table.name}: {counted(table.rejected, 'row')} rejected, and set aside"
         if table.status == "failed":
             by_error.setdefault(table.error or "", []).append(table)
     for error, tables in by_error.items():

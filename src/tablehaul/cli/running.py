@@ -57,6 +57,8 @@ def perform(
     shows_progress: bool = False,
     **options: Any,
 ) -> NoReturn:
+    # Click gives () for an option that may be repeated and was left out.
+    options = {name: None if value == () else value for name, value in options.items()}
     cancel = threading.Event()
     signals: list[int] = []
 

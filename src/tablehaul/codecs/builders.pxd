@@ -63,11 +63,12 @@ cdef class BatchBuilder:
     cdef int count
     cdef list types
     cdef Buffer problems
+    cdef Buffer bad_bytes
     cdef bint broken
     cdef readonly int32_t rows
     cdef readonly int64_t size
     cdef readonly bint finished
 
     cdef int allocate(self, list types, list kinds) except -1
-    cdef int note(self, int column, int problem) noexcept nogil
+    cdef int note(self, int column, int problem, const uint8_t* cell, size_t size) noexcept nogil
     cdef int require(self, int status, str what) except -1

@@ -94,6 +94,7 @@ cdef class BatchBuilder:
             release(&self.columns[index])
         free(self.columns)
         free(self.problems.data)
+        free(self.bad_bytes.data)
 
     cdef int allocate(self, list types, list kinds) except -1:
         self.columns = <Builder*>calloc(len(types) + 1, sizeof(Builder))
@@ -105,10 +106,10 @@ cdef class BatchBuilder:
             configure(&self.columns[index], types[index], kinds[index])
         return 0
 
-    cdef int note(self, int column, int problem) noexcept nogil:
+    cdef int note(self, int column, int problem, const uint8_t* cell, size_t size) noexcept nogil:
         """Record a bad cell in the current row, and leave NULL in its place."""
-        cdef int32_t[3] entry = [self.rows, column, problem]
-        if append(&self.problems, entry, sizeof(entry)) != OK:
+        cdef int64_t[5] entry = [self.rows, column, problem, self.bad_bytes.size, size]
+        if append(&self.problems, entry, sizeof(entry)) or append(&self.bad_bytes, cell, size):
             return NO_MEMORY
         return push_null(&self.columns[column])
 
@@ -118,15 +119,16 @@ cdef class BatchBuilder:
         return check(MALFORMED if self.broken and status >= 0 else status, what)
 
     def take(self):
-        """The waiting rows as arrays, and (row, column, reason) for each bad cell among them."""
+        """The waiting rows as arrays, and (row, column, reason, bytes) for each bad cell."""
         self.require(OK, "rows")
-        cdef int32_t* entries = <int32_t*>self.problems.data
+        cdef int64_t* entries = <int64_t*>self.problems.data
         cdef size_t at
         problems = []
-        for at in range(0, self.problems.size // 4, 3):
-            problems.append((entries[at], entries[at + 1], REASONS[entries[at + 2]]))
+        for at in range(0, self.problems.size // 8, 5):
+            cell = (self.bad_bytes.data + entries[at + 3])[:entries[at + 4]]
+            problems.append((entries[at], entries[at + 1], REASONS[entries[at + 2]], cell))
         arrays = []
         for index in range(self.count):
             arrays.append(finish(&self.columns[index], self.types[index]))
-        self.problems.size = self.rows = self.size = 0
+        self.problems.size = self.bad_bytes.size = self.rows = self.size = 0
         return arrays, problems

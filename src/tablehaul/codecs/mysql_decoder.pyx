@@ -236,7 +236,7 @@ cdef class RowDecoder(BatchBuilder):
                 self.zero_dates += 1
                 status = push_null(&self.columns[index])
             elif status > 0:
-                status = self.note(index, status)
+                status = self.note(index, status, at - length, length)
             if status < 0:
                 return status
         self.rows += 1

@@ -286,7 +286,7 @@ cdef class CopyDecoder(BatchBuilder):
                         status = read_array(column, at, length)
                     at += length
                 if status > 0:
-                    status = self.note(index, status)
+                    status = self.note(index, status, at - length, length)
                 if status < 0:
                     return status
             self.rows += 1

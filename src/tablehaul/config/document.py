@@ -19,7 +19,7 @@ MAX_VALUES = 500_000
 MAX_DEPTH = 20
 
 # Left blank, these are a slip that would load too much. `null` clears them on purpose.
-_FILTERS = ("where", "select")
+_FILTERS = ("where", "select", "query", "delete_sql")
 
 
 @dataclass

@@ -35,6 +35,8 @@ def load_pipeline(file: str | Path) -> model.Pipeline:
     """Read and check a pipeline file. Variables in URLs are looked up when a run starts."""
     from tablehaul.config.document import read_document  # `copy` starts faster without YAML
 
+    if "://" in str(file):
+        raise ConfigError("that is a URL, not a pipeline file. To copy with no file, use `copy`.")
     document = read_document(Path(file))
     data = _fill_in(document.data, (), document, Path(file).absolute().parent)
     return build_pipeline(data, document)
@@ -48,7 +50,8 @@ def build_pipeline(data: Mapping[str, Any], document: "Document | None" = None) 
     # A mistyped key also makes the right one missing, which would only distract.
     mistyped = {error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden"}
     lines = [
-        (f"{document.place(error['loc'])}: " if document else "") + _describe(error)
+        (f"{document.place(error['loc'])}: " if document else "")
+        + _describe(error, in_file=document is not None)
         for error in errors
         if not (error["type"] == "missing" and error["loc"][:-1] in mistyped)
     ]
@@ -60,7 +63,7 @@ def _fill_in(value: Any, path: "KeyPath", document: "Document", base: Path) -> A
         return {
             key: _fill_in(item, (*path, key), document, base)
             for key, item in value.items()
-            if not (item is None and key in ("defaults", "columns", "exclude", "except"))
+            if not (item is None and key in ("defaults", "columns", "exclude", "except", "vars"))
             or path[-1:] == ("tables",)
         }
     if isinstance(value, list):
@@ -68,15 +71,16 @@ def _fill_in(value: Any, path: "KeyPath", document: "Document", base: Path) -> A
     if value is None:
         return None
     is_source_url = len(path) == 3 and path[0] == "sources" and path[2] == "url"
-    if is_source_url or path in (("destination",), ("destination", "url")):
+    is_shard_url = len(path) == 4 and path[0] == "sources" and path[2] == "shards"
+    if is_source_url or is_shard_url or path in (("destination",), ("destination", "url")):
         return Url(value, base, document.place(path))
     try:
-        return expand(value)
+        return base / expand(value) if path[-1] == "query_file" else expand(value)
     except ConfigError as error:
         raise ConfigError(f"{document.place(path)}: {error}") from None
 
 
-def _describe(error: "ErrorDetails") -> str:
+def _describe(error: "ErrorDetails", *, in_file: bool) -> str:
     path = error["loc"]
     inside = f" in {'.'.join(map(str, path[:-1]))}" if len(path) > 1 else ""
     if error["type"] == "missing":
@@ -87,7 +91,8 @@ def _describe(error: "ErrorDetails") -> str:
         return f"unknown key {path[-1]!r}{inside}.{hint}"
     message = _PLAIN_WORDS.get(error["type"]) or error["msg"]
     message = message.removeprefix("Value error, ").removeprefix("Input ")
-    return f"{'.'.join(map(str, path))}: {message}" if path else message
+    shown = path if in_file else path[-1:]
+    return f"{'.'.join(map(str, shown))}: {message}" if path else message
 
 
 def _known_keys(path: tuple[str | int, ...]) -> list[str]:
@@ -100,6 +105,8 @@ def _known_keys(path: tuple[str | int, ...]) -> list[str]:
         settings = model.SourceSettings
     elif len(path) > 2 and path[-2] == "columns":
         settings = model.ColumnSettings
+    elif path[-1] in ("checks", "split") and path[-2] != "tables":
+        settings = model.CheckSettings if path[-1] == "checks" else model.SplitSettings
     else:
         settings = model.TableSettings
     keys = [field.alias or name for name, field in settings.model_fields.items()]

@@ -1,6 +1,8 @@
 """What a pipeline says. Files, the command line and the Python API all build this."""
 
 import re
+from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +20,9 @@ from tablehaul.config.urls import Url
 from tablehaul.schema.names import split_name
 
 Mode = Literal["replace", "append", "merge"]
+UpdateRule = Literal["always", "never", "not_null", "max", "min"]
 
+MOST_CHUNKS = 100_000
 PLACEHOLDER = re.compile(r"\{(\w*)\}")
 
 
@@ -51,6 +55,29 @@ def _check_target(template: str) -> str:
     return template
 
 
+def _as_lookback(value: object) -> timedelta | Decimal:
+    if isinstance(value, timedelta) and value >= timedelta(0):
+        return value
+    found = re.fullmatch(r"([0-9]{1,30}(?:\.[0-9]+)?) *([a-z]*)", str(value).strip())
+    if found and not found[2]:
+        return Decimal(found[1])
+    for unit in ("seconds", "minutes", "hours", "days", "weeks"):
+        if found and unit.startswith(found[2].removesuffix("s") or "s") and found[2] != "ms":
+            return timedelta(**{unit: min(float(found[1]), 10**8)})
+    raise ValueError(
+        "should be a time such as 10m, 2h or 3 days, or a number for a cursor of numbers"
+    )
+
+
+def _as_share(value: object) -> float:
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *%|0", str(value).strip())
+    if found is None:
+        raise ValueError("should be a percentage, such as 5%")
+    return float(found[1] or 0) / 100
+
+
+Lookback = Annotated[timedelta | Decimal, PlainValidator(_as_lookback, json_schema_input_type=str)]
+Share = Annotated[float, PlainValidator(_as_share, json_schema_input_type=str)]
 Text = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Text], BeforeValidator(_as_list)]
 SomeNames = Annotated[list[Text], Field(min_length=1), BeforeValidator(_as_list)]
@@ -66,19 +93,65 @@ class Settings(BaseModel):
 class ColumnSettings(Settings):
     rename: Text | None = None
     type: Literal["text", "binary"] | None = None
+    update: UpdateRule = "always"
+
+
+class CheckSettings(Settings):
+    count_tolerance: Share | None = None
+    min_rows: int | None = Field(default=None, ge=0)
+    max_shrink: Share | None = None
+
+
+class SplitSettings(Settings):
+    column: Text
+    step: int | None = Field(default=None, ge=1)
+    partitions: int | None = Field(default=None, ge=1, le=MOST_CHUNKS)
+    lower: int | str | None = None
+    upper: int | str | None = None
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if (self.step is None) == (self.partitions is None):
+            raise ValueError("needs one of `step` and `partitions`")
+        return self
 
 
 class TableSettings(Settings):
     enabled: bool = True
+    table: Text | None = None
+    query: Text | None = None
+    query_file: Path | None = None
+    vars: dict[str, Any] = {}
     to: Annotated[str, AfterValidator(_check_target)] | None = None
     mode: Mode | None = None
     key: SomeNames | None = None
     cursor: SomeNames | None = None
+    lookback: Lookback | None = None
+    cursor_query: Text | None = None
     where: Text | None = None
     select: SomeNames | None = None
     exclude: Names = []
     columns: dict[str, ColumnSettings] = {}
     except_: Names = Field(default=[], alias="except")
+    split: SplitSettings | None = None
+    on_schema_change: Literal["evolve", "ignore", "fail"] = "evolve"
+    on_bad_row: Literal["fail", "reject"] = "fail"
+    max_bad_rows: int = Field(default=1000, ge=0)
+    checks: CheckSettings = CheckSettings()
+    create_sql: Names = []
+    delete_sql: Text | None = None
+    before: Names = []
+    after: Names = []
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        if sum(value is not None for value in (self.table, self.query, self.query_file)) > 1:
+            raise ValueError("takes only one of `table`, `query` and `query_file`")
+        return self
+
+    @property
+    def has_query(self) -> bool:
+        return self.query is not None or self.query_file is not None
 
     def over(self, defaults: "TableSettings") -> "TableSettings":
         """These settings, with `defaults` for what they leave out. Exclusions add up."""
@@ -86,17 +159,34 @@ class TableSettings(Settings):
         written["exclude"] = [*defaults.exclude, *self.exclude]
         written["except_"] = [*defaults.except_, *self.except_]
         written["columns"] = {**defaults.columns, **self.columns}
+        written["vars"] = {**defaults.vars, **self.vars}
         return defaults.model_copy(update=written)
 
 
 class SourceSettings(Settings):
-    url: Place
+    url: Place | None = None
+    shards: dict[str, Place] = {}
     enabled: bool = True
+    vars: dict[str, Any] = {}
     connections: int = Field(default=4, ge=1, le=256)
     defaults: TableSettings = TableSettings()
     tables: Annotated[
         dict[str, TableSettings], Field(min_length=1), BeforeValidator(_as_table_mapping)
     ]
+
+    @model_validator(mode="after")
+    def _check_place(self) -> Self:
+        if (self.url is None) == (not self.shards):
+            raise ValueError("needs one of `url` and `shards`")
+        return self
+
+    def defaults_over(self, pipelines: TableSettings) -> TableSettings:
+        return self.defaults.over(TableSettings(vars=self.vars).over(pipelines))
+
+    def places(self, name: str) -> dict[str, Url]:
+        """By the names that they go by in a run: `source`, or `source.shard`."""
+        shards = {f"{name}.{shard}": url for shard, url in self.shards.items()}
+        return shards if self.url is None else {name: self.url}
 
 
 class DestinationSettings(Settings):
@@ -123,6 +213,8 @@ class Pipeline(Settings):
     def _check_table_names(self) -> Self:
         for source, settings in self.sources.items():
             for name, table in settings.tables.items():
+                if "*" in name and (table.table or table.has_query):
+                    raise ValueError(f"the wildcard {name!r} cannot have a `table` or a query")
                 if not split_name(name):
                     raise ValueError(f"source {source!r} has a table with no name")
                 if table.except_ and "*" not in name:

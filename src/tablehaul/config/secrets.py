@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tablehaul.errors import ConfigError, TablehaulError
 
 _REFERENCE = re.compile(r"\$(\$\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{")
-_URL_PASSWORD = re.compile(r"(://[^:/\s]*:)\S+@")
+_URL_PASSWORD = re.compile(r"(://?[^:/\s]*:)\S+@")
 _OPTION_PASSWORD = re.compile(r"(?i)([?&]\w*password=)[^&\s]+")
 
 _known_passwords: set[str] = set()

@@ -2,16 +2,26 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
 
-from tablehaul.config.model import Mode
+import pyarrow as pa
+
+from tablehaul.config.model import Mode, UpdateRule
 from tablehaul.errors import UnsupportedError
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.names import TableName, digest
-from tablehaul.schema.tables import Listing, Table
+from tablehaul.schema.names import OWN_PREFIX, TableName, digest
+from tablehaul.schema.ordering import OrderKind
+from tablehaul.schema.tables import Column, Listing, Table
+from tablehaul.schema.types import ValueType
 
 STATE_FORMAT = 1
+
+# In a table that several sources share, whose each row is.
+TAG_COLUMN = f"{OWN_PREFIX}_source"
+TAG_TYPE = ValueType(pa.string(), length=255)
+# In staging, the order in which rows were read.
+ORDER_COLUMN = f"{OWN_PREFIX}_order"
 
 
 @dataclass(frozen=True)
@@ -23,9 +33,65 @@ class Catalog:
 
 
 @dataclass(frozen=True)
+class Cursor:
+    """A column whose values are ordered. They travel as text, as `schema.ordering` spells them."""
+
+    column: str
+    kind: OrderKind
+    expression: str  # what the source compares
+    # It holds only integers. Comparing those with a far bound could keep its index from use.
+    is_integer: bool = False
+
+
+@dataclass(frozen=True)
+class Window:
+    """The rows from `low` up, and those whose cursor is NULL unless the window is exact."""
+
+    cursor: Cursor
+    low: str | None = None
+    high: str | None = None
+    # `high` itself is left out, and so are NULLs.
+    exact: bool = False
+    # An earlier `Snapshot.mark`. The source may then leave out rows that have not changed since;
+    mark: str | None = None
+    # but, if this is set, only where none with the same cursor value has.
+    whole_values: bool = False
+
+
+@dataclass(frozen=True)
 class Selection:
+    """`table` only names the rows if there is a `query`."""
+
     table: TableName
     where: str | None = None
+    query: str | None = None
+    window: Window | None = None
+    order: tuple[str, ...] = ()  # NULLs first; such a selection is not split
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Asks a source how far a cursor has come, and how far it is safe from late commits."""
+
+    cursor: Cursor
+    columns: tuple[Column, ...]  # those that are loaded, and the cursor
+    key: tuple[str, ...]
+    connections: int
+    low: str | None = None  # the window that this run reads
+    highest: str | None = None  # as the last run saw it
+    limit: str | None = None  # values above it do not count
+    pending: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Horizon:
+    # None if no value reaches the one that was last seen. Times beyond the clock do not count.
+    highest: str | None
+    identity: str  # changes when the rows may be another database's
+    # A snapshot taken from now on has every row below this value that has been written so far.
+    safe: str | None = None
+    pending: Mapping[str, Any] | None = None  # for the next watch, as JSON
+    blind: str | None = None  # why no value can be called safe
 
 
 @dataclass(frozen=True)
@@ -70,6 +136,11 @@ class State:
     selection: str  # a digest of the settings that chose the rows
     # Digests of the comments that were written, by column; "" is the table.
     comments: Mapping[str, str] = field(default_factory=dict)
+    loaded: str = ""  # see `engine.evolution.LoadedColumns`
+    indexed: str = ""  # a digest of the columns of the index that tablehaul made
+    tag: str = ""  # what stands for this key in TAG_COLUMN
+    tagged: bool = False  # its rows carry that tag
+    position: Mapping[str, Any] | None = None
 
     def to_json(self) -> str:
         content = {k: v for k, v in asdict(self).items() if k not in ("key", "version")}
@@ -100,33 +171,80 @@ class Existing:
 
 
 @dataclass(frozen=True)
+class Hooks:
+    """The user's own SQL, rendered."""
+
+    delete: str | None = None  # runs in place of a replace's DELETE
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Load:
-    """What one table's load will do to the destination."""
+    """What one table's load will do to the destination. Columns go by their names there."""
 
     state_key: StateKey
     mode: Mode
     columns: tuple[ColumnPlan, ...]
     existing: Table | None
-    key: tuple[str, ...] = ()  # destination columns, for a merge
+    rebuild: bool = False  # drop the table and make it anew
+    raw: bool = False
+    # What a merge matches rows by. An append adds only the rows that it lacks, as told by these.
+    key: tuple[str, ...] = ()
+    cursor: str | None = None
+    # What to do if a key is staged twice. `last` stages ORDER_COLUMN, and the last row wins.
+    repeats: Literal["impossible", "refuse", "last"] = "impossible"
+    rules: Mapping[str, UpdateRule] = field(default_factory=dict)
+    fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
+    window: Window | None = None  # a replace deletes only these rows
+    tag: str | None = None
+    # The tag for rows that were loaded before the table was shared.
+    tag_of_untagged: str | None = None
+    relaxed: tuple[Column, ...] = ()  # NOT NULL, but no longer loaded
+    index: tuple[str, ...] = ()  # to create
     # Comments to set or, if None, remove, by column; "" is the table.
     comments: Mapping[str, str | None] = field(default_factory=dict)
-    raw: bool = False
+    hooks: Hooks = Hooks()
 
     @property
     def target(self) -> TableName:
         return self.state_key.target
+
+    @property
+    def is_new(self) -> bool:
+        return self.existing is None or self.rebuild
+
+    def column(self, name: str) -> ColumnPlan:
+        return next(column for column in self.columns if column.target.name == name)
 
 
 @dataclass(frozen=True)
 class Staging:
     load: Load
     name: str
+    resumable: bool = False
 
 
 @dataclass(frozen=True)
 class Receipt:
     chunk: int
     rows: int
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """Staging that an earlier run left to be resumed. Its rows have been counted again."""
+
+    name: str
+    note: str
+    receipts: tuple[Receipt, ...]
+
+
+@dataclass(frozen=True)
+class Rejected:
+    column: str
+    reason: str
+    row: str  # JSON
 
 
 @dataclass(frozen=True)
@@ -137,7 +255,25 @@ class Commit:
     state: State
     # A replace that finds more rows than this to delete has met someone else's, and must stop.
     max_deleted: int | None = None
+    superseded: tuple[StateKey, ...] = ()  # states that this commit ends
+    rejected: tuple[Rejected, ...] = ()
 
     @property
     def rows(self) -> int:
         return sum(receipt.rows for receipt in self.receipts)
+
+    def final_state(self, inserted: int) -> State:
+        """`state` counts the rows from before. Staged rows that were there already count too."""
+        return replace(
+            self.state,
+            rows=max(
+                self.state.rows + inserted,
+                inserted if self.staging.load.repeats == "last" else self.rows,
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class Published:
+    inserted: int = 0
+    updated: int = 0

@@ -7,29 +7,46 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import pyarrow as pa
 
-from tablehaul.config.model import Mode
+from tablehaul.config.model import Mode, SplitSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import (
     Catalog,
     Chunk,
     Commit,
+    Cursor,
     Existing,
+    Horizon,
     Load,
+    Published,
     RawBlock,
     Receipt,
     Selection,
     Staging,
     State,
+    StateKey,
+    Unfinished,
+    Watch,
+    Window,
 )
 from tablehaul.errors import UnsupportedError
 from tablehaul.schema.fitting import ColumnPlan, TypeMap
 from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.values import Batch
+
+
+class Quoting(Protocol):
+    """How an engine's SQL spells names and values."""
+
+    def quote(self, name: str) -> str: ...
+    def table(self, name: TableName) -> str: ...
+    def literal(self, value: str | int | None) -> str: ...
+    def bound(self, kind: OrderKind, value: str) -> str: ...
 
 
 class Reader(ABC):
@@ -48,14 +65,26 @@ class Snapshot(ABC):
 
     table: Table
     readers: int = 1  # how many can read it at once
+    mark: str | None = None  # see `Window.mark`
 
-    def measure(self, columns: Sequence[Column]) -> list[Column]:
+    def measure(self, columns: Sequence[Column], *, beyond_window: bool = False) -> list[Column]:
         """Give `number`, `array` and `dynamic` columns the types that their values allow."""
         return list(columns)
+
+    def fingerprint(self, columns: Sequence[ColumnPlan], window: Window) -> str | None:
+        """A digest of the window's rows, where that costs much less than reading them."""
+        return None
 
     def split(self, count: int) -> list[Chunk]:
         """About `count` chunks, or one if the table cannot be split."""
         return [Chunk()]
+
+    def split_by_key(self, count: int) -> list[Chunk] | None:
+        """Ranges of the primary key, which mean the same in any later snapshot."""
+        return None
+
+    def split_as_told(self, settings: SplitSettings) -> list[Chunk]:
+        raise UnsupportedError("this source does not take `split`")
 
     @abstractmethod
     def explain(self, columns: Sequence[ColumnPlan]) -> str:
@@ -91,6 +120,7 @@ class Context:
 class Source(Connector):
     # Connections that a read by several readers needs beyond theirs.
     extra_connections: ClassVar[int] = 0
+    quoting: Quoting
 
     @abstractmethod
     def __init__(self, address: Address, context: Context) -> None: ...
@@ -99,8 +129,23 @@ class Source(Connector):
     def catalog(self) -> Catalog: ...
 
     @abstractmethod
-    def describe(self, table: TableName) -> Table:
+    def describe(self, selection: Selection) -> Table:
         """As the catalog declares it. Raises if it cannot be read."""
+
+    @abstractmethod
+    def cursor(self, selection: Selection, column: Column) -> Cursor:
+        """Raises if the column's values have no order that a cursor can follow."""
+
+    @abstractmethod
+    def observe(self, selection: Selection, watch: Watch) -> Horizon:
+        """Called just before the snapshot that reads the window."""
+
+    @abstractmethod
+    def count(self, selection: Selection) -> int: ...
+
+    @abstractmethod
+    def value(self, query: str) -> str | None:
+        """The one value that the user's query gives."""
 
     @abstractmethod
     def snapshot(self, selection: Selection, readers: int) -> AbstractContextManager[Snapshot]: ...
@@ -117,6 +162,10 @@ class Destination(Connector):
     max_writers: ClassVar[int | None] = None
     # Whether a column can change type in the transaction that replaces the rows.
     has_transactional_ddl: ClassVar[bool] = True
+    # An index has to be made again when one of its columns changes type.
+    index_blocks_changes: ClassVar[bool] = False
+    # Only a destination that runs SQL takes hooks, tags, and windows to delete.
+    quoting: Quoting | None = None
 
     @abstractmethod
     def __init__(self, address: Address, context: Context) -> None: ...
@@ -140,7 +189,18 @@ class Destination(Connector):
     def inspect(self, target: TableName) -> Existing: ...
 
     @abstractmethod
-    def count(self, target: TableName, at_most: int) -> int: ...
+    def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int: ...
+
+    @abstractmethod
+    def history(self, key: StateKey) -> list[State]:
+        """Oldest first."""
+
+    @abstractmethod
+    def save_state(self, state: State, expected_version: str | None) -> None:
+        """Commit a state with no rows."""
+
+    def create(self, target: TableName, statements: Sequence[str]) -> None:
+        raise UnsupportedError("this destination does not take `create_sql`")
 
     @abstractmethod
     def explain(self, load: Load) -> list[str]:
@@ -151,7 +211,11 @@ class Destination(Connector):
         """Raise if the rights for the load are missing. Leaves nothing behind."""
 
     @abstractmethod
-    def prepare(self, load: Load) -> Staging: ...
+    def prepare(self, load: Load, note: str | None = None) -> Staging:
+        """With a note, `unfinished` finds the staging for as long as it is there."""
+
+    def unfinished(self, key: StateKey) -> Unfinished | None:
+        return None
 
     @abstractmethod
     def write(self, staging: Staging, chunk: int, batches: Iterator[pa.RecordBatch]) -> Receipt:
@@ -161,7 +225,7 @@ class Destination(Connector):
         raise UnsupportedError("this destination has no raw form")
 
     @abstractmethod
-    def publish(self, commit: Commit) -> None:
+    def publish(self, commit: Commit) -> Published:
         """Publish rows and state together, and clear this and any superseded staging.
 
         Raises ConflictError unless the state still has the expected version.

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from tablehaul.config.model import ColumnSettings
+from tablehaul.connectors.messages import ORDER_COLUMN, TAG_COLUMN
 from tablehaul.engine.jobs import Job, wildcard
-from tablehaul.errors import ConfigError, did_you_mean
+from tablehaul.errors import ConfigError, DataError, did_you_mean
 from tablehaul.schema.fitting import Wanted
 from tablehaul.schema.tables import Table
 from tablehaul.schema.types import BINARY, TEXT
@@ -13,7 +14,7 @@ _TYPES = {"text": TEXT, "binary": BINARY}
 
 
 def require_columns(setting: str, names: Iterable[str], table: Table) -> None:
-    known = [column.name for column in table.columns]
+    known = table.names
     for name in names:
         if name not in known:
             raise _unknown(setting, name, known)
@@ -31,8 +32,6 @@ def choose_columns(job: Job, table: Table) -> list[Wanted]:
 
     def excluded_by(pattern: str) -> list[str]:
         # A column that is meant to stay out does, however its name is capitalised.
-        if pattern in known:
-            return [pattern]
         return [name for name in known if wildcard(pattern.lower(), name.lower())]
 
     if job.own:
@@ -49,11 +48,15 @@ def choose_columns(job: Job, table: Table) -> list[Wanted]:
         if name not in excluded:
             column, own = by_name[name], settings.columns.get(name, ColumnSettings())
             new_name = own.rename or name
+            if new_name in (TAG_COLUMN, ORDER_COLUMN):
+                new_name = f"source{new_name}"  # the source was itself loaded by tablehaul
             if new_name in wanted:
                 raise ConfigError(f"two columns would be named {new_name!r}; change the `rename`")
             wanted[new_name] = Wanted(
                 column, new_name, _TYPES[own.type] if own.type else column.type
             )
+    if not known:
+        raise DataError("the table has no columns. Leave it out with `enabled: false`.")
     if not wanted:
         raise ConfigError("no column is left to load; check `select` and `exclude`")
     return list(wanted.values())

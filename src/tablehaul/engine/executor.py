@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from tablehaul.config.secrets import describe_error
 from tablehaul.engine.events import RunStarted, TableFinished
-from tablehaul.engine.planning import Route
 from tablehaul.engine.results import Result, TableResult
+from tablehaul.engine.route import Route
 from tablehaul.engine.routing import find_routes
 from tablehaul.engine.run import Run
 from tablehaul.errors import CancelledError
+from tablehaul.schema.names import TableName
 
 Action = Callable[[Run, Route], TableResult]
 
@@ -81,10 +82,13 @@ class _Work:
             )
 
         # The largest go first, so that the small ones fill in around them.
-        waiting = deque(sorted(routes, key=lambda route: -route.job.size))
+        by_target: dict[TableName, list[Route]] = {}
+        for route in routes:
+            by_target.setdefault(route.target, []).append(route)
+        waiting = deque(sorted(by_target.values(), key=lambda some: -sum(r.job.size for r in some)))
         threads = [
             threading.Thread(target=self._take_tables, args=(waiting,), daemon=True)
-            for _ in range(min(self._run.workers.count, len(routes)))
+            for _ in range(min(self._run.workers.count, len(waiting)))
         ]
         for thread in threads:
             thread.start()
@@ -95,20 +99,26 @@ class _Work:
         result = TableResult(route.job.source, route.job.label, "cancelled", str(route.target))
         return _failed(result, CancelledError())
 
-    def _take_tables(self, waiting: deque[Route]) -> None:
-        while not self._run.cancel.is_set():
+    def _take_tables(self, waiting: deque[list[Route]]) -> None:
+        """The sources of one destination table take turns."""
+        while True:
             try:
-                route = waiting.popleft()
+                routes = waiting.popleft()
             except IndexError:
                 return
-            started = time.monotonic()
-            try:
-                result = self._action(self._run, route)
-            except Exception as error:
-                result = self._unfinished(route)
-                if not isinstance(error, CancelledError):
-                    result = _failed(replace(result, status="failed"), error)
-            self._record(replace(result, seconds=round(time.monotonic() - started, 3)))
+            for route in routes:
+                if not self._run.cancel.is_set():
+                    self._take_table(route)
+
+    def _take_table(self, route: Route) -> None:
+        started = time.monotonic()
+        try:
+            result = self._action(self._run, route)
+        except Exception as error:
+            result = self._unfinished(route)
+            if not isinstance(error, CancelledError):
+                result = _failed(replace(result, status="failed"), error)
+        self._record(replace(result, seconds=round(time.monotonic() - started, 3)))
 
     def _record(self, result: TableResult) -> None:
         self._results[result.source, result.table] = result

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from tablehaul.config.model import SourceSettings, TableSettings
 from tablehaul.connectors.messages import Catalog
+from tablehaul.engine.templates import read_query
 from tablehaul.errors import ConnectorError, TablehaulError, did_you_mean
-from tablehaul.schema.names import OWN_PREFIX, TableName, split_name
+from tablehaul.schema.names import OWN_PREFIX, TableName, digest, split_name
 from tablehaul.schema.tables import Listing
 
 
@@ -15,8 +17,10 @@ from tablehaul.schema.tables import Listing
 class Job:
     """One source table, and all that the pipeline says about it."""
 
-    source: str
-    table: TableName
+    group: str  # the source's name in the pipeline
+    shard: str | None
+    table: TableName  # for a query, only its name
+    stem: str  # what {table} stands for
     label: str  # the name without the source's default schema
     size: int
     settings: TableSettings
@@ -24,14 +28,39 @@ class Job:
     own: TableSettings | None
 
     @property
+    def source(self) -> str:
+        return self.group if self.shard is None else f"{self.group}.{self.shard}"
+
+    @property
     def name(self) -> str:
         return f"{self.source}.{self.label}"
 
-    def is_called(self, pattern: str) -> bool:
-        in_default_schema = self.label == str(TableName(self.table.name))
-        return pattern in (self.label, self.name) or _matches(
-            pattern, self.table, self.table.schema if in_default_schema else None
+    @property
+    def has_literal_target(self) -> bool:
+        return self.settings.to is not None and "{table}" not in self.settings.to
+
+    @cached_property
+    def query(self) -> str | None:
+        return read_query(self.settings.query, self.settings.query_file)
+
+    @property
+    def selection(self) -> str:
+        """A digest of the settings that a cursor's position is only good for."""
+        s = self.settings
+        query = self.query and (" ".join(self.query.split()), s.vars)
+        types = sorted((name, own.type) for name, own in s.columns.items() if own.type)
+        renames = sorted((name, own.rename) for name, own in s.columns.items() if own.rename)
+        return digest(
+            s.table, s.where, query, s.cursor, s.key, s.lookback, s.mode == "append", types, renames
         )
+
+    def is_called(self, pattern: str) -> bool:
+        if pattern in (self.label, self.name, f"{self.group}.{self.label}"):
+            return True
+        if self.settings.table or self.settings.has_query:
+            return wildcard(pattern, self.label)
+        in_default_schema = self.label == str(TableName(self.table.name))
+        return _matches(pattern, self.table, self.table.schema if in_default_schema else None)
 
 
 @dataclass(frozen=True)
@@ -68,14 +97,16 @@ def may_offer(settings: SourceSettings, patterns: Iterable[str]) -> bool:
 
 
 def find_jobs(
-    source: str,
+    group: str,
+    shard: str | None,
     settings: SourceSettings,
     defaults: TableSettings,
     catalog: Catalog,
     notify: Callable[[str], None],
 ) -> tuple[list[Job], list[Failure]]:
     """Disabled tables are among the jobs, since they keep their names in the destination."""
-    defaults = settings.defaults.over(defaults)
+    defaults = settings.defaults_over(defaults)
+    source = group if shard is None else f"{group}.{shard}"
     listings = {listing.name: listing for listing in catalog.tables}
     schema = catalog.default_schema
 
@@ -83,29 +114,40 @@ def find_jobs(
         return str(TableName(name.name) if name.schema == schema else name)
 
     def job(listing: Listing, entry: str, *, named: bool) -> Job:
-        own = settings.tables[entry]
-        name = listing.name
+        own, name = settings.tables[entry], listing.name
+        renamed = own.table is not None or own.has_query
+        stem, called = (split_name(entry)[-1], entry) if renamed else (name.name, label(name))
         return Job(
-            source, name, label(name), listing.size, own.over(defaults), own if named else None
+            group,
+            shard,
+            name,
+            stem,
+            called,
+            listing.size,
+            own.over(defaults),
+            own if named else None,
         )
 
-    jobs: dict[TableName, Job] = {}
+    jobs: dict[str, Job] = {}
     failures = []
     patterns = []
-    for entry in settings.tables:
-        listing = _look_up(entry, listings, schema)
-        if listing is not None and listing.name not in jobs:
-            jobs[listing.name] = job(listing, entry, named=True)
-        elif listing is not None:
-            error = ConnectorError(f"table {label(listing.name)} is listed twice; keep one entry")
-            failures.append(Failure(source, entry, error))
+    for entry, own in settings.tables.items():
+        listing = _look_up(own.table or entry, listings, schema)
+        if own.has_query:
+            listing = Listing(TableName(entry), "view", 0)
+        if listing is not None:
+            found = job(listing, entry, named=True)
+            if jobs.setdefault(found.label, found) is not found:
+                error = ConnectorError(f"table {found.label} is listed twice; keep one entry")
+                failures.append(Failure(source, entry, error))
         elif "*" in entry:
             patterns.append(entry)
-        elif settings.tables[entry].over(defaults).enabled:
-            hint = did_you_mean(entry, map(label, listings)) or " Check its name and the rights."
+        elif own.over(defaults).enabled:
+            wanted = own.table or entry
+            hint = did_you_mean(wanted, map(label, listings)) or " Check its name and the rights."
             if schema is None:
                 hint = " Name a database in the URL, or write database.table."
-            error = ConnectorError(f"the source has no table {entry!r}.{hint}")
+            error = ConnectorError(f"the source has no table {wanted!r}.{hint}")
             failures.append(Failure(source, entry, error))
 
     candidates = sorted(
@@ -122,7 +164,7 @@ def find_jobs(
             name = listing.name
             # An exclusion without a schema applies in every schema that the wildcard covers.
             if not any(_matches(other, name, name.schema) for other in entry_settings.except_):
-                jobs.setdefault(name, job(listing, pattern, named=False))
+                jobs.setdefault(label(name), job(listing, pattern, named=False))
     return list(jobs.values()), failures
 
 

@@ -4,18 +4,41 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from tablehaul.connectors.messages import Commit, Existing, Staging
-from tablehaul.engine.capacity import chunks_for
-from tablehaul.engine.events import Publishing, RowsRead, TableStarted
-from tablehaul.engine.planning import Plan, Route, plan_load
+from tablehaul.connectors.messages import Commit, Existing, Hooks, Window
+from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine.checks import run_checks
+from tablehaul.engine.chunking import Work, begin_work, choose_chunks
+from tablehaul.engine.cursors import Position
+from tablehaul.engine.events import Publishing, TableStarted
+from tablehaul.engine.planning import NeedsAllRows, Plan, plan_load
+from tablehaul.engine.reading import Reading, choose_reading, scope_of
 from tablehaul.engine.results import TableResult
+from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
+from tablehaul.engine.templates import render
 from tablehaul.engine.transfer import Transfer
-from tablehaul.errors import CancelledError, ConflictError, TablehaulError, TransientError
+from tablehaul.errors import (
+    CancelledError,
+    ConfigError,
+    ConflictError,
+    TablehaulError,
+    TransientError,
+    UnsupportedError,
+)
 
 
 def load_table(run: Run, route: Route) -> TableResult:
-    return run.retrying(route.job.name, _TableLoad(run, route).attempt)
+    load = _TableLoad(run, route, run.id)
+    result = run.retrying(route.job.name, load.attempt)
+    if not load.resumed:
+        return result
+    # Its first chunks are older than the rest; the next window has all that changed since.
+    more = run.retrying(route.job.name, _TableLoad(run, route, f"{run.id}+").attempt)
+    written = {
+        name: getattr(result, name) + getattr(more, name)
+        for name in ("rows", "inserted", "updated")
+    }
+    return replace(result, **written)
 
 
 def succeeded(route: Route, plan: Plan) -> TableResult:
@@ -25,61 +48,130 @@ def succeeded(route: Route, plan: Plan) -> TableResult:
     )
 
 
+def creating_statements(run: Run, route: Route, existing: Existing) -> list[str]:
+    """The user's own DDL, if it is due."""
+    templates, quoting = route.job.settings.create_sql, route.destination.quoting
+    if templates and quoting is None:
+        raise UnsupportedError("`create_sql` needs a destination that runs SQL")
+    if templates and route.rebuild and existing.table:
+        raise ConfigError(
+            "--rebuild leaves a table with `create_sql` to you: drop it, and run again"
+        )
+    if existing.table or quoting is None:
+        return []
+    return [render("create_sql", sql, scope_of(run, route), quoting) for sql in templates]
+
+
 class _TableLoad:
-    def __init__(self, run: Run, route: Route) -> None:
+    def __init__(self, run: Run, route: Route, version: str) -> None:
         self._run = run
         self._route = route
+        self._version = version
         self._destination = route.destination
         # The outcome of a commit that was sent but not answered.
         self._in_doubt: TableResult | None = None
+        self.resumed = False
 
     def attempt(self) -> TableResult:
-        with self._destination.lock(self._route.target):
-            existing = self._destination.inspect(self._route.target)
-            if self._in_doubt and self._version(existing) == self._run.id:
+        route = self._route
+        with self._destination.lock(route.target):
+            existing = self._destination.inspect(route.target)
+            version = existing.version_of(route.state_key)
+            if self._in_doubt and version == self._version:
                 return self._in_doubt
             try:
-                return self._stage_and_publish(existing)
+                if statements := creating_statements(self._run, route, existing):
+                    existing = self._create(statements)
+                    self._route = replace(route, rebuild=False)
+                try:
+                    return self._stage_and_publish(existing, None)
+                except NeedsAllRows as reason:
+                    return self._stage_and_publish(existing, str(reason))
             except TablehaulError as error:
-                return self._settle(error, self._version(existing))
+                return self._settle(error, version)
 
-    def _version(self, existing: Existing) -> str | None:
-        return existing.version_of(self._route.state_key)
-
-    def _stage_and_publish(self, existing: Existing) -> TableResult:
-        run, route, name = self._run, self._route, self._route.job.name
-        staging: Staging | None = None
-        try:
-            with run.snapshot(route.job) as snapshot:
-                run.emit(TableStarted(name, snapshot.table.estimated_rows))
-                plan = plan_load(route, snapshot, existing)
-                if plan.load.mode == "append":
-                    self._refuse_second_append(existing)
-                chunks = snapshot.split(chunks_for(route.job.size, snapshot.readers))
-                staging = self._destination.prepare(plan.load)
-                transfer = Transfer(
-                    snapshot,
-                    self._destination,
-                    staging,
-                    run.cancel,
-                    lambda rows: run.emit(RowsRead(name, rows)),
-                )
-                receipts = transfer.run(chunks)
-            run.emit(Publishing(name))
-            if run.cancel.is_set():
-                raise CancelledError
-            rows = sum(receipt.rows for receipt in receipts)
-            state = plan.state_after(run.id, rows)
-            result = replace(succeeded(route, plan), rows=rows, counts=dict(transfer.counts))
-            self._in_doubt = result
-            self._destination.publish(
-                Commit(staging, receipts, plan.expected_version, state, plan.max_deleted)
+    def _create(self, statements: list[str]) -> Existing:
+        target = self._route.target
+        self._destination.create(target, statements)
+        existing = self._destination.inspect(target)
+        if existing.table is None:
+            raise ConfigError(
+                f"`create_sql` did not create {target}; name the table {{{{ target }}}}"
             )
-        except Exception:
-            if staging is not None:
-                self._destination.discard(staging)
+        return existing
+
+    def _stage_and_publish(self, existing: Existing, whole_because: str | None) -> TableResult:
+        run, route, name = self._run, self._route, self._route.job.name
+        reading = choose_reading(run, route, existing, whole_because)
+        work: Work | None = None
+        transfer: Transfer | None = None
+        try:
+            with run.snapshot(
+                route.job, reading.selection, whole=reading.is_whole or reading.is_range
+            ) as snapshot:
+                run.emit(
+                    TableStarted(name, snapshot.table.estimated_rows if reading.is_whole else None)
+                )
+                plan = plan_load(route, reading, snapshot, existing, reloads=run.options.reloads)
+                if plan.load.mode == "append" and not plan.load.key:
+                    self._refuse_second_append(existing)
+                position, unchanged = _position_after(reading, snapshot, plan)
+                unchanged &= route.job.settings.checks.count_tolerance is None
+                chunks, resumable = choose_chunks(route, reading, snapshot, plan)
+                work = begin_work(
+                    route,
+                    plan,
+                    [] if unchanged else chunks,
+                    position,
+                    resumable=resumable and not unchanged,
+                )
+                if work.notice:
+                    run.notify(f"{name}: {work.notice}")
+                transfer = Transfer(run, route, snapshot, work.staging)
+                transfer.run(work.chunks)
+            run.emit(Publishing(name))
+            return self._publish(reading, plan, work, transfer)
+        except Exception as error:
+            interrupted = isinstance(error, CancelledError | TransientError)
+            has_chunks = work and transfer and (work.done or transfer.receipts)
+            if work and not (work.staging.resumable and interrupted and has_chunks):
+                self._destination.discard(work.staging)
             raise
-        return result
+
+    def _publish(self, reading: Reading, plan: Plan, work: Work, transfer: Transfer) -> TableResult:
+        run, route = self._run, self._route
+        state = replace(
+            plan.next_state,
+            version=self._version,
+            published_at=datetime.now(UTC).isoformat(),
+            position=work.position.to_json() if work.position else plan.next_state.position,
+        )
+        commit = Commit(
+            work.staging,
+            (*work.done, *transfer.receipts),
+            plan.expected_version,
+            state,
+            plan.max_deleted,
+            plan.superseded,
+            tuple(transfer.rejected),
+        )
+        run_checks(run, route, reading, plan.load, commit.rows, len(commit.rejected))
+        if run.cancel.is_set():
+            raise CancelledError
+        result = replace(
+            succeeded(route, plan),
+            rows=commit.rows,
+            rejected=len(commit.rejected),
+            notes=(*plan.notes, *filter(None, [work.notice])),
+            counts=dict(transfer.counts),
+            position=work.position.highest if work.position else None,
+        )
+        if _changes_nothing(reading, plan, commit, work.position):
+            self._destination.discard(work.staging)
+            return result
+        self._in_doubt, self.resumed = result, bool(work.done)
+        published = self._destination.publish(commit)
+        return replace(result, inserted=published.inserted, updated=published.updated)
 
     def _refuse_second_append(self, existing: Existing) -> None:
         """Two runs that overlap would otherwise append the same rows one after the other."""
@@ -92,14 +184,53 @@ class _TableLoad:
 
     def _settle(self, error: TablehaulError, version_before: str | None) -> TableResult:
         """The state tells whether a commit went through, or another run's did."""
+        route = self._route
         version, known = version_before, False
         with suppress(TablehaulError):
-            version, known = self._version(self._destination.inspect(self._route.target)), True
+            version, known = (
+                self._destination.inspect(route.target).version_of(route.state_key),
+                True,
+            )
         if self._in_doubt and isinstance(error, TransientError | ConflictError):
-            if version == self._run.id:
+            if version == self._version:
                 return self._in_doubt
             if not known and isinstance(error, TransientError):
                 raise TransientError(f"{error} It is not known whether the commit went through.")
-        if version not in (version_before, self._run.id):
+        if version not in (version_before, self._version):
             raise ConflictError("another run published this table first") from error
         raise error
+
+
+def _position_after(
+    reading: Reading, snapshot: Snapshot, plan: Plan
+) -> tuple[Position | None, bool]:
+    """Also whether the window holds just what the last run left in it."""
+    window, before, after = reading.selection.window, reading.before, reading.after
+    if window is None or before is None or after is None:
+        return None, False
+    # Rows above the user's bound are not read now, however unchanged they will be next time.
+    after = replace(after, mark=snapshot.mark if window.high is None else None, fingerprint=None)
+    columns = plan.load.columns
+    found = snapshot.fingerprint(columns, window) if before.fingerprint else None
+    unchanged = found is not None and found == before.fingerprint and not plan.load.fill
+    if found is None or after.low != window.low:
+        found = snapshot.fingerprint(columns, Window(window.cursor, after.low, window.high))
+    return replace(after, fingerprint=found), unchanged
+
+
+def _changes_nothing(
+    reading: Reading, plan: Plan, commit: Commit, position: Position | None
+) -> bool:
+    load, earlier, before = plan.load, plan.own_state, reading.before
+    if commit.rows or commit.rejected or earlier is None or position is None or before is None:
+        return False
+    alters = load.hooks != Hooks() or any(column.change != "keep" for column in load.columns)
+    same = replace(
+        commit.state,
+        version=earlier.version,
+        published_at=earlier.published_at,
+        position=earlier.position,
+    )
+    return (
+        load.mode != "replace" and not alters and same == earlier and position.same_place_as(before)
+    )

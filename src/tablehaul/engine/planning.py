@@ -1,214 +1,259 @@
 """Deciding what one table's load will do, from its snapshot and what the destination has."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from typing import Literal
 
-from tablehaul.config.model import Mode
-from tablehaul.connectors.messages import Existing, Load, State, StateKey
-from tablehaul.connectors.protocols import Destination, Snapshot, Source
-from tablehaul.engine.columns import choose_columns, require_columns
-from tablehaul.engine.jobs import Job
+from tablehaul.connectors.messages import TAG_COLUMN, Existing, Hooks, Load, State, StateKey, Window
+from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine import ownership
+from tablehaul.engine.columns import choose_columns
+from tablehaul.engine.evolution import Fitting, LoadedColumns, describe_changes, refuse_changed_key
+from tablehaul.engine.reading import Reading
+from tablehaul.engine.route import Route
+from tablehaul.engine.templates import refuse_commits, render
 from tablehaul.errors import ConfigError, DataError, UnsupportedError
-from tablehaul.schema.fitting import ColumnPlan, Wanted, fit_columns
-from tablehaul.schema.names import TableName, digest
-from tablehaul.schema.tables import Column, Table
-from tablehaul.schema.types import same_native
+from tablehaul.schema import ordering
+from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.names import digest
+from tablehaul.schema.tables import Column
 
 
-@dataclass(frozen=True)
-class Route:
-    """A job, with the connectors at its two ends."""
-
-    job: Job
-    source: Source
-    origin: str  # the source's address, without login
-    destination: Destination
-    target: TableName
-
-    @property
-    def state_key(self) -> StateKey:
-        return StateKey(self.job.source, self.job.label, self.target)
+class NeedsAllRows(Exception):
+    """A window will not do. Its text is the reason."""
 
 
 @dataclass(frozen=True)
 class Plan:
     load: Load
     notes: tuple[str, ...]
+    own_state: State | None
+    # As it will be committed, but for the version, the time, the position and this load's rows.
+    next_state: State
     expected_version: str | None
     max_deleted: int | None
-    # As it will be committed, but for the version, the time and this load's rows.
-    next_state: State
-
-    def state_after(self, version: str, rows: int) -> State:
-        now = datetime.now(UTC).isoformat()
-        total = self.next_state.rows + rows
-        return replace(self.next_state, version=version, published_at=now, rows=total)
+    superseded: tuple[StateKey, ...]
 
 
-def plan_load(route: Route, snapshot: Snapshot, existing: Existing) -> Plan:
-    job, table, old = route.job, snapshot.table, existing.table
-    if old is not None and old.kind == "view":
+def plan_load(
+    route: Route, reading: Reading, snapshot: Snapshot, existing: Existing, *, reloads: bool
+) -> Plan:
+    """`reloads`: the run replaces the rows, whatever the table's mode."""
+    if existing.table is not None and existing.table.kind == "view":
         raise DataError(f"{route.target} is a view in the destination. Choose a table with `to`.")
-    notes: list[str] = []
-    mode = _choose_mode(route, table, notes)
-    own_states = [state for state in existing.states if _is_own(state, route)] if old else []
-    ours = old is None or any(state.created for state in own_states)
-    rows_before = sum(state.rows for state in own_states)
-    max_deleted = None
-    if old is not None and mode == "replace" and job.settings.mode is None:
-        _refuse_foreign_rows(route, old, existing, own_states)
-        max_deleted = rows_before
-
-    wanted = choose_columns(job, table)
-    emptied = mode == "replace" and route.destination.has_transactional_ddl
-    columns, raw = _fit(route, snapshot, wanted, old, ours=ours, emptied=emptied)
-    notes += _describe_columns(columns, wanted, old)
-    current = existing.state_of(route.state_key)
-    selection = digest(job.settings.where, job.settings.cursor)
-    if current and old and current.selection != selection and mode != "replace":
-        notes.append("`where` or `cursor` has changed; the rows loaded before stay")
-
-    comments = {c.target.name: c.source.comment for c in columns} | {"": table.comment}
-    load = Load(
-        route.state_key,
-        mode,
-        tuple(columns),
-        old,
-        key=_merge_key(job, table, columns) if mode == "merge" else (),
-        comments=_comment_changes(comments, old, own_states) if ours else {},
-        raw=raw,
-    )
-    after = {c.name: c for c in (old.columns if old else ())} | {
-        c.target.name: c.target for c in columns
-    }
-    next_state = State(
-        route.state_key,
-        version="",
-        published_at="",
-        origin=route.origin,
-        rows=current.rows if current and old and mode != "replace" else 0,
-        created=ours,
-        columns=_signature(list(after.values())),
-        selection=selection,
-        comments={name: digest(text, size=8) for name, text in comments.items() if text},
-    )
-    return Plan(load, tuple(notes), existing.version_of(route.state_key), max_deleted, next_state)
+    return _Planner(route, reading, snapshot, existing, reloads).plan()
 
 
-def _choose_mode(route: Route, table: Table, notes: list[str]) -> Mode:
-    job = route.job
-    mode, cursor = job.settings.mode, job.settings.cursor
-    if cursor and job.own and job.own.cursor:
-        require_columns("cursor", cursor, table)
-    elif cursor and not set(cursor) <= {column.name for column in table.columns}:
-        notes.append(f"it has no cursor column {', '.join(cursor)}, so it is read whole")
-        cursor = None
-    if cursor and mode == "append":
-        raise UnsupportedError("`mode: append` does not take a `cursor`; use `mode: merge`")
-    mode = mode or ("merge" if cursor else "replace")
-    if mode not in route.destination.modes:
-        known = " or ".join(sorted(route.destination.modes))
-        raise UnsupportedError(f"this destination cannot {mode}; set `mode` to {known}")
-    return mode
-
-
-def _is_own(state: State, route: Route) -> bool:
-    """Whether it is this job's, if perhaps under an earlier name of the source or the table."""
-    job = route.job
-    if state.key.source_table == job.label:
-        return state.key.source == job.source or state.origin == route.origin
-    named_outright = job.settings.to is not None and "{table}" not in job.settings.to
-    return named_outright and state.key.source == job.source
-
-
-def _signature(columns: Sequence[Column]) -> str:
-    return digest(*sorted(column.name for column in columns), size=8)
-
-
-def _refuse_foreign_rows(route: Route, old: Table, existing: Existing, own: list[State]) -> None:
-    recorded = sum(state.rows for state in own)
-    found = route.destination.count(route.target, recorded + 1)
-    same_table = any(state.columns == _signature(old.columns) for state in own)
-    if found in (0, recorded) or (found < recorded and same_table):
-        return
-    others = [f"{s.key.source}.{s.key.source_table}" for s in existing.states if s not in own]
-    whose = f"from {others[0]}" if others else "that tablehaul did not put there"
-    raise DataError(
-        f"{route.target} holds rows {whose}. To replace them, write `mode: replace` "
-        "(--mode replace); to keep them, choose another table with `to` (--to)."
-    )
-
-
-def _fit(
-    route: Route,
-    snapshot: Snapshot,
-    wanted: list[Wanted],
-    old: Table | None,
-    *,
-    ours: bool,
-    emptied: bool,
-) -> tuple[list[ColumnPlan], bool]:
-    """The columns, and whether they can be copied raw."""
-    source, destination = route.source, route.destination
-
-    def fitted(columns: list[Wanted]) -> list[ColumnPlan]:
-        return fit_columns(columns, destination.types, old, ours=ours, emptied=emptied)
-
-    undecided = [w.source for w in wanted if destination.types.needs_measuring(w.type)]
-    if source.engine == destination.engine and source.has_raw_form and destination.has_raw_form:
-        try:
-            columns = fitted(wanted)
-            if all(c.as_text or same_native(c.target.type, c.read) for c in columns):
-                return columns, True
-        except DataError:
-            if not undecided:
-                raise
-    if undecided:
-        measured = {column.name: column for column in snapshot.measure(undecided)}
-        wanted = [
-            Wanted(found, w.name, found.type) if (found := measured.get(w.source.name)) else w
-            for w in wanted
+class _Planner:
+    def __init__(
+        self, route: Route, reading: Reading, snapshot: Snapshot, existing: Existing, reloads: bool
+    ) -> None:
+        self._route = route
+        self._settings = route.job.settings
+        self._reading = reading
+        self._snapshot = snapshot
+        self._existing = existing
+        self._reloads = reloads
+        self._mode = "replace" if reloads else reading.mode
+        # The table, and the states, whose columns and rows carry on.
+        self._old = None if route.rebuild else existing.table
+        self._own = route.own_state(existing)
+        self._earlier = self._own if self._old else None
+        self._others = [
+            s
+            for s in existing.states
+            if self._old and s is not self._own and s.key.id != route.state_key.id
         ]
-    return fitted(wanted), False
+        self._ours = self._old is None or any(
+            state.created
+            for state in existing.states
+            if state is self._own or route.in_pipeline(state)
+        )
+        self._tag = ownership.choose_tag(route, self._own, self._others)
+        self._shared = ownership.is_shared(route, self._old)
+        self._loaded = LoadedColumns(self._earlier.loaded if self._earlier else "")
+        self._scoped = self._shared or reading.is_range or self._settings.delete_sql is not None
 
+    def plan(self) -> Plan:
+        route, reading, old = self._route, self._reading, self._old
+        max_deleted = self._guard_other_rows()
+        wanted = choose_columns(route.job, self._snapshot.table)
+        fitting = Fitting(
+            route,
+            self._snapshot,
+            old,
+            self._ours,
+            emptied=self._mode == "replace"
+            and not self._scoped
+            and route.destination.has_transactional_ddl,
+            may_be_raw=not reading.selection.order and self._settings.on_bad_row == "fail",
+            windowed=not reading.is_whole,
+        )
+        columns, raw = fitting.fit(wanted)
+        names = {column.source.name: column.target.name for column in columns}
+        lacking = tuple(c.target.name for c in columns if old and self._loaded.lacks(c))
+        key = self._key(columns, names, lacking)
+        fill = lacking if key and self._mode != "replace" and not reading.is_range else ()
+        if fill and not reading.is_whole:
+            raise NeedsAllRows(f"column {fill[0]!r} is new")
+        cursor = names.get(reading.cursor or "")
+        indexed = key if reading.mode == "merge" else (cursor,) if cursor and reading.after else ()
+        comments = {c.target.name: c.source.comment for c in columns} | {
+            "": self._snapshot.table.comment
+        }
+        load = Load(
+            route.state_key,
+            self._mode,
+            tuple(columns),
+            self._existing.table,
+            rebuild=route.rebuild,
+            raw=raw,
+            key=key,
+            cursor=cursor,
+            repeats=self._repeats(),
+            rules={names[n]: own.update for n, own in self._settings.columns.items() if n in names},
+            fill=fill,
+            window=self._window_to_delete(columns),
+            tag=self._tag if self._shared else None,
+            tag_of_untagged=self._tag_of_untagged(),
+            relaxed=self._relaxed(columns),
+            index=indexed if self._needs_index(indexed, columns) else (),
+            comments=ownership.comment_changes(comments, old, self._earlier) if self._ours else {},
+            hooks=self._hooks(),
+        )
+        starts_over = old is None or (self._mode == "replace" and not self._scoped)
+        keeps_rows = self._mode != "replace" or reading.is_range or load.hooks.delete is not None
+        earlier = self._earlier
+        next_state = State(
+            route.state_key,
+            version="",
+            published_at="",
+            origin=earlier.origin if earlier and reading.is_range else route.origin,
+            rows=earlier.rows if earlier and keeps_rows else 0,
+            created=self._ours,
+            columns=ownership.signature([*(old.names if old else ()), *names.values()]),
+            # A range leaves the position, and all that it depends on, as it is.
+            selection=earlier.selection if earlier and reading.is_range else route.job.selection,
+            comments=ownership.comment_digests(comments),
+            loaded=LoadedColumns.store(
+                [c for c in columns if not (reading.is_range and c.target.name in lacking)]
+            ),
+            indexed=digest(*indexed, size=8) if indexed else earlier.indexed if earlier else "",
+            tag=self._tag,
+            tagged=self._shared,
+            position=earlier.position if earlier and reading.is_range else None,
+        )
+        ended = [s for s in self._existing.states if starts_over or s is self._own]
+        return Plan(
+            load,
+            (*reading.notes, *describe_changes(columns, wanted, old)),
+            earlier,
+            next_state,
+            self._existing.version_of(route.state_key),
+            max_deleted,
+            tuple(state.key for state in ended if state.key.id != route.state_key.id),
+        )
 
-def _describe_columns(
-    columns: list[ColumnPlan], wanted: list[Wanted], old: Table | None
-) -> list[str]:
-    asked = {column.source.name: column.name for column in wanted}
-    notes = []
-    for column in columns:
-        name, target = asked[column.source.name], column.target
-        if column.change == "add" and target.name != name:
-            notes.append(f"column {name!r} is named {target.name!r} in the destination")
-        if old is not None and column.change == "add":
-            notes.append(f"column {target.name!r} is new")
-        elif old is not None and column.change != "keep":
-            notes.append(f"column {target.name!r} becomes {target.type}")
-    return notes
+    def _guard_other_rows(self) -> int | None:
+        route, table, settings = self._route, self._existing.table, self._settings
+        told_to = settings.mode == "replace" or (settings.delete_sql and not route.rebuild)
+        if table is None or self._mode != "replace" or told_to:
+            return None
+        own, tag = [self._own] if self._own else [], None
+        if route.rebuild:
+            own += [s for s in self._existing.states if s is not self._own and route.in_pipeline(s)]
+        elif self._shared and self._tag_of_untagged() != self._tag:
+            if TAG_COLUMN not in table.names:
+                return 0
+            tag = self._tag
+        elif self._shared and TAG_COLUMN in table.names:
+            return own[0].rows
+        return ownership.refuse_foreign_rows(route, self._existing, own, tag, by_flag=self._reloads)
 
+    def _tag_of_untagged(self) -> str | None:
+        untagged = [s for s in (self._earlier, *self._others) if s and not s.tagged and s.rows]
+        if not self._shared or not untagged:
+            return None
+        if len(untagged) > 1:
+            raise DataError(
+                "the table's rows come from several sources and are not marked. Run with --rebuild."
+            )
+        return self._tag if untagged[0] is self._earlier else untagged[0].tag
 
-def _merge_key(job: Job, table: Table, columns: list[ColumnPlan]) -> tuple[str, ...]:
-    key = job.settings.key or table.key
-    if not key:
-        raise ConfigError("a merge needs a `key`, and the table has no primary key")
-    require_columns("key", key, table)
-    names = {column.source.name: column.target.name for column in columns}
-    for name in set(key) - names.keys():
-        raise ConfigError(f"the key column {name!r} must be among the columns that are loaded")
-    return tuple(names[name] for name in key)
+    def _key(
+        self, columns: list[ColumnPlan], names: dict[str, str], lacking: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        reading = self._reading
+        for name in set(reading.key) - names.keys():
+            raise ConfigError(f"the key column {name!r} must be among those that are loaded")
+        key = tuple(names[name] for name in reading.key)
+        if reading.mode == "append":
+            if reading.selection.window is None or self._reloads:
+                return ()
+            key = (
+                key or tuple(n for n in names.values() if n not in lacking) or tuple(names.values())
+            )
+        earlier = self._earlier
+        has_rows = earlier.rows > 0 if earlier else not self._shared
+        if self._old and has_rows and self._mode != "replace":
+            refuse_changed_key(columns, key, self._loaded, self._old)
+        return key
 
+    def _repeats(self) -> Literal["impossible", "refuse", "last"]:
+        if self._reading.mode != "merge" or self._reading.key_is_unique:
+            return "impossible"
+        return "last" if self._reading.selection.order else "refuse"
 
-def _comment_changes(
-    comments: dict[str, str | None], old: Table | None, own: list[State]
-) -> dict[str, str | None]:
-    """A comment that someone wrote in the destination stays."""
-    present = {c.name: c.comment for c in old.columns} | {"": old.comment} if old else {}
-    written = {entry for state in own for entry in state.comments.items()}
-    return {
-        name: comment
-        for name, comment in comments.items()
-        if comment != present.get(name)
-        and (not present.get(name) or (name, digest(present[name], size=8)) in written)
-    }
+    def _needs_index(self, indexed: tuple[str, ...], columns: list[ColumnPlan]) -> bool:
+        if not self._ours or (self._old and set(self._old.key) == set(indexed)):
+            return False
+        made = {state.indexed for state in (self._earlier, *self._others) if state}
+        changes = any(c.change != "keep" for c in columns if c.target.name in indexed)
+        return digest(*indexed, size=8) not in made or (
+            changes and self._route.destination.index_blocks_changes
+        )
+
+    def _window_to_delete(self, columns: list[ColumnPlan]) -> Window | None:
+        window = self._reading.selection.window
+        if self._mode != "replace" or window is None or not window.exact:
+            return None
+        self._require_sql("replacing a range of rows")
+        [column] = [c for c in columns if c.source.name == window.cursor.column]
+        # Text sorts by each engine's own rules, so the two ends would disagree on the range.
+        if ordering.order_kind(column.target.type) in (None, "text"):
+            raise ConfigError("to replace a range of rows, --column must hold numbers or times")
+        return replace(window, cursor=replace(window.cursor, column=column.target.name))
+
+    def _relaxed(self, columns: list[ColumnPlan]) -> tuple[Column, ...]:
+        """Columns that this source used to fill."""
+        loading = {column.target.name for column in columns}
+        dropped = [
+            column
+            for column in (self._old.columns if self._old else ())
+            if column.name not in loading and self._loaded.has(column.name)
+        ]
+        if dropped and self._settings.on_schema_change == "fail":
+            raise DataError(
+                f"column {dropped[0].name!r} is gone from the source, and `on_schema_change` is "
+                "fail. Drop it from the table, or run with --rebuild."
+            )
+        return tuple(column for column in dropped if not column.nullable)
+
+    def _require_sql(self, what: str) -> None:
+        if self._route.destination.quoting is None:
+            raise UnsupportedError(f"{what} needs a destination that runs SQL")
+
+    def _hooks(self) -> Hooks:
+        settings, destination = self._settings, self._route.destination
+
+        def rendered(setting: str, template: str) -> str:
+            self._require_sql(f"`{setting}`")
+            assert destination.quoting is not None
+            sql = render(setting, template, self._reading.scope, destination.quoting)
+            return refuse_commits(setting, sql, ddl_commits=not destination.has_transactional_ddl)
+
+        deletes = settings.delete_sql if self._mode == "replace" else None
+        return Hooks(
+            deletes and rendered("delete_sql", deletes),
+            tuple(filter(None, (rendered("before", sql) for sql in settings.before))),
+            tuple(filter(None, (rendered("after", sql) for sql in settings.after))),
+        )

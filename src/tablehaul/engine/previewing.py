@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
-from tablehaul.engine.capacity import chunks_for
-from tablehaul.engine.loading import succeeded
-from tablehaul.engine.planning import Route, plan_load
+from tablehaul.connectors.messages import Existing, Window
+from tablehaul.engine.chunking import choose_chunks
+from tablehaul.engine.loading import creating_statements, succeeded
+from tablehaul.engine.planning import NeedsAllRows, plan_load
+from tablehaul.engine.reading import choose_reading
 from tablehaul.engine.results import ColumnMapping, TablePlan, TableResult
+from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 
 
@@ -19,12 +22,36 @@ def check_table(run: Run, route: Route) -> TableResult:
 
 def _preview(run: Run, route: Route, *, check_rights: bool) -> TableResult:
     existing = route.destination.inspect(route.target)
-    with run.snapshot(route.job) as snapshot:
-        plan = plan_load(route, snapshot, existing)
+    try:
+        return _preview_reading(run, route, existing, None, check_rights)
+    except NeedsAllRows as reason:
+        return _preview_reading(run, route, existing, str(reason), check_rights)
+
+
+def _in_words(window: Window) -> str:
+    name, below = window.cursor.column, "<" if window.exact else "<="
+    parts = [
+        *([] if window.low is None else [f"{name} >= {window.low}"]),
+        *([] if window.high is None else [f"{name} {below} {window.high}"]),
+        *(["changed since the last run"] if window.mark else []),
+    ]
+    return ", ".join(parts)
+
+
+def _preview_reading(
+    run: Run, route: Route, existing: Existing, whole_because: str | None, check_rights: bool
+) -> TableResult:
+    reading = choose_reading(run, route, existing, whole_because)
+    window = reading.selection.window
+    with run.snapshot(
+        route.job, reading.selection, whole=reading.is_whole or reading.is_range
+    ) as snapshot:
+        plan = plan_load(route, reading, snapshot, existing, reloads=run.options.reloads)
         load = plan.load
         read = snapshot.explain(load.columns)
-        chunks = len(snapshot.split(chunks_for(route.job.size, snapshot.readers)))
-    steps = route.destination.explain(load)
+        chunks = len(choose_chunks(route, reading, snapshot, plan)[0])
+    # The types of a table that the user's DDL makes are known only once it has run.
+    steps = creating_statements(run, route, existing) or route.destination.explain(load)
     if check_rights:
         route.destination.check(load)
     columns = tuple(
@@ -35,8 +62,9 @@ def _preview(run: Run, route: Route, *, check_rights: bool) -> TableResult:
     )
     details = TablePlan(
         exists=load.existing is not None,
-        key=load.key,
-        estimated_rows=snapshot.table.estimated_rows,
+        key=load.key if load.mode == "merge" else (),
+        window=(window and _in_words(window)) or None,
+        estimated_rows=snapshot.table.estimated_rows if reading.is_whole else None,
         chunks=chunks,
         readers=min(snapshot.readers, chunks),
         columns=columns,

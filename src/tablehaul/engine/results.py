@@ -19,6 +19,7 @@ class ColumnMapping:
 class TablePlan:
     exists: bool
     key: tuple[str, ...]
+    window: str | None  # in words; None if every row is read
     estimated_rows: int | None
     chunks: int
     readers: int
@@ -28,18 +29,33 @@ class TablePlan:
 
 
 @dataclass(frozen=True)
+class StateRecord:
+    run_id: str
+    published_at: str
+    rows: int
+    cursor: str | None = None
+    highest: str | None = None
+    reads_from: str | None = None  # None: the next run's window has no lower bound
+
+
+@dataclass(frozen=True)
 class TableResult:
     source: str
     table: str
     status: Status
     destination: str | None = None
     mode: str | None = None
-    rows: int = 0
+    rows: int = 0  # staged
+    inserted: int = 0
+    updated: int = 0
+    rejected: int = 0
+    position: str | None = None  # the cursor's highest value
     seconds: float = 0.0
     notes: tuple[str, ...] = ()
     counts: dict[str, int] = field(default_factory=dict)
     error: str | None = None
     plan: TablePlan | None = None
+    states: tuple[StateRecord, ...] | None = None
     exception: Exception | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -47,7 +63,9 @@ class TableResult:
         return f"{self.source}.{self.table}"
 
     def to_json(self) -> dict[str, Any]:
-        content = {k: v for k, v in vars(self).items() if k not in ("plan", "exception")}
+        content = {k: v for k, v in vars(self).items() if k not in ("plan", "states", "exception")}
+        if self.states is not None:
+            content["states"] = list(map(asdict, self.states))
         return content | ({"plan": asdict(self.plan)} if self.plan else {})
 
 

@@ -1,43 +1,50 @@
 """Finding the tables of a run, and where each one goes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
+from tablehaul.config.model import PLACEHOLDER
 from tablehaul.connectors.messages import State
 from tablehaul.engine.jobs import Failure, Job, find_jobs, wildcard
-from tablehaul.engine.naming import choose_targets
-from tablehaul.engine.planning import Route
+from tablehaul.engine.naming import choose_targets, literal_target
+from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.errors import ConfigError, ConflictError, ConnectorError, did_you_mean
 from tablehaul.schema.names import TableName
 
 
 def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
-    pipeline, destination = run.pipeline, run.destination
+    pipeline, destination, options = run.pipeline, run.destination, run.options
     identity = run.retrying("destination", destination.identity)
     jobs: list[Job] = []
     failures: list[Failure] = []
-    unreachable = set()
+    listed = set()
     shares_database = set()
     for name, source in run.sources.items():
-        settings = pipeline.sources[name]
+        settings = pipeline.sources[source.group]
         try:
             catalog = run.retrying(name, source.connector.catalog)
         except (ConnectorError, ConflictError) as error:
-            unreachable.add(name)
-            failures += [
-                Failure(name, entry, error) for entry in run.options.tables or settings.tables
-            ]
+            failures += [Failure(name, entry, error) for entry in options.tables or settings.tables]
             continue
-        found, missing = find_jobs(name, settings, pipeline.defaults, catalog, run.notify)
+        listed.add(name)
+        found, missing = find_jobs(
+            source.group, source.shard, settings, pipeline.defaults, catalog, run.notify
+        )
         if catalog.identity & identity:
             shares_database.add(name)
             found = _without_earlier_copies(run, found)
         jobs += found
-        failures += [f for f in missing if _is_asked_for(f, run.options.tables)]
+        failures += [f for f in missing if _is_asked_for(f, options.tables)]
 
-    def may_be_in_pipeline(state: State) -> bool:
-        source = state.key.source
-        return source in pipeline.sources and (source not in run.sources or source in unreachable)
+    groups = {place: name for name, s in pipeline.sources.items() for place in s.places(name)}
+    names = {(job.source, job.label) for job in jobs}
+
+    def group_left_out(state: State) -> str | None:
+        return None if state.key.source in listed else groups.get(state.key.source)
+
+    def in_pipeline(state: State) -> bool:
+        return (state.key.source, state.key.source_table) in names or bool(group_left_out(state))
 
     selected = _select(run, jobs, failures)
     if not jobs and not failures and run.sources:
@@ -46,10 +53,14 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
         return [], failures
     schema = pipeline.destination.schema_
     targets = run.retrying(
-        "destination", lambda: choose_targets(jobs, destination, schema, may_be_in_pipeline)
+        "destination", lambda: choose_targets(jobs, destination, schema, group_left_out)
     )
     sources_here = {job.table for job in jobs if job.source in shares_database}
-    routes = []
+    feeds = Counter(targets[job.name] for job in jobs if job.settings.enabled)
+    feeds.update(_targets_left_out(run, {groups[name] for name in listed}))
+    selected_feeds = Counter(targets[job.name] for job in selected)
+    routes: list[Route] = []
+    rebuilt = set()
     for job in selected:
         target, source = targets[job.name], run.sources[job.source]
         if target in sources_here:
@@ -57,8 +68,36 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
                 f"{job.name} would be loaded into {target}, which is a source table of this "
                 "pipeline. Set `to`, or the destination's `schema`."
             )
-        routes.append(Route(job, source.connector, source.origin, destination, target))
+        whole_group = set(pipeline.sources[job.group].places(job.group)) <= listed
+        if options.rebuild and (selected_feeds[target] < feeds[target] or not whole_group):
+            raise ConfigError(f"--rebuild empties {target}, so the run must cover all its sources")
+        routes.append(
+            Route(
+                job,
+                source.connector,
+                source.origin,
+                destination,
+                target,
+                in_pipeline,
+                shared=job.shard is not None or feeds[target] > 1,
+                # The first source of a shared table makes it anew, and the others fill it.
+                rebuild=options.rebuild and target not in rebuilt,
+                ad_hoc=options.ad_hoc,
+            )
+        )
+        rebuilt.add(target)
     return routes, failures
+
+
+def _targets_left_out(run: Run, listed: set[str]) -> Iterator[TableName]:
+    """The tables that sources which this run has not listed name with `to`."""
+    pipeline = run.pipeline
+    for name, source in pipeline.sources.items():
+        defaults = source.defaults_over(pipeline.defaults)
+        for own in source.tables.values() if source.enabled and name not in listed else ():
+            settings = own.over(defaults)
+            if settings.enabled and settings.to and not PLACEHOLDER.search(settings.to):
+                yield literal_target(settings.to, run.destination, pipeline.destination.schema_)
 
 
 def _without_earlier_copies(run: Run, jobs: list[Job]) -> list[Job]:
@@ -67,7 +106,7 @@ def _without_earlier_copies(run: Run, jobs: list[Job]) -> list[Job]:
         state.key.target
         for schema in {job.table.schema for job in jobs if job.own is None}
         for state in run.destination.states(schema)
-        if state.key.source in run.pipeline.sources
+        if state.key.source in run.pipeline.sources or state.key.source in run.sources
     }
     return [job for job in jobs if job.own is not None or job.table not in copies]
 

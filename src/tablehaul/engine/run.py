@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from tablehaul.config.model import Pipeline
 from tablehaul.config.secrets import redact
+from tablehaul.config.urls import Url
 from tablehaul.connectors.messages import Selection
 from tablehaul.connectors.protocols import Connector, Context, Snapshot, Source
 from tablehaul.connectors.registry import destination_class, source_class
@@ -32,10 +33,34 @@ class Options:
     workers: int | None = None
     listeners: Sequence[Listener] = ()
     cancel: threading.Event = field(default_factory=threading.Event)
+    full_refresh: bool = False
+    rebuild: bool = False
+    since: str | None = None
+    until: str | None = None
+    column: str | None = None
+    ad_hoc: bool = False  # see `Route`
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise ConfigError("`workers` should be at least 1")
+        if self.reloads and self.has_range:
+            raise ConfigError("--since and --until do not go with --full-refresh or --rebuild")
+        if self.column and not self.has_range:
+            raise ConfigError("--column goes with --since or --until")
+
+    @property
+    def reloads(self) -> bool:
+        return self.full_refresh or self.rebuild
+
+    @property
+    def has_range(self) -> bool:
+        return self.since is not None or self.until is not None
 
 
 @dataclass(frozen=True)
 class OpenSource:
+    group: str
+    shard: str | None
     connector: Source
     origin: str
     connections: Slots
@@ -58,31 +83,41 @@ class Run:
         address = pipeline.destination.url.resolve()
         self.destination = destination_class(address)(address, context)
         self.sources: dict[str, OpenSource] = {}
-        for name in self._source_names():
-            settings = pipeline.sources[name]
-            origin = settings.url.resolve()
+        for name, (group, url) in self._places().items():
+            settings, origin = pipeline.sources[group], url.resolve()
             if origin.path is not None and origin.path == address.path:
                 raise ConfigError(f"{origin} cannot be both the source and the destination")
             connector = source_class(origin)(origin, context)
-            self.sources[name] = OpenSource(connector, str(origin), Slots(settings.connections))
+            shard = name.removeprefix(f"{group}.") if settings.shards else None
+            self.sources[name] = OpenSource(
+                group, shard, connector, str(origin), Slots(settings.connections)
+            )
 
         workers = options.workers or pipeline.workers or default_workers()
         self.workers = Slots(min(workers, self.destination.max_writers or workers))
 
-    def _source_names(self) -> list[str]:
+    def _places(self) -> dict[str, tuple[str, Url]]:
+        """The sources and shards that the run covers, each with its source's name and its URL."""
         sources, asked, tables = self.pipeline.sources, self.options.sources, self.options.tables
+        places = {
+            name: (group, url)
+            for group, settings in sources.items()
+            for name, url in settings.places(group).items()
+        }
         for name in asked:
-            if name not in sources:
-                raise ConfigError(f"there is no source {name!r}.{did_you_mean(name, sources)}")
-            if not sources[name].enabled:
+            if name not in sources and name not in places:
+                raise ConfigError(
+                    f"there is no source {name!r}.{did_you_mean(name, [*sources, *places])}"
+                )
+            if not sources[name if name in sources else places[name][0]].enabled:
                 raise ConfigError(f"source {name!r} has `enabled: false`")
-        return [
-            name
-            for name, settings in sources.items()
-            if settings.enabled
-            and (name in asked or not asked)
-            and (may_offer(settings, tables) or not tables)
-        ]
+        return {
+            name: (group, url)
+            for name, (group, url) in places.items()
+            if sources[group].enabled
+            and (name in asked or group in asked or not asked)
+            and (may_offer(sources[group], tables) or not tables)
+        }
 
     @property
     def connectors(self) -> list[Connector]:
@@ -117,17 +152,25 @@ class Run:
             self.cancel.wait(pause)
 
     @contextmanager
-    def snapshot(self, job: Job) -> Iterator[Snapshot]:
+    def connections(self, job: Job, wanted: int) -> Iterator[int]:
+        """Room for some connections to the job's source; as many as its cap allows."""
+        slots = self.sources[job.source].connections
+        with slots.take(count := min(wanted, slots.count)):
+            yield count
+
+    @contextmanager
+    def snapshot(self, job: Job, selection: Selection, *, whole: bool) -> Iterator[Snapshot]:
         """Waits until the table's readers fit within the workers and the source's connections."""
         source = self.sources[job.source]
         extra = source.connector.extra_connections
-        readers = readers_for(job.size, min(self.workers.count, source.connections.count - extra))
+        most = max(1, min(self.workers.count, source.connections.count - extra))
+        readers = most if job.settings.split else readers_for(job.size, most)
+        if not whole or selection.order:
+            readers = 1
         with (
             source.connections.take(readers + extra if readers > 1 else 1) as keep_connections,
             self.workers.take(readers) as keep_workers,
-            source.connector.snapshot(
-                Selection(job.table, job.settings.where), readers
-            ) as snapshot,
+            source.connector.snapshot(selection, readers) as snapshot,
         ):
             keep_connections(snapshot.readers)
             keep_workers(snapshot.readers)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tablehaul.config.model import SourceSettings, TableSettings
 from tablehaul.config.secrets import escape
 from tablehaul.config.urls import Url
+from tablehaul.connectors.messages import Selection
 from tablehaul.connectors.protocols import Context, Source
 from tablehaul.connectors.registry import destination_class, source_class
 from tablehaul.engine.jobs import Job, find_jobs
@@ -72,7 +73,7 @@ def scaffold(source: Url, destination: Url, folder: Path) -> Scaffold:
         settings = SourceSettings(
             url=source, tables={"*.*" if everywhere else "*": TableSettings()}
         )
-        jobs, _ = find_jobs(name, settings, TableSettings(), catalog, lambda _: None)
+        jobs, _ = find_jobs(name, None, settings, TableSettings(), catalog, lambda _: None)
         if not jobs:
             raise ConnectorError(f"{address} has no table that this user can see")
         for job in jobs:
@@ -90,7 +91,7 @@ def _moved(text: str, url: Url, folder: Path) -> str:
 
 def _entry(connector: Source, job: Job, can_merge: bool, warnings: list[str]) -> list[str]:
     try:
-        table = connector.describe(job.table)
+        table = connector.describe(Selection(job.table))
     except ConnectorError as error:
         warnings.append(f"{job.label} is left out: {error}")
         return [f"# {_scalar(job.label)}:  # cannot be read"]

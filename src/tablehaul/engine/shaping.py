@@ -1,46 +1,75 @@
 """Making a source's batch one that the destination holds exactly, or naming the cell at fault."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tablehaul.connectors.messages import ORDER_COLUMN, Load, Rejected
 from tablehaul.errors import BadValueError
-from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.values import BadCell, Batch, Limits, beyond_limits, cast_exactly
 
 _LONGEST_KEY_SHOWN = 60
 
+# Sets a row aside, or raises the error.
+OnBadRow = Callable[[BadValueError, Callable[[], Rejected]], None]
+
 
 class Shaper:
-    def __init__(self, columns: Sequence[ColumnPlan], limits: Limits, key: Sequence[str]) -> None:
+    def __init__(
+        self, load: Load, limits: Limits, key: Sequence[str], on_bad_row: OnBadRow
+    ) -> None:
         """`key` names the source columns by which a message points at a row."""
-        self._columns = columns
+        self._columns = columns = load.columns
         self._limits = limits
+        self._on_bad_row = on_bad_row
+        self._numbers_rows = load.repeats == "last"
         self._schema = pa.schema((column.target.name, column.staged) for column in columns)
         positions = {column.source.name: at for at, column in enumerate(columns)}
         self._key = [positions[name] for name in key] if set(key) <= positions.keys() else []
 
-    def shape(self, batch: Batch, position: str, rows_before: int) -> pa.RecordBatch:
-        """`position` is a template for the row's number, used where there is no key."""
+    def shape(self, batch: Batch, position: str, rows_before: int) -> Iterator[pa.RecordBatch]:
+        """The runs of good rows. `position` is a template for a row's number, if it has no key."""
+        known = {cell.row: cell for cell in reversed(batch.bad_cells)}
+        start, size = 0, len(batch.columns[0])
+        for stop in (*sorted(known), size):
+            end = stop
+            while start < stop:
+                shaped = self._shape_rows(batch, start, end)
+                if isinstance(shaped, BadCell):
+                    # The rows before it come first; they may hold a bad cell of another column.
+                    known[end := start + shaped.row] = shaped
+                    continue
+                if shaped.num_rows:
+                    yield self._numbered(shaped, rows_before + start)
+                if end < stop:
+                    self._reject(batch, end, known[end], position.format(rows_before + end + 1))
+                start, end = min(end + 1, stop), stop
+            if stop < size:
+                self._reject(batch, stop, known[stop], position.format(rows_before + stop + 1))
+            start = stop + 1
+
+    def _shape_rows(self, batch: Batch, start: int, end: int) -> pa.RecordBatch | BadCell:
         arrays = []
-        bad_cells = list(batch.bad_cells)
-        for at, array in enumerate(() if bad_cells else batch.columns):
-            shaped = self._shape_column(at, array)
+        for at, array in enumerate(batch.columns):
+            shaped = self._shape_column(at, array.slice(start, end - start))
             if isinstance(shaped, BadCell):
-                bad_cells.append(shaped)
-            else:
-                arrays.append(shaped)
-        if bad_cells:
-            cell = min(bad_cells, key=lambda cell: cell.row)
-            raise self._error(batch, cell, position.format(rows_before + cell.row + 1))
+                return shaped
+            arrays.append(shaped)
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+
+    def _numbered(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+        if not self._numbers_rows:
+            return batch
+        return batch.append_column(ORDER_COLUMN, pa.arange(first, first + batch.num_rows))
 
     def _shape_column(self, at: int, array: pa.Array) -> pa.Array | BadCell:
         if array.null_count and not self._columns[at].target.nullable:
             row = pc.index(array.is_null(), True).as_py()
-            return BadCell(row, at, "it is NULL, and the destination's column is NOT NULL", None)
+            return BadCell(
+                row, at, "it is NULL, and the destination's column is NOT NULL", cure=None
+            )
         wanted = self._schema.field(at).type
         if array.type != wanted:
             array = cast_exactly(array, wanted, at)
@@ -48,25 +77,48 @@ class Shaper:
             return array
         return beyond_limits(array, self._limits, at) or array
 
-    def _error(self, batch: Batch, cell: BadCell, position: str) -> BadValueError:
-        name = self._columns[cell.column].source.name
+    def _reject(self, batch: Batch, row: int, cell: BadCell, position: str) -> None:
+        names = [column.source.name for column in self._columns]
+        name = names[cell.column]
         if self._key and cell.column not in self._key:
             position = "row " + ", ".join(
-                f"{self._columns[at].source.name}={_show(batch.columns[at][cell.row])}"
+                f"{names[at]}={str(_plain(batch.columns[at][row]))[:_LONGEST_KEY_SHOWN]}"
                 for at in self._key
             )
-        cure = "Leave the row out with `where`, or the column with `exclude`."
+        cure = "Set such rows aside with `on_bad_row: reject`, or leave them out with `where`."
         if cell.cure:
             spelled = name if name.isidentifier() else json.dumps(name, ensure_ascii=False)
             cure = (
-                f"To keep it, set `columns: {{{spelled}: {{type: {cell.cure}}}}}`; "
-                "or leave the row out with `where`."
+                f"To keep it, give the table `columns: {{{spelled}: {{type: {cell.cure}}}}}`; "
+                "to set such rows aside, `on_bad_row: reject`."
             )
-        return BadValueError(name, position, cell.reason, cure)
+
+        def rejected() -> Rejected:
+            values = {n: _plain(array[row]) for n, array in zip(names, batch.columns, strict=True)}
+            values |= {names[c.column]: c.value for c in batch.bad_cells if c.row == row}
+            return Rejected(name, cell.reason, json.dumps(values, default=str))
+
+        self._on_bad_row(BadValueError(name, position, cell.reason, cure), rejected)
 
 
-def _show(value: pa.Scalar) -> str:
+def _plain(value: pa.Scalar) -> object:
+    """The value as JSON can hold it."""
+    kind = value.type
+    if not value.is_valid:
+        return None
+    if pa.types.is_list(kind):
+        return [_plain(item) for item in value.values]
+    if pa.types.is_binary(kind):
+        return value.as_py().decode(errors="backslashreplace")
+    if pa.types.is_date32(kind) or pa.types.is_timestamp(kind):
+        if abs(value.value) == 2 ** (kind.bit_width - 1) - 1:
+            return "infinity" if value.value > 0 else "-infinity"
+        return value.cast(pa.string()).as_py()
+    if pa.types.is_time64(kind) and value.value * 1000 ** (kind.unit == "us") == 86_400 * 10**9:
+        return "24:00:00"
+    if pa.types.is_floating(kind) and not pc.is_finite(value).as_py():
+        return str(value)
     try:
-        return str(value)[:_LONGEST_KEY_SHOWN]
+        return value.as_py()
     except (ValueError, OverflowError):
-        return "?"  # a date that Python cannot hold
+        return repr(pa.array([value]))  # nested, and more than Python's types can hold

@@ -9,10 +9,13 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import Chunk, RawBlock, Receipt, Staging
-from tablehaul.connectors.protocols import Destination, Reader, Snapshot
+from tablehaul.connectors.messages import Chunk, RawBlock, Receipt, Rejected, Staging
+from tablehaul.connectors.protocols import Reader, Snapshot
+from tablehaul.engine.events import RowsRead
+from tablehaul.engine.route import Route
+from tablehaul.engine.run import Run
 from tablehaul.engine.shaping import Shaper
-from tablehaul.errors import CancelledError, ConnectorError, DataError
+from tablehaul.errors import BadValueError, CancelledError, ConnectorError, DataError
 
 T = TypeVar("T")
 
@@ -23,28 +26,29 @@ _LATE_READER_SECONDS = 1
 class Transfer:
     def __init__(
         self,
+        run: Run,
+        route: Route,
         snapshot: Snapshot,
-        destination: Destination,
         staging: Staging,
-        cancel: threading.Event,
-        on_rows: Callable[[int], None],
     ) -> None:
         self._snapshot = snapshot
-        self._destination = destination
+        self._destination = route.destination
+        self._run = run
+        self._job = route.job
         self._staging = staging
         self._columns = staging.load.columns
-        self._shaper = Shaper(self._columns, destination.types.limits, snapshot.table.key)
-        self._cancel = cancel
-        self._on_rows = on_rows
+        limits = route.destination.types.limits
+        self._shaper = Shaper(staging.load, limits, snapshot.table.key, self._on_bad_row)
         self._changed = threading.Condition()
         self._waiting: deque[Chunk] = deque()
         self._chunk_count = 0
         self._under_way = 0
-        self._receipts: list[Receipt] = []
+        self.receipts: list[Receipt] = []
+        self.rejected: list[Rejected] = []
         self._errors: list[Exception] = []
         self.counts: Counter[str] = Counter()
 
-    def run(self, chunks: list[Chunk]) -> tuple[Receipt, ...]:
+    def run(self, chunks: list[Chunk]) -> None:
         self._waiting.extend(chunks)
         self._chunk_count = len(chunks)
         helpers = [
@@ -62,7 +66,17 @@ class Transfer:
             helper.join(_LATE_READER_SECONDS)
         if self._errors:
             raise self._errors[0]
-        return tuple(sorted(self._receipts, key=lambda receipt: receipt.chunk))
+
+    def _on_bad_row(self, error: BadValueError, describe: Callable[[], Rejected]) -> None:
+        settings = self._job.settings
+        if settings.on_bad_row == "fail":
+            raise error
+        if len(self.rejected) >= settings.max_bad_rows:
+            raise DataError(
+                f"over {settings.max_bad_rows:,} rows are bad, which is `max_bad_rows`. The last: "
+                f"column {error.column!r}, {error.row}: {error.reason}."
+            )
+        self.rejected.append(describe())
 
     def _help(self, index: int) -> None:
         # A helper that cannot connect leaves its share to the others; other errors are recorded.
@@ -79,7 +93,7 @@ class Transfer:
                 chunk = self._waiting.popleft()
                 self._under_way += 1
             try:
-                self._receipts.append(self._move(reader, chunk))
+                self.receipts.append(self._move(reader, chunk))
             except Exception as error:
                 self._errors.append(error)
             with self._changed:
@@ -91,10 +105,10 @@ class Transfer:
 
         def tally(rows: int) -> None:
             nonlocal read
-            if self._cancel.is_set() or self._errors:
+            if self._run.cancel.is_set() or self._errors:
                 raise CancelledError
             read += rows
-            self._on_rows(rows)
+            self._run.emit(RowsRead(self._job.name, rows))
 
         def blocks() -> Generator[RawBlock, None, None]:
             for block in reader.read_raw(self._columns, chunk):
@@ -103,12 +117,14 @@ class Transfer:
 
         def batches() -> Generator[pa.RecordBatch, None, None]:
             part = f" of part {chunk.index + 1} of {self._chunk_count}" * (self._chunk_count > 1)
+            seen = 0
             for batch in reader.read(self._columns, chunk):
-                shaped = self._shaper.shape(batch, "row {}" + part, read)
                 with self._changed:
                     self.counts += Counter(batch.counts)
-                tally(shaped.num_rows)
-                yield shaped
+                for shaped in self._shaper.shape(batch, "row {}" + part, seen):
+                    tally(shaped.num_rows)
+                    yield shaped
+                seen += len(batch.columns[0])
 
         if self._staging.load.raw:
             with closing(blocks()) as raw:

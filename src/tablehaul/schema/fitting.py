@@ -44,7 +44,7 @@ class TypeMap(ABC):
         if value.kind == "dynamic":
             return True
         undecided = value.kind == "number" or (value.kind == "array" and self.has_lists)
-        return undecided and self.fit(value).kind != value.kind
+        return undecided and value.is_text and self.fit(value).kind != value.kind
 
 
 @dataclass(frozen=True)
@@ -97,17 +97,23 @@ def fit_columns(
             change, target = "add", Column(names[column.name], own)
         elif old.generated:
             continue
-        elif _suits(old.type, column.type, own):
+        elif _suits(old.type, column.type, own, ours) and not (
+            # Text holds anything, but a table that is refilled can do better.
+            ours and emptied and old.type.is_text and not own.is_text and not column.type.measured
+        ):
             change, target = "keep", old
         elif ours and emptied:
-            change, target = "retype", replace(old, type=own)
+            grows = holds(own, old.type) and own.is_text == old.type.is_text and own.kind is None
+            change, target = "widen" if grows else "retype", replace(old, type=own)
         else:
             change, target = "widen", replace(old, type=_widen(old, column.type, types, ours))
         plans.append(ColumnPlan(column.source, _read_type(column, target.type), target, change))
     return plans
 
 
-def _suits(column: ValueType, value: ValueType, own: ValueType) -> bool:
+def _suits(column: ValueType, value: ValueType, own: ValueType, ours: bool) -> bool:
+    if not ours and column.kind == value.kind == "json" and column.arrow == value.arrow:
+        return True  # its owner chose a type that keeps a document's meaning, if not its spacing
     if same_native(column, value) and value.kind == "dynamic":
         return True
     if same_native(column, own) or (same_native(column, value) and not value.measured):
@@ -116,7 +122,8 @@ def _suits(column: ValueType, value: ValueType, own: ValueType) -> bool:
 
 
 def _widen(old: Column, value: ValueType, types: TypeMap, ours: bool) -> ValueType:
-    wider = widened(old.type, value) if ours or old.type.kind != "opaque" else None
+    is_special = old.type.kind == "opaque" or old.type.lossy
+    wider = widened(old.type, value) if ours or not is_special else None
     prints_plainly = digits_of(old.type) is not None or pa.types.is_date32(old.type.arrow)
     if wider is None and ours and value.measured and prints_plainly:
         wider = TEXT
@@ -126,10 +133,11 @@ def _widen(old: Column, value: ValueType, types: TypeMap, ours: bool) -> ValueTy
         or not holds(fitted, value)
         or not (holds(fitted, old.type) or value.measured)
     ):
+        needed = f"values, which now need {types.fit(value)}" if value.measured else value
         raise DataError(
-            f"column {old.name!r} is {old.type} in the destination, which cannot hold the "
-            f"source's {value}. Change that column's type, drop the table to have it made anew, "
-            "or `exclude` the column."
+            f"column {old.name!r} is {old.type} in the destination, which cannot hold the source's "
+            f"{needed}. Run with --rebuild to make the table anew, change that column's type "
+            "yourself, or `exclude` it."
         )
     return fitted
 

@@ -16,6 +16,7 @@ class Column:
     nullable: bool = True
     comment: str | None = None
     generated: bool = False
+    encoding: str | None = None  # set if not all of its bytes stand for characters
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Table:
     comment: str | None = None
     kind: TableKind = "table"
     estimated_rows: int | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
 
 
 @dataclass(frozen=True)

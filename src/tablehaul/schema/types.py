@@ -45,6 +45,7 @@ class ValueType:
     length: int | None = None  # the most characters, or bytes
     digits: tuple[int, int] | None = None  # a number's precision and scale, if bounded
     fraction: int = 6  # digits of a second
+    lossy: bool = False  # it rounds or rewrites some values of its kind
     measured: bool = False  # found from the data, so the next run may find another
     native: Native | None = None
 
@@ -102,6 +103,7 @@ def same_native(one: ValueType, other: ValueType) -> bool:
         one.native is not None
         and other.native is not None
         and one.native.engine == other.native.engine
+        and one.native.builtin == other.native.builtin
         and one.native.name in (other.native.name, other.native.builtin)
     )
 
@@ -109,6 +111,8 @@ def same_native(one: ValueType, other: ValueType) -> bool:
 def holds(column: ValueType, value: ValueType) -> bool:
     """Whether a column of one type keeps every value of the other unchanged."""
     outer, inner = column.arrow, value.arrow
+    if column.lossy:
+        return False
     if pa.types.is_list(outer):
         return pa.types.is_list(inner) and holds(column.item, value.item)
     if column.kind == "number" or pa.types.is_decimal(outer):
@@ -161,17 +165,14 @@ def widened(column: ValueType, value: ValueType) -> ValueType | None:
             # The column's headroom gives way; the database checks the rows already there.
             whole = min(whole, MAX_DIGITS - scale)
         return decimal(whole + scale, scale)
-    if room and value.kind == "number":
+    if (room or column.kind == "number") and (needed or value.kind == "number"):
         return ValueType(pa.string(), "number")
     if old == new and (column.is_text or pa.types.is_binary(old)):
         if column.kind in ("json", "uuid", "timetz", "number", "array"):
-            return None
+            return ValueType(old, column.kind) if column.kind == value.kind else None
         longest = max(column.length, value.length) if column.length and value.length else None
         return ValueType(old, length=longest)
     if old == new and pa.types.is_temporal(old):
         return ValueType(old, fraction=max(column.fraction, value.fraction))
-    for candidate in (ValueType(new), ValueType(pa.float64())):
-        numeric = pa.types.is_floating(old) or pa.types.is_floating(new)
-        if numeric and holds(candidate, column) and holds(candidate, value):
-            return candidate
-    return None
+    double = ValueType(pa.float64())
+    return double if holds(double, column) and holds(double, value) else None

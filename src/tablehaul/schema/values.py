@@ -20,6 +20,7 @@ class BadCell:
     row: int
     column: int
     reason: str
+    value: str | None = None  # as the source sent it, if the batch has NULL in its place
     # The `type` setting that would carry the value, if any.
     cure: str | None = "text"
 
@@ -28,8 +29,9 @@ class BadCell:
 class Batch:
     """Rows as a source delivers them.
 
-    Dates and timestamps spell infinity as their largest integer, and minus infinity as its
-    negation. `counts` tallies what the summary should mention, such as zero dates.
+    Text that is not valid UTF-8 comes as bytes. Dates and timestamps spell infinity as their
+    largest integer, and minus infinity as its negation. `counts` tallies what the summary should
+    mention, such as zero dates.
     """
 
     columns: list[pa.Array]
@@ -53,12 +55,14 @@ def cast_exactly(array: pa.Array, target: pa.DataType, column: int) -> pa.Array 
     """The array in another type, or the first cell that would change."""
     if pa.types.is_time64(array.type) and pa.types.is_duration(target):
         array = array.view(pa.duration(array.type.unit))
+    if pa.types.is_boolean(array.type) and pa.types.is_decimal(target):
+        array = array.cast(pa.int8())
     try:
         return array.cast(target)
     except pa.ArrowInvalid:
         row = _first_failure(array, lambda part: part.cast(target))
         if target == pa.string():
-            return BadCell(row, column, "the text is not valid UTF-8", "binary")
+            return BadCell(row, column, "the text is not valid UTF-8", cure="binary")
         return BadCell(row, column, f"the value would change if stored as {target}")
 
 
@@ -74,24 +78,22 @@ def _first_failure(array: pa.Array, attempt: Callable[[pa.Array], object]) -> in
     return low
 
 
-def decode_text(columns: list[pa.Array], types: list[pa.DataType]) -> list[BadCell]:
-    """Turn the byte columns that `types` wants as text into text, in place, checking each."""
-    bad_cells = []
-    for index, wanted in enumerate(types):
-        if wanted == pa.string():
-            text = cast_exactly(columns[index], wanted, index)
-            if isinstance(text, BadCell):
-                bad_cells.append(text)
-            else:
-                columns[index] = text
-    return bad_cells
+def decode_text(columns: list[pa.Array], types: list[pa.DataType]) -> list[pa.Array]:
+    """Byte columns as text, where `types` wants that. One that is not UTF-8 stays bytes."""
+    decoded = []
+    for array, wanted in zip(columns, types, strict=True):
+        try:
+            decoded.append(array.cast(wanted) if wanted == pa.string() else array)
+        except pa.ArrowInvalid:
+            decoded.append(array)
+    return decoded
 
 
 def beyond_limits(array: pa.Array, limits: Limits, column: int) -> BadCell | None:
     for mask, reason, cure in _violations(array, limits):
         row = pc.index(mask, True).as_py()
         if row >= 0:
-            return BadCell(row, column, f"the destination cannot hold {reason}", cure)
+            return BadCell(row, column, f"the destination cannot hold {reason}", cure=cure)
     return None
 
 

@@ -10,10 +10,11 @@ from tablehaul.connectors.duckdb import types
 from tablehaul.connectors.duckdb.dialect import DuckdbDialect
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
 from tablehaul.connectors.files import file_identity, make_room_for, require_writable
-from tablehaul.connectors.messages import Load, RawBlock, Staging
+from tablehaul.connectors.messages import TAG_COLUMN, Load, RawBlock, Staging
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.destination import SqlDestination
-from tablehaul.connectors.sql.statements import Statements
+from tablehaul.connectors.sql.matching import Matching
+from tablehaul.connectors.sql.statements import Statements, Step
 from tablehaul.errors import ConfigError
 from tablehaul.schema.names import NameRules, TableName
 
@@ -23,7 +24,29 @@ _INCOMING = "_tablehaul_incoming"
 
 
 class DuckdbStatements(Statements):
-    def key_index(self) -> list[str]:
+    def merge(self, matching: Matching) -> list[Step]:
+        """An update rewrites each column that it touches; deleting and inserting does not."""
+        load = self.load
+        assert load.existing is not None
+        kept = set(load.existing.names) - {TAG_COLUMN, *(c.target.name for c in load.columns)}
+        has_rules = set(load.rules.values()) - {"always"}
+        if (
+            kept
+            or has_rules
+            or load.existing.key
+            or load.repeats != "impossible"
+            or not load.cursor
+        ):
+            return super().merge(matching)
+        cursor = self.quote(load.cursor)
+        displace = (
+            f"DELETE FROM {self.target} AS t USING {self.staging} AS s "
+            f"WHERE {match} AND t.{cursor} IS DISTINCT FROM s.{cursor}"
+            for match in matching.matches()
+        )
+        return [*(Step(sql, "displace") for sql in displace), *super().merge(matching)]
+
+    def create_index(self) -> list[str]:
         """Joins here hash, and an index makes every write several times slower."""
         return []
 

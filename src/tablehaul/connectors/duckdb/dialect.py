@@ -12,6 +12,7 @@ from tablehaul.schema.types import ValueType
 class DuckdbDialect(Dialect):
     engine = types.ENGINE
     has_lists = True
+    row_address = "rowid"
     column_names = NameRules(ignores_case=True)
 
     def __init__(self, database: Database) -> None:
@@ -37,8 +38,13 @@ class DuckdbDialect(Dialect):
         )
         return [name for (name,) in rows]
 
-    def describe(self, session: Session, name: TableName) -> Table | None:
+    def describe_query(self, session: Session, relation: str) -> list[Column]:
         assert isinstance(session, DuckdbSession)
+        with session.translating():
+            result = session.connection.sql(f"SELECT * FROM {relation}")
+        return list(map(Column, result.columns, map(types.parse, result.types)))
+
+    def describe(self, session: Session, name: TableName) -> Table | None:
         named = f"{self.in_schema(name.schema)} AND lower({self.literal(name.name)})"
         is_table = f"{named} = lower(table_name)"
         found = session.query(
@@ -49,8 +55,6 @@ class DuckdbDialect(Dialect):
         if not found:
             return None
         [(kind, comment, rows, has_key)] = found
-        with session.translating():
-            relation = session.connection.sql(f"SELECT * FROM {self.table(name)}")
         details = {
             column: rest
             for column, *rest in session.query(
@@ -58,8 +62,8 @@ class DuckdbDialect(Dialect):
             )
         }
         columns = tuple(
-            Column(column, types.parse(type), *details.get(column, ()))
-            for column, type in zip(relation.columns, relation.types, strict=True)
+            Column(column.name, column.type, *details.get(column.name, ()))
+            for column in self.describe_query(session, self.table(name))
         )
         key = has_key and session.value(
             f"SELECT constraint_column_names FROM duckdb_constraints() WHERE {is_table} "

@@ -90,6 +90,9 @@ class DuckdbSession(Session):
         rows = self._query(sql)
         return int(rows[0][0]) if rows else 0
 
+    def run(self, sql: str) -> None:
+        self.query(sql)
+
     def _query(self, sql: str) -> list[Row]:
         return self.connection.execute(sql).fetchall()
 

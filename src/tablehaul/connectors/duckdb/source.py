@@ -1,5 +1,6 @@
 """Reading a DuckDB file. Open read-only, it cannot change, so every reader sees one moment."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,17 +11,17 @@ from tablehaul.connectors.duckdb import types
 from tablehaul.connectors.duckdb.dialect import DuckdbDialect
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
 from tablehaul.connectors.files import file_identity, require_file
-from tablehaul.connectors.messages import Catalog, Chunk, RawBlock, Selection
+from tablehaul.connectors.messages import Catalog, Chunk, Horizon, RawBlock, Selection, Watch
 from tablehaul.connectors.protocols import Context, Reader, Snapshot
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Pool
 from tablehaul.connectors.sql.source import (
+    Select,
     SqlSnapshot,
     SqlSource,
-    even_bounds,
     measure_numbers,
-    range_chunks,
 )
+from tablehaul.connectors.sql.splitting import even_bounds, range_chunks
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName
 from tablehaul.schema.tables import Column, Listing
@@ -30,6 +31,19 @@ from tablehaul.schema.values import BATCH_BYTES, Batch
 # DuckDB's own unit: it holds this many rows at once in any case.
 _FETCH_ROWS = 2048
 _BYTES_PER_CELL = 8
+# Values that DuckDB's export to Arrow changes without a word: by type, a test, and what they are.
+_CHANGED_BY_ARROW = (
+    (
+        re.compile(r"\bINTERVAL\b"),
+        r"list_max(regexp_extract_all({}::VARCHAR, '(\d+):\d\d:', 1)::HUGEINT[]) >= 2562047",
+        "an interval of over 2,562,046 hours",
+    ),
+    (
+        re.compile(r"^UNION\(.*\)$"),
+        "json_extract(to_json({}), '$.*')[1]::VARCHAR = 'null'",
+        "a union whose member is NULL",
+    ),
+)
 
 
 class DuckdbSource(SqlSource[DuckdbSession]):
@@ -41,7 +55,7 @@ class DuckdbSource(SqlSource[DuckdbSession]):
         self._database = Database(
             address.file, {**settings, **address.options}, context, read_only=True
         )
-        self._dialect = DuckdbDialect(self._database)
+        self.quoting = self._dialect = DuckdbDialect(self._database)
         self._pool = Pool(self._connect)
 
     def _connect(self) -> DuckdbSession:
@@ -68,6 +82,9 @@ class DuckdbSource(SqlSource[DuckdbSession]):
         )
         return Catalog("main", tables, file_identity(self._database.path))
 
+    def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
+        return Horizon(highest, str(file_identity(self._database.path)), safe=highest)
+
     def indexed_columns(self, table: TableName) -> None:
         return None
 
@@ -88,19 +105,18 @@ class DuckdbSnapshot(SqlSnapshot[DuckdbSession]):
     ) -> None:
         super().__init__(dialect, session, selection)
         self._pool = pool
-        hides_row_ids = any(column.name.lower() == "rowid" for column in self.table.columns)
-        if self.table.kind == "table" and not hides_row_ids:
-            self.readers = readers
+        self.readers = readers
 
-    def measure(self, columns: Sequence[Column]) -> list[Column]:
+    def _measure(self, columns: Sequence[Column], select: Select) -> list[Column]:
         probes = []
         for column in columns:
             digits = f"ltrim({self._dialect.quote(column.name)}::VARCHAR, '-')"
             probes += [f"arg_max({digits}, length({digits}))", "0"]
-        return measure_numbers(columns, self._session.query(self.select(probes))[0])
+        return measure_numbers(columns, self._session.query(select(probes))[0])
 
     def split(self, count: int) -> list[Chunk]:
-        if self.readers == 1:
+        hides_row_ids = any(column.name.lower() == "rowid" for column in self.table.columns)
+        if self.readers == 1 or self.table.kind == "view" or hides_row_ids:
             return [Chunk()]
         bounds = even_bounds(0, self.table.estimated_rows or 0, count)
         return range_chunks("rowid", list(map(str, bounds)))
@@ -115,10 +131,21 @@ class DuckdbSnapshot(SqlSnapshot[DuckdbSession]):
 
     def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
         name = self._dialect.quote(column.source.name)
-        if raw and not column.as_text:
-            return name
+        declared = str(column.source.type)
         plain = "VARCHAR" if column.as_text else types.declare(ValueType(column.read.arrow))
-        return name if plain == str(column.source.type) else f"CAST({name} AS {plain})"
+        if raw and not column.as_text:
+            plain = declared
+        value = name if plain == declared else f"CAST({name} AS {plain})"
+        for part, test, what in _CHANGED_BY_ARROW:
+            if part.search(plain):
+                message = f"column {column.source.name!r} holds {what}. Give it `type: text`."
+                failure = f"error({self._dialect.literal(message)})"
+                # In a filter of its own, since CASE cannot return every type.
+                value = (
+                    f"(SELECT {value} WHERE CASE WHEN {test.format(name)} THEN {failure} ELSE "
+                    f"true END)"
+                )
+        return value
 
 
 class DuckdbReader(Reader):

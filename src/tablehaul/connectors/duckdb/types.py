@@ -55,7 +55,7 @@ _TYPES = {
     "TIME WITH TIME ZONE": ValueType(pa.string(), "timetz"),
     "TIMESTAMP_S": ValueType(LOCAL_TIME, fraction=0),
     "TIMESTAMP_MS": ValueType(LOCAL_TIME, fraction=3),
-    "BIGNUM": ValueType(pa.string(), "number"),
+    "BIGNUM": decimal(10**6, 0),
     # Not every 39-digit number fits these, but one that does not is refused.
     "HUGEINT": decimal(39, 0),
     "UHUGEINT": decimal(39, 0),

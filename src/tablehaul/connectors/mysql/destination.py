@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from tablehaul.codecs.mysql_encoder import encode_values
 from tablehaul.config.urls import Address
-from tablehaul.connectors.messages import Commit, Load, Staging
+from tablehaul.connectors.messages import Commit, Load, Published, Staging
 from tablehaul.connectors.mysql import types
 from tablehaul.connectors.mysql.dialect import ILLEGAL_IN_NAMES, MysqlDialect
 from tablehaul.connectors.mysql.session import MysqlSession
-from tablehaul.connectors.mysql.statements import MysqlStatements
+from tablehaul.connectors.mysql.statements import MysqlStatements, table_options
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.destination import SqlDestination, foreign_key_error
 from tablehaul.connectors.sql.statements import Statements, Step
@@ -20,12 +20,12 @@ from tablehaul.errors import ConfigError, ConnectorError, DataError, TablehaulEr
 from tablehaul.schema.names import NameRules, TableName, digest
 
 _STATEMENT_BYTES = 1 << 20
+_FIRST = ("refuse", "define", "alter")
 
 
 class MysqlDestination(SqlDestination[MysqlSession]):
     engine = types.ENGINE
     has_transactional_ddl = False
-    ignore_duplicate = "ON DUPLICATE KEY UPDATE state_key = state_key"
     # A table's name is also a file's, in which a character can take five bytes.
     table_names = NameRules(max_characters=64, max_bytes=144, forbidden=ILLEGAL_IN_NAMES)
 
@@ -77,14 +77,22 @@ class MysqlDestination(SqlDestination[MysqlSession]):
 
     def _statements(self, load: Load, staging: str) -> Statements:
         create_table = ""
-        if load.existing and (load.comments or any(c.change != "keep" for c in load.columns)):
+        altered = load.comments or load.relaxed or any(c.change != "keep" for c in load.columns)
+        if altered and not load.is_new:
             with self._pool.session() as session:
                 [(_, create_table)] = session.query(
                     f"SHOW CREATE TABLE {self.types.table(load.target)}"
                 )
-        # These compare byte by byte, trailing spaces included.
-        collation = "utf8mb4_nopad_bin" if self._dialect.is_mariadb else "utf8mb4_0900_bin"
-        return MysqlStatements(self.types, load, staging, collation, create_table)
+        return MysqlStatements(self.types, load, staging, self._collation, create_table)
+
+    @property
+    def _collation(self) -> str:
+        """These compare byte by byte, trailing spaces included."""
+        return "utf8mb4_nopad_bin" if self._dialect.is_mariadb else "utf8mb4_0900_bin"
+
+    @property
+    def _table_options(self) -> str:
+        return table_options(self._collation)
 
     def _has_schema(self, session: MysqlSession, schema: str | None) -> bool:
         name = self.types.literal(schema)
@@ -101,12 +109,12 @@ class MysqlDestination(SqlDestination[MysqlSession]):
             return
         table, literal = self.types.table(load.target), self.types.literal
         engine = self._dialect.storage_engine(session, load.target)
-        if engine != "InnoDB":
+        if engine != "InnoDB" and not load.rebuild:
             raise DataError(
                 f"the table is stored by {engine}, which cannot undo a failed load. "
                 f"Run: ALTER TABLE {table} ENGINE=InnoDB"
             )
-        if load.mode == "replace":
+        if load.mode == "replace" or (load.mode == "append" and load.fill):
             referrers = session.query(
                 "SELECT constraint_schema, table_name "
                 "FROM information_schema.referential_constraints "
@@ -114,7 +122,7 @@ class MysqlDestination(SqlDestination[MysqlSession]):
                 f"AND referenced_table_name = {literal(load.target.name)}"
             )
             for referrer in {TableName(name, schema) for schema, name in referrers} - {load.target}:
-                if session.query(f"SELECT 1 FROM {table} LIMIT 1"):
+                if load.rebuild or session.query(f"SELECT 1 FROM {table} LIMIT 1"):
                     raise foreign_key_error(str(referrer))
 
     def check(self, load: Load) -> None:
@@ -149,17 +157,17 @@ class MysqlDestination(SqlDestination[MysqlSession]):
                 rows += session.write(insert + values)
         return rows
 
-    def _publish(self, commit: Commit, steps: list[Step]) -> None:
+    def _publish(self, commit: Commit, steps: list[Step]) -> Published:
         """DDL commits by itself, so it goes first; it changes no value, and can be repeated."""
         load = commit.staging.load
         created = False
         try:
             with self._pool.session() as session:
                 for step in steps:
-                    if step.role == "define":
-                        session.execute(step.sql)
-                        created = load.existing is None
-            super()._publish(commit, [step for step in steps if step.role != "define"])
+                    if step.role in _FIRST:
+                        self._take_step(session, step, commit)
+                        created = load.existing is None and step.role == "define"
+            return super()._publish(commit, [step for step in steps if step.role not in _FIRST])
         except TablehaulError as error:
             # After a lost connection, the commit may have gone through.
             if created and not isinstance(error, TransientError):

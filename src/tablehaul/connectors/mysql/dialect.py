@@ -4,11 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from tablehaul.connectors.mysql import types
 from tablehaul.connectors.mysql.session import MysqlSession
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
 from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.ordering import TIME_KINDS, OrderKind
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import YEARS_0_TO_9999, Limits
@@ -25,6 +28,8 @@ _LONGEST_KEPT_IN_PAGE = 255
 class MysqlDialect(Dialect):
     engine = types.ENGINE
     quote_mark = "`"
+    nulls_first = ""
+    ignore_duplicate = "ON DUPLICATE KEY UPDATE state_key = state_key"
     limits = Limits(days=YEARS_0_TO_9999, infinite_dates=False, nan=False, infinite_floats=False)
     column_names = NameRules(
         max_characters=64,
@@ -53,6 +58,38 @@ class MysqlDialect(Dialect):
             in_page += page_size
             fitted.append(value)
         return fitted
+
+    def bound(self, kind: OrderKind, value: str) -> str:
+        return super().bound(kind, value.removesuffix("+00:00") if kind == "instant" else value)
+
+    def as_text(self, expression: str) -> str:
+        return f"CAST({expression} AS CHAR)"
+
+    def is_missing(self, expression: str, kind: OrderKind) -> str:
+        zero_date = f" OR {expression} < '0001-01-01'" if kind in TIME_KINDS else ""
+        return super().is_missing(expression, kind) + zero_date
+
+    def row_hash(self, columns: Sequence[Column]) -> str:
+        # Cell by cell, since a row may be longer than any string that the server will build.
+        cells = (
+            f"IFNULL(MD5({self.quote(c.name)}{' * 1e0' * pa.types.is_floating(c.type.arrow)}), '')"
+            if c.type.kind != "opaque" or pa.types.is_floating(c.type.arrow)
+            else f"IFNULL(MD5(HEX({self.quote(c.name)})), '')"
+            for c in columns
+        )
+        return f"CAST(CONV(LEFT(MD5(CONCAT_WS(',', {', '.join(cells)})), 15), 16, 10) AS UNSIGNED)"
+
+    def _exact(self, expression: str, type: ValueType) -> str:
+        # Hashed, since sorting and grouping look only at the start of a long value.
+        if type.is_text:
+            return f"SHA2(CONVERT(CONCAT({expression}) USING utf8mb4), 256)"
+        return f"SHA2({expression}, 256)" if pa.types.is_binary(type.arrow) else expression
+
+    def describe_query(self, session: Session, relation: str) -> list[Column]:
+        assert isinstance(session, MysqlSession)
+        session.query(f"SELECT * FROM {relation} LIMIT 0")
+        fields = session.connection._result.fields
+        return [Column(field.name, types.parse(types.of_result(field))) for field in fields]
 
     def _of_table(self, name: TableName, schema_column: str = "table_schema") -> str:
         # The catalog compares names without case unless it can look the table up directly.
@@ -91,10 +128,12 @@ class MysqlDialect(Dialect):
                 nullable == "YES",
                 column_comment or None,
                 bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
+                None if re.fullmatch("utf.*|ucs2|latin1|None", str(encoding)) else encoding,
             )
-            for column, declared, nullable, column_comment, extra in session.query(
+            for column, declared, nullable, column_comment, extra, encoding in session.query(
                 "SELECT column_name, CAST(column_type AS CHAR), is_nullable, "
-                "CAST(column_comment AS CHAR), extra FROM information_schema.columns "
+                "CAST(column_comment AS CHAR), extra, character_set_name "
+                "FROM information_schema.columns "
                 f"WHERE {self._of_table(name)} ORDER BY ordinal_position"
             )
         ]

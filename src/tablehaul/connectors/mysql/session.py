@@ -13,6 +13,7 @@ from tablehaul.codecs.mysql_decoder import RowDecoder
 from tablehaul.config.urls import Address
 from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.errors import (
+    BAD_VALUE_CURE,
     DISK_FULL_CURE,
     ConfigError,
     ConnectorError,
@@ -41,6 +42,9 @@ _TRANSIENT_CODES = frozenset(
      4031}
 )  # fmt: skip
 _CURES = {
+    1265: BAD_VALUE_CURE,
+    1366: BAD_VALUE_CURE,
+    4025: BAD_VALUE_CURE,
     1021: DISK_FULL_CURE,
     1114: DISK_FULL_CURE,
     1044: "Grant that right, or use another user.",

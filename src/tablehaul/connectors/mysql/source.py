@@ -1,23 +1,25 @@
 """Reading MySQL: readers lined up on one moment, ranges of the key, the text protocol."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from typing import Any
 
 import pyarrow as pa
 
 from tablehaul.config.urls import Address
-from tablehaul.connectors.messages import Catalog, Chunk, Selection
+from tablehaul.connectors.messages import Catalog, Chunk, Horizon, Selection, Watch
 from tablehaul.connectors.mysql import types
 from tablehaul.connectors.mysql.dialect import MysqlDialect
 from tablehaul.connectors.mysql.session import MysqlSession
+from tablehaul.connectors.mysql.settling import settle
 from tablehaul.connectors.protocols import Context, Reader, Snapshot
 from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
 from tablehaul.connectors.sql.source import (
+    Select,
     SqlSnapshot,
     SqlSource,
-    even_bounds,
     measure_numbers,
-    range_chunks,
 )
 from tablehaul.errors import ConnectorError
 from tablehaul.schema.fitting import ColumnPlan
@@ -32,8 +34,6 @@ _SPLITTABLE = (
     "tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "date", "datetime",
     "timestamp", "char", "varchar", "binary", "varbinary", "uuid",
 )  # fmt: skip
-# Keys with more gaps than this are split by walking the index, not by arithmetic.
-_SPARSEST_EVEN_KEY = 4
 
 
 class MysqlSource(SqlSource[MysqlSession]):
@@ -42,7 +42,7 @@ class MysqlSource(SqlSource[MysqlSession]):
     _dialect: MysqlDialect
 
     def __init__(self, address: Address, context: Context) -> None:
-        self._dialect = MysqlDialect()
+        self.quoting = self._dialect = MysqlDialect()
         self._address = address
         self._pool = Pool(self._connect)
 
@@ -69,15 +69,30 @@ class MysqlSource(SqlSource[MysqlSession]):
             return self._dialect.leading_columns(session, table)
 
     @contextmanager
+    def _reading(self) -> Iterator[MysqlSession]:
+        with self._pool.session() as session, session.transaction("START TRANSACTION READ ONLY"):
+            yield session
+
+    def _clocks(self, session: MysqlSession) -> tuple[datetime, datetime]:
+        [(utc, local)] = session.query(
+            "SELECT NOW(6), CONVERT_TZ(NOW(6), '+00:00', @@global.time_zone)"
+        )
+        return utc, local or utc
+
+    def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
+        return settle(self._dialect, self._pool, selection, watch, highest)
+
+    @contextmanager
     def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:
         with ExitStack() as stack:
             first = stack.enter_context(self._pool.session())
-            sessions = self._line_up(stack, first, selection.table, readers) if readers > 1 else []
+            several = readers > 1 and selection.query is None
+            sessions = self._line_up(stack, first, selection.table, readers) if several else []
             if not sessions:
                 sessions = [_begin(first)]
             for session in sessions:
                 # From here on, the table's definition cannot change.
-                session.query(f"SELECT 1 FROM {self._dialect.table(selection.table)} LIMIT 0")
+                session.query(f"SELECT 1 FROM {self._dialect.relation(selection)} LIMIT 0")
             yield MysqlSnapshot(self._dialect, sessions, selection)
             for session in sessions:
                 session.execute("ROLLBACK")
@@ -86,10 +101,8 @@ class MysqlSource(SqlSource[MysqlSession]):
         self, stack: ExitStack, first: MysqlSession, name: TableName, readers: int
     ) -> list[MysqlSession]:
         """Snapshots that all begin while writers are held off; none if that is not permitted."""
-        table = self._dialect.describe(first, name)
-        if table is None or _split_column(table.columns, table.key) is None:
-            return []
-        if self._dialect.storage_engine(first, name) != "InnoDB":
+        indexed = self._dialect.leading_columns(first, name)
+        if not indexed or self._dialect.storage_engine(first, name) != "InnoDB":
             return []
         try:
             others = [stack.enter_context(self._pool.session()) for _ in range(readers - 1)]
@@ -113,11 +126,6 @@ def _begin(session: MysqlSession) -> MysqlSession:
     return session
 
 
-def _split_column(columns: Sequence[Column], key: Sequence[str]) -> Column | None:
-    leading = (column for column in columns if column.name in key[:1])
-    return next((c for c in leading if types.family(str(c.type)) in _SPLITTABLE), None)
-
-
 class MysqlSnapshot(SqlSnapshot[MysqlSession]):
     def __init__(
         self, dialect: MysqlDialect, sessions: list[MysqlSession], selection: Selection
@@ -126,7 +134,7 @@ class MysqlSnapshot(SqlSnapshot[MysqlSession]):
         self._sessions = sessions
         self.readers = len(sessions)
 
-    def measure(self, columns: Sequence[Column]) -> list[Column]:
+    def _measure(self, columns: Sequence[Column], select: Select) -> list[Column]:
         probes = []
         for name in (self._dialect.quote(column.name) for column in columns):
             fraction = f"SUBSTRING_INDEX(CONCAT({name}, IF({name} LIKE '%.%', '', '.')), '.', -1)"
@@ -134,29 +142,14 @@ class MysqlSnapshot(SqlSnapshot[MysqlSession]):
                 f"CAST(TRUNCATE(MAX(ABS({name})), 0) AS CHAR)",
                 f"MAX(LENGTH(TRIM(TRAILING '0' FROM {fraction})))",
             ]
-        return measure_numbers(columns, self._session.query(self.select(probes))[0])
+        return measure_numbers(columns, self._session.query(select(probes))[0])
 
     def split(self, count: int) -> list[Chunk]:
-        column = _split_column(self.table.columns, self.table.key)
-        if column is None or self.readers == 1:
-            return [Chunk()]
-        name, table = self._dialect.quote(column.name), self._dialect.table(self.table.name)
-        rows = self.table.estimated_rows or 0
-        if pa.types.is_integer(column.type.arrow):
-            [(low, high)] = self._session.query(f"SELECT MIN({name}), MAX({name}) FROM {table}")
-            if low is not None and high - low <= rows * _SPARSEST_EVEN_KEY:
-                return range_chunks(name, list(map(str, even_bounds(low, high, count))))
-        bounds: list[str] = []
-        while len(bounds) < 4 * count:  # the count of rows is only an estimate
-            after = f"WHERE {name} > {bounds[-1]}" if bounds else ""
-            found = self._session.query(
-                f"SELECT {name} FROM {table} {after} ORDER BY {name} "
-                f"LIMIT 1 OFFSET {max(1, rows // count)}"
-            )
-            if not found:
-                break
-            bounds.append(self._session.connection.escape(found[0][0]))
-        return range_chunks(name, bounds)
+        return (self.readers > 1 and self.split_by_key(count)) or [Chunk()]
+
+    def _key_literal(self, column: Column) -> Callable[[Any], str] | None:
+        splittable = types.family(str(column.type)) in _SPLITTABLE
+        return self._session.connection.escape if splittable else None
 
     @contextmanager
     def reader(self, index: int) -> Iterator[Reader]:
@@ -165,14 +158,29 @@ class MysqlSnapshot(SqlSnapshot[MysqlSession]):
     def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
         name, declared = self._dialect.quote(column.source.name), str(column.source.type)
         family = types.family(declared)
-        if family == "float" or (family == "double" and declared != family):
+        may_be_sized = declared != family or self.table.kind == "view"
+        if family == "float" or (family == "double" and may_be_sized):
             # The server prints a FLOAT to six digits, and a sized column to its scale.
             return f"{name} * 1e0"
         if family == "bit" or "zerofill" in declared.rpartition(")")[2]:
             return f"{name} + 0"
+        if column.source.encoding:
+            return _checked_text(name, as_bytes=column.read.arrow == pa.binary())
         if family == "timestamp" and column.as_text:
             return f"CONCAT({name}, '+00:00')"
         return name
+
+
+def _checked_text(name: str, *, as_bytes: bool) -> str:
+    """The server turns a byte that is no character into `?`. This makes it invalid UTF-8."""
+    as_stored, in_utf8 = (
+        f"CAST({name} AS BINARY)",
+        "CAST(CONVERT({} USING utf8mb4) AS BINARY)".format,
+    )
+    if as_bytes:
+        return as_stored
+    without_marks = in_utf8(f"REPLACE({name}, '?', '')")
+    return f"IF(INSTR({without_marks}, '?'), CONCAT(x'ff', {as_stored}), {in_utf8(name)})"
 
 
 class MysqlReader(Reader):
@@ -192,6 +200,10 @@ class MysqlReader(Reader):
             arrays, problems = decoder.take()
             for at in floats:
                 arrays[at] = arrays[at].cast(pa.float64()).cast(wanted[at])
-            bad_cells = [BadCell(*problem) for problem in problems] + decode_text(arrays, wanted)
+            bad_cells = [
+                BadCell(row, at, reason, cell.decode()) for row, at, reason, cell in problems
+            ]
             zero_dates, decoder.zero_dates = decoder.zero_dates, 0
-            yield Batch(arrays, bad_cells, {"zero dates became NULL": zero_dates})
+            yield Batch(
+                decode_text(arrays, wanted), bad_cells, {"zero dates became NULL": zero_dates}
+            )

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tablehaul.connectors.messages import Load
 from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.statements import Statements, Step
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.tables import Column
@@ -18,15 +19,26 @@ _LONGEST_COLUMN_COMMENT, _LONGEST_TABLE_COMMENT = 1024, 2048
 _INDEXED_CHARACTERS = 700  # of 3,072 bytes in all
 
 
+class MysqlMatching(Matching):
+    null_safe_equals = "<=>"
+    # Without the word, DROP would commit.
+    drop_temporary = "DROP TEMPORARY TABLE"
+
+    def update(self, source: str, match: str, assignments: dict[str, str], condition: str) -> str:
+        changes = ", ".join(f"t.{name} = {value}" for name, value in assignments.items())
+        joined = f"{self._sql.target} AS t JOIN {source} ON {match}"
+        return f"UPDATE {joined} SET {changes} WHERE {condition}"
+
+
 class MysqlStatements(Statements):
     can_rename = False
-    null_safe_equals = "<=>"
+    matching = MysqlMatching
 
     def __init__(
         self, dialect: Dialect, load: Load, staging: str, collation: str, create_table: str
     ) -> None:
         """`create_table` is the server's own text for the existing table, if it will change."""
-        super().__init__(dialect, load, staging, f" ENGINE=InnoDB COLLATE={collation}")
+        super().__init__(dialect, load, staging, table_options(collation))
         self._collation = collation
         self._definitions = _column_definitions(create_table)
 
@@ -78,23 +90,47 @@ class MysqlStatements(Statements):
         checks = "SET foreign_key_checks = {}"
         return [Step(checks.format(0)), *super().delete(), Step(checks.format(1))]
 
-    def update(self, columns: list[ColumnPlan]) -> str:
-        assignments = (f"t.{self.quote(c.target.name)} = {self.staged_value(c)}" for c in columns)
-        return (
-            f"UPDATE {self.target} AS t JOIN {self.staging} AS s ON {self.keys_match()} "
-            f"SET {', '.join(assignments)}"
-        )
+    def before_publishing(self) -> list[Step]:
+        load = self.load
+        if load.is_new or load.mode != "merge":
+            return []
+        # The target's own index is of no use if its collation differs.
+        texts = any(load.column(name).target.type.is_text for name in load.key)
+        index = f"ALTER TABLE {self.staging} ADD INDEX ({self.indexed(load.key)})"
+        return [Step(index, "define")] * texts
 
-    def indexed_key(self) -> str:
-        types = {column.target.name: column.target.type for column in self.load.columns}
-        prefix = _INDEXED_CHARACTERS // len(self.load.key)
+    def make_table(self, before: list[Step], matching: Matching) -> list[Step]:
+        if self.load.existing is None:
+            return super().make_table(before, matching)
+        # Grants go by name, so a table that takes the old one's name has them too.
+        target, stem = self.target, self.staging.removesuffix("`")
+        self.target = f"{stem}new`"
+        built = [self.create_target(), self.insert(matching.staged()).sql]
+        self.target = target
+        swap = [
+            f"RENAME TABLE {target} TO {stem}old`, {stem}new` TO {target}",
+            f"DROP TABLE {stem}old`",
+        ]
+        count = Step(f"SELECT count(*) FROM {target}", "moved")
+        return [*(Step(sql, "define") for sql in built + swap), *before, count]
+
+    def allow_null(self, column: Column) -> list[str]:
+        definition = self._definitions[column.name].replace(" NOT NULL", " NULL", 1)
+        return [f"ALTER TABLE {self.target} MODIFY COLUMN {self.quote(column.name)} {definition}"]
+
+    def indexed(self, columns: tuple[str, ...]) -> str:
+        prefix = _INDEXED_CHARACTERS // len(columns)
         parts = []
-        for name in self.load.key:
-            type = types[name]
+        for name in columns:
+            type = self.load.column(name).target.type
             is_string = type.arrow in (pa.string(), pa.binary()) and type.kind in (None, "json")
             long = is_string and (type.length is None or type.length > prefix)
             parts.append(f"{self.quote(name)}({prefix})" if long else self.quote(name))
         return ", ".join(parts)
+
+
+def table_options(collation: str) -> str:
+    return f" ENGINE=InnoDB COLLATE={collation}"
 
 
 def _column_definitions(create_table: str) -> Mapping[str, str]:

@@ -3,8 +3,10 @@
 import re
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import pyarrow as pa
+from pymysql.constants import FIELD_TYPE, FLAG
 
 from tablehaul.schema.types import (
     BINARY,
@@ -38,6 +40,24 @@ _DECLARATIONS = {
     pa.binary(): "longblob",
     pa.date32(): "date",
 }
+_RESULT_TYPES = {
+    FIELD_TYPE.TINY: "tinyint",
+    FIELD_TYPE.SHORT: "smallint",
+    FIELD_TYPE.INT24: "mediumint",
+    FIELD_TYPE.LONG: "int",
+    FIELD_TYPE.LONGLONG: "bigint",
+    FIELD_TYPE.NEWDECIMAL: "decimal",
+    FIELD_TYPE.FLOAT: "float",
+    FIELD_TYPE.DOUBLE: "double",
+    FIELD_TYPE.BIT: "bit",
+    FIELD_TYPE.YEAR: "year",
+    FIELD_TYPE.DATE: "date",
+    FIELD_TYPE.TIME: "time",
+    FIELD_TYPE.DATETIME: "datetime",
+    FIELD_TYPE.TIMESTAMP: "timestamp",
+    FIELD_TYPE.JSON: "json",
+}
+_BINARY_CHARSET = 63
 _MAX_DECIMAL, _MAX_SCALE = 65, 30
 _MAX_VARCHAR = 1024
 
@@ -85,11 +105,27 @@ def _parse(name: str) -> ValueType:
     )
 
 
+def of_result(field: Any) -> str:
+    """The type of a result's column, from PyMySQL's descriptor of it."""
+    code, unsigned = field.type_code, bool(field.flags & FLAG.UNSIGNED)
+    name = _RESULT_TYPES.get(code)
+    if name is None:
+        is_bytes = field.charsetnr == _BINARY_CHARSET and code != FIELD_TYPE.NULL
+        return "longblob" if is_bytes else "longtext"
+    if name in _INTEGER_BITS:
+        return name + " unsigned" * unsigned
+    if name == "decimal":
+        return f"decimal({field.length - (field.scale > 0) - (not unsigned)},{field.scale})"
+    if name in _TEMPORAL:
+        return f"{name}({min(field.scale, 6)})"
+    return f"bit({field.length})" if name == "bit" else name
+
+
 def declare(value: ValueType, *, is_mariadb: bool) -> str:
     arrow = value.arrow
     if value.native and value.native.engine == ENGINE and _travels(value.native.name, is_mariadb):
         return value.native.name
-    if pa.types.is_decimal(arrow) or value.kind == "number":
+    if pa.types.is_decimal(arrow) or (value.kind == "number" and value.is_text):
         digits = digits_of(value)
         if digits and sum(digits) <= _MAX_DECIMAL and digits[1] <= _MAX_SCALE:
             return f"decimal({sum(digits)},{digits[1]})"

@@ -6,8 +6,8 @@ import re
 import secrets
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,8 +16,18 @@ import pyarrow.parquet as pq
 
 from tablehaul.config.urls import Address
 from tablehaul.connectors.files import require_writable, translating
-from tablehaul.connectors.messages import Commit, Existing, Load, Receipt, Staging, State
-from tablehaul.connectors.parquet.log import STAGED_SUFFIX, CommitLog, Record
+from tablehaul.connectors.messages import (
+    Commit,
+    Existing,
+    Load,
+    Published,
+    Receipt,
+    Staging,
+    State,
+    StateKey,
+)
+from tablehaul.connectors.parquet.comparing import IS_NEW, Comparison, comparing, with_columns
+from tablehaul.connectors.parquet.log import STAGED_SUFFIX, CommitLog, Head, Record
 from tablehaul.connectors.parquet.types import ENGINE, ParquetTypes, from_schema, to_schema
 from tablehaul.connectors.parquet.writing import write_file
 from tablehaul.connectors.protocols import Context, Destination
@@ -95,10 +105,24 @@ class ParquetDestination(Destination):
             table = newest and from_schema(target, pq.read_schema(log.folder / newest))
         return Existing(table or None, head.states)
 
-    def count(self, target: TableName, at_most: int) -> int:
+    def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int:
         """Only tablehaul's own files count, since no other is ever removed."""
         with translating(self._root):
-            return min(at_most, sum(self._log(target).head().files.values()))
+            rows = sum(self._log(target).head().files.values())
+        return rows if at_most is None else min(at_most, rows)
+
+    def history(self, key: StateKey) -> list[State]:
+        with translating(self._root):
+            return [state for state in self._log(key.target).history() if state.key.id == key.id]
+
+    def save_state(self, state: State, expected_version: str | None) -> None:
+        log, name = self._log(state.key.target), secrets.token_hex(6)
+        with translating(self._root):
+            head = log.head()
+            others = _other_states(head, state, expected_version, ())
+            log.staging(name).mkdir(parents=True)
+            log.commit(head, Record(name, (state, *others), {}, (), complete=False))
+            log.finish()
 
     def explain(self, load: Load) -> list[str]:
         folder = self._log(load.target).folder
@@ -114,7 +138,7 @@ class ParquetDestination(Destination):
         require_writable(log.folder)
         require_writable(log.own)
 
-    def prepare(self, load: Load) -> Staging:
+    def prepare(self, load: Load, note: str | None = None) -> Staging:
         staging = Staging(load, secrets.token_hex(6))
         with translating(self._root):
             self._log(load.target).staging(staging.name).mkdir(parents=True)
@@ -131,54 +155,91 @@ class ParquetDestination(Destination):
             draft.replace(folder / (name + STAGED_SUFFIX))
         return rows
 
-    def publish(self, commit: Commit) -> None:
+    def publish(self, commit: Commit) -> Published:
         staging, load = commit.staging, commit.staging.load
         log = self._log(load.target)
         with translating(self._root):
             head = log.head()
-            current = Existing(None, head.states).state_of(load.state_key)
-            if (current and current.version) != commit.expected_version:
-                raise ConflictError("another run published this table first")
+            others = _other_states(head, commit.state, commit.expected_version, commit.superseded)
             replaces = load.mode == "replace" or not head.files
             added = {_file_name(staging, r.chunk): r.rows for r in commit.receipts if r.rows}
+            earlier = [log.folder / name for name in head.files]
+            rewritten = self._rewrite(staging, earlier, list(added)) if _rewrites(load) else {}
+            if load.key and added and not replaces:
+                earlier = [self._staged_path(staging, name) for name in rewritten] or earlier
+                added = self._without_known_rows(staging, list(added), earlier)
             if replaces and not added:
                 # One empty file, so that readers still find the columns.
-                added = {_file_name(staging, commit.receipts[0].chunk): 0}
-            if _rewrites(load):
-                added |= self._rewrite(staging, log.folder, head.files)
+                name = _file_name(staging, 0)
+                added = {name: self._stage_file(staging, name, iter(()))}
             complete = replaces or _rewrites(load)
-            others = () if replaces else tuple(s for s in head.states if s is not current)
             removed = tuple(head.files) if complete else ()
             if self._interrupted.is_set():
                 raise CancelledError
+            states = (commit.final_state(sum(added.values())), *others)
             log.commit(
-                head, Record(staging.name, (commit.state, *others), added, removed, complete)
+                head,
+                Record(staging.name, states, added | rewritten, removed, complete, commit.rejected),
             )
             log.finish()
+        return Published(sum(added.values()))
 
-    def _rewrite(self, staging: Staging, folder: Path, files: Mapping[str, int]) -> dict[str, int]:
+    def _staged_path(self, staging: Staging, name: str) -> Path:
+        return self._log(staging.load.target).staging(staging.name) / (name + STAGED_SUFFIX)
+
+    def _batches(self, path: Path) -> Iterator[pa.RecordBatch]:
+        with pq.ParquetFile(path) as file:
+            for group in range(file.num_row_groups):
+                if self._interrupted.is_set():
+                    raise CancelledError
+                yield from file.iter_batches(row_groups=[group])
+
+    def _rewrite(self, staging: Staging, files: list[Path], staged: list[str]) -> dict[str, int]:
         """Readers take a folder's columns from one file, so all files must agree."""
-
-        def batches(name: str) -> Iterator[pa.RecordBatch]:
-            with pq.ParquetFile(folder / name) as file:
-                for group in range(file.num_row_groups):
-                    if self._interrupted.is_set():
-                        raise CancelledError
-                    yield from file.iter_batches(row_groups=[group])
-
+        names = [f"part-{staging.name}-earlier-{at:05d}.parquet" for at in range(len(files))]
         rewritten = {}
-        for index, name in enumerate(files):
-            new_name = f"part-{staging.name}-earlier-{index:05d}.parquet"
+        for name, file in zip(names, files, strict=True):
             try:
-                rewritten[new_name] = self._stage_file(staging, new_name, batches(name))
+                rewritten[name] = self._stage_file(staging, name, self._batches(file))
             except pa.ArrowException as error:
-                raise DataError(f"{name} does not fit the table's new types: {error}") from error
+                raise DataError(f"{file} does not fit the table's new types: {error}") from error
+        if staging.load.fill and staged:
+            paths = [self._staged_path(staging, name) for name in names]
+            with self._comparing(staging, staged, paths) as comparison:
+                for name, path, values in zip(names, paths, comparison.new_values(), strict=True):
+                    self._stage_file(staging, name, with_columns(self._batches(path), values))
         return rewritten
+
+    def _without_known_rows(
+        self, staging: Staging, staged: list[str], earlier: list[Path]
+    ) -> dict[str, int]:
+        remaining = {}
+        with self._comparing(staging, staged, earlier) as comparison:
+            for name, marks in zip(staged, comparison.marks_of_new_rows(), strict=True):
+                batches = with_columns(self._batches(self._staged_path(staging, name)), marks)
+                new = (batch.filter(batch.column(IS_NEW)) for batch in batches)
+                remaining[name] = self._stage_file(staging, name, new)
+        return {name: rows for name, rows in remaining.items() if rows}
+
+    def _comparing(
+        self, staging: Staging, staged: list[str], earlier: list[Path]
+    ) -> AbstractContextManager[Comparison]:
+        paths = [self._staged_path(staging, name) for name in staged]
+        return comparing(staging.load, paths, earlier)
 
     def discard(self, staging: Staging) -> None:
         # What cannot be removed now goes when the next run takes the lock.
         with suppress(OSError):
             self._log(staging.load.target).clear_staging(staging.name)
+
+
+def _other_states(
+    head: Head, state: State, expected_version: str | None, superseded: Sequence[StateKey]
+) -> tuple[State, ...]:
+    if Existing(None, head.states).version_of(state.key) != expected_version:
+        raise ConflictError("another run published this table first")
+    ended = {key.id for key in (state.key, *superseded)}
+    return tuple(other for other in head.states if other.key.id not in ended)
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -195,7 +256,7 @@ def _file_name(staging: Staging, chunk: int) -> str:
 
 def _rewrites(load: Load) -> bool:
     changed = any(column.change != "keep" for column in load.columns)
-    return load.mode == "append" and load.existing is not None and changed
+    return load.mode == "append" and not load.is_new and (changed or bool(load.fill))
 
 
 def _schema(load: Load) -> pa.Schema:

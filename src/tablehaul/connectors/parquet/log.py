@@ -5,10 +5,10 @@ import os
 import secrets
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tablehaul.connectors.messages import STATE_FORMAT, State, StateKey
+from tablehaul.connectors.messages import STATE_FORMAT, Rejected, State, StateKey
 from tablehaul.connectors.parquet.writing import sync
 from tablehaul.errors import ConflictError
 from tablehaul.schema.names import OWN_PREFIX, TableName
@@ -25,6 +25,7 @@ class Record:
     removed: tuple[str, ...]
     # No earlier record lists a file that is still part of the table.
     complete: bool
+    rejected: tuple[Rejected, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class CommitLog:
         number = self._last_number()
         return self._read(number).states if number else ()
 
+    def history(self) -> list[State]:
+        """The first state of a record is the one that it committed."""
+        return [self._read(number + 1).states[0] for number in range(self._last_number())]
+
     def head(self) -> Head:
         """Files that someone has deleted are left out."""
         number = self._last_number()
@@ -101,6 +106,7 @@ class CommitLog:
             "added": record.added,
             "removed": record.removed,
             "complete": record.complete,
+            "rejected": list(map(asdict, record.rejected)),
         }
         self._commits.mkdir(parents=True, exist_ok=True)
         self.folder.mkdir(exist_ok=True)

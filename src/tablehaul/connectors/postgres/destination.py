@@ -1,6 +1,6 @@
 """Loading PostgreSQL by binary COPY."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 
@@ -16,13 +16,21 @@ from tablehaul.connectors.postgres.dialect import PostgresDialect
 from tablehaul.connectors.postgres.session import PostgresSession, begin
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.destination import SqlDestination, foreign_key_error
+from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.statements import Statements, Step
 from tablehaul.errors import ConfigError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import NameRules, TableName, digest
 
 
+class PostgresMatching(Matching):
+    def hashable_equals(self, one: str, other: str) -> str:
+        return f"ARRAY[{one}] = ARRAY[{other}]"
+
+
 class PostgresStatements(Statements):
+    matching = PostgresMatching
+    grants: Sequence[str] = ()  # of a table that is rebuilt
     insert_options = " OVERRIDING SYSTEM VALUE"
 
     def staged_type(self, column: ColumnPlan) -> str:
@@ -50,17 +58,29 @@ class PostgresStatements(Statements):
         sql = super().create_staging()
         return sql if self.renames else sql.replace("CREATE", "CREATE UNLOGGED", 1)
 
-    def lock_target(self) -> list[Step]:
-        # Readers carry on; writers wait, or their rows would outlive a replace.
-        if self.load.mode == "append":
-            return []
-        return [Step(f"LOCK TABLE {self.target} IN SHARE ROW EXCLUSIVE MODE")]
+    def before_publishing(self) -> list[Step]:
+        load, steps = self.load, []
+        if load.existing and (load.mode != "append" or load.key):
+            # Readers carry on; writers wait, or their rows would outlive a replace.
+            steps.append(Step(f"LOCK TABLE {self.target} IN SHARE ROW EXCLUSIVE MODE"))
+        if not load.is_new and load.key:
+            steps.append(Step(f"ANALYZE {self.staging} ({self.dialect.quote_all(load.key)})"))
+        return steps
+
+    def make_table(self, before: list[Step], matching: Matching) -> list[Step]:
+        return [*super().make_table(before, matching), *(Step(sql) for sql in self.grants)]
+
+    def change_table(self, before: list[Step], matching: Matching) -> list[Step]:
+        steps = super().change_table(before, matching)
+        if any(column.change == "retype" for column in self.load.columns):
+            # The old rows go first, or their NULLs would break the table's constraints.
+            steps.sort(key=lambda step: step.role != "delete")
+        return steps
 
 
 class PostgresDestination(SqlDestination[PostgresSession]):
     engine = types.ENGINE
     has_raw_form = True
-    statements = PostgresStatements
     table_names = NameRules(max_bytes=63)
 
     def __init__(self, address: Address, context: Context) -> None:
@@ -86,6 +106,32 @@ class PostgresDestination(SqlDestination[PostgresSession]):
         acquire = f"SELECT pg_try_advisory_xact_lock({_lock_number(target)})"
         return self._server_lock(target, acquire, "ROLLBACK", self._begin(durable=False))
 
+    def _statements(self, load: Load, staging: str) -> Statements:
+        statements = PostgresStatements(self.types, load, staging)
+        if load.rebuild and load.existing:
+            statements.grants = self._grants(load)
+        return statements
+
+    def _grants(self, load: Load) -> list[str]:
+        table = self.types.table(load.target)
+        oid = f"{self.types.literal(table)}::regclass"
+        with self._pool.session() as session:
+            rows = session.query(
+                "SELECT privilege_type, attname, is_grantable, "
+                "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
+                f"FROM (SELECT NULL AS attname, relacl AS acl FROM pg_class WHERE oid = {oid} "
+                f"UNION ALL SELECT attname, attacl FROM pg_attribute WHERE attrelid = {oid}) AS "
+                f"lists, "
+                "aclexplode(acl)"
+            )
+        names = {None, *(column.target.name for column in load.columns)}
+        return [
+            f"GRANT {right}{f' ({self.types.quote(column)})' if column else ''} ON {table} "
+            f"TO {role}{' WITH GRANT OPTION' * grantable}"
+            for right, column, grantable, role in rows
+            if column in names
+        ]
+
     def _begin(self, *, durable: bool) -> str:
         settings = {
             "lock_timeout": f"{max(1, round(self._context.lock_timeout * 1000))}ms",
@@ -106,7 +152,7 @@ class PostgresDestination(SqlDestination[PostgresSession]):
             session.execute(f"CREATE SCHEMA {self.types.quote(schema)}")
 
     def _guard_target(self, session: PostgresSession, load: Load) -> None:
-        if load.existing is None or load.mode != "replace":
+        if load.is_new or not (load.mode == "replace" or (load.mode == "append" and load.fill)):
             return
         table = self.types.table(load.target)
         referrer = session.value(
@@ -124,6 +170,7 @@ class PostgresDestination(SqlDestination[PostgresSession]):
     ) -> int:
         statements = self._statements(staging.load, staging.name)
         declared = [statements.staged_type(column) for column in staging.load.columns]
+        declared += ["bigint"] * (staging.load.repeats == "last")
         families = [types.family(name) for name in declared]
         item_oids = [
             known_types[family].oid if name.endswith("[]") else 0

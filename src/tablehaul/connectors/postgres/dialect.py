@@ -1,8 +1,10 @@
 """PostgreSQL's names, literals and catalog."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tablehaul.connectors.postgres import types
+from tablehaul.connectors.postgres.session import PostgresSession
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
 from tablehaul.schema.names import NameRules, TableName
@@ -16,6 +18,7 @@ _FIRST_USER_OID = 16384
 class PostgresDialect(Dialect):
     engine = types.ENGINE
     has_lists = True
+    row_address = "ctid"
     limits = Limits(days=(-2_440_588, 2_145_042_905), nul_in_text=False)
     column_names = NameRules(max_bytes=63, reserved="ctid|xmin|xmax|cmin|cmax|tableoid")
 
@@ -32,6 +35,26 @@ class PostgresDialect(Dialect):
             builtin = value.native.builtin
             return replace(value, native=Native(self.engine, builtin, builtin))
         return types.parse(types.declare(value) or "text")
+
+    def row_hash(self, columns: Sequence[Column]) -> str:
+        row = self.quote_all(column.name for column in columns)
+        return f"('x' || left(md5(ROW({row})::text), 15))::bit(60)::bigint"
+
+    def _exact(self, expression: str, type: ValueType) -> str:
+        return f'CAST({expression} AS text) COLLATE "C"'
+
+    def describe_query(self, session: Session, relation: str) -> list[Column]:
+        assert isinstance(session, PostgresSession)
+        with session.translating():
+            result = session.connection.execute(f"SELECT * FROM {relation} LIMIT 0").pgresult
+        assert result is not None
+        columns = []
+        for at in range(result.nfields):
+            oid, size = result.ftype(at), result.fmod(at)
+            declared = session.value(f"SELECT format_type({oid}, {size})")
+            type = types.parse(declared, self._builtin(session, oid, size))
+            columns.append(Column((result.fname(at) or b"").decode(), type))
+        return columns
 
     def table_names(self, session: Session, schema: str | None, prefix: str) -> list[str]:
         rows = session.query(

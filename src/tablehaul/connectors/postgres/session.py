@@ -9,6 +9,7 @@ import psycopg
 from tablehaul.config.urls import Address
 from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.errors import (
+    BAD_VALUE_CURE,
     DISK_FULL_CURE,
     ConfigError,
     ConnectorError,
@@ -45,12 +46,17 @@ _TRANSIENT_WORDS = (
     "recovery", "too many", "connection slots", "reset by peer", "Temporary failure", "EOF",
     "not yet accepting", "unreachable", "No route", "no more connections",
 )  # fmt: skip
+_BAD_VALUE_STATES = ("22021", "22P02", "22P05")
 _CURES = {
     "53100": DISK_FULL_CURE,
     "42501": "Grant that right, or use another user.",
     "23503": "Load this table with `mode: merge`, or drop that foreign key.",
     "55P03": "Another session holds a lock on the table.",
 }
+
+
+def _cure(state: str) -> str:
+    return _CURES.get(state, BAD_VALUE_CURE if state in _BAD_VALUE_STATES else "")
 
 
 def begin(mode: str, settings: Mapping[str, str]) -> str:
@@ -90,7 +96,7 @@ class PostgresSession(Session):
         if report.context and report.context.startswith("COPY"):
             parts.append("At " + report.context.partition(", ")[2].partition(":")[0])
         message = ". ".join(part.rstrip(".") for part in parts if part)
-        message = f"PostgreSQL: {message}. {_CURES.get(state or '', '')}".rstrip()
+        message = f"PostgreSQL: {message}. {_cure(state or '')}".rstrip()
         lost = state is None and (
             self.connection.broken or isinstance(error, psycopg.OperationalError)
         )

@@ -3,37 +3,56 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
 
 import pyarrow as pa
 
 from tablehaul.codecs.postgres_decoder import CopyDecoder, CopyGatherer
 from tablehaul.config.urls import Address
-from tablehaul.connectors.messages import Catalog, Chunk, RawBlock, Selection
+from tablehaul.connectors.messages import (
+    Catalog,
+    Chunk,
+    Horizon,
+    RawBlock,
+    Selection,
+    Watch,
+    Window,
+)
 from tablehaul.connectors.postgres import types
 from tablehaul.connectors.postgres.copying import copy_out
 from tablehaul.connectors.postgres.dialect import PostgresDialect
 from tablehaul.connectors.postgres.session import PostgresSession, begin
+from tablehaul.connectors.postgres.settling import changed_since, settle, take_mark
 from tablehaul.connectors.protocols import Context, Reader, Snapshot
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
-from tablehaul.connectors.sql.source import SqlSnapshot, SqlSource, even_bounds, range_chunks
+from tablehaul.connectors.sql.source import Select, SqlSnapshot, SqlSource
+from tablehaul.connectors.sql.splitting import even_bounds, range_chunks
 from tablehaul.errors import TransientError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName
 from tablehaul.schema.tables import Column, Listing
 from tablehaul.schema.types import TEXT, ValueType, decimal, list_of
-from tablehaul.schema.values import BATCH_BYTES, BATCH_ROWS, BadCell, Batch
+from tablehaul.schema.values import BATCH_BYTES, BATCH_ROWS, BadCell, Batch, decode_text
 
 _BEGIN = begin(
     "ISOLATION LEVEL REPEATABLE READ READ ONLY", {"lock_timeout": f"{SOURCE_LOCK_SECONDS}s"}
 )
+_TEXT_TYPES = ("text", "character varying", "character", "bpchar", "json")
+_NAN = bytes.fromhex("00000000c0000000")
 _RAW_BLOCK_BYTES = 256 << 10
 # Before version 14, a range of pages is found by scanning them all.
 _FIRST_WITH_PAGE_RANGES = 140000
 
 _TABLES = """
 WITH RECURSIVE listed AS (
-  SELECT c.oid, nspname, relname, CASE WHEN relispartition THEN 'partition'
+  SELECT c.oid, nspname, relname, CASE WHEN relispartition
+    -- A child that adds no column is a partition of the older kind.
+    OR (c.oid IN (SELECT inhrelid FROM pg_inherits) AND NOT EXISTS (
+      SELECT FROM pg_attribute
+      WHERE attrelid = c.oid AND attnum > 0 AND attinhcount = 0 AND NOT attisdropped
+    )) THEN 'partition'
     WHEN relkind IN ('r', 'p') THEN 'table' ELSE 'view' END AS kind
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_|^information_schema$'
@@ -56,7 +75,7 @@ class PostgresSource(SqlSource[PostgresSession]):
     has_raw_form = True
 
     def __init__(self, address: Address, context: Context) -> None:
-        self._dialect = PostgresDialect()
+        self.quoting = self._dialect = PostgresDialect()
         self._pool = Pool(lambda: PostgresSession(address))
 
     def catalog(self) -> Catalog:
@@ -78,16 +97,32 @@ class PostgresSource(SqlSource[PostgresSession]):
         return {name for (name,) in rows}
 
     @contextmanager
+    def _reading(self) -> Iterator[PostgresSession]:
+        with self._pool.session() as session, session.transaction(_BEGIN):
+            yield session
+
+    def _clocks(self, session: PostgresSession) -> tuple[datetime, datetime]:
+        [(utc, local)] = session.query(
+            "SELECT now() AT TIME ZONE 'UTC', now() AT TIME ZONE reset_val "
+            "FROM pg_settings WHERE name = 'TimeZone'"
+        )
+        return utc, local
+
+    def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
+        with self._pool.session() as session:
+            return settle(self._dialect, session, selection, watch, highest)
+
+    @contextmanager
     def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:
         with self._pool.session() as session:
-            self._lock_then_begin(session, selection.table)
+            self._lock_then_begin(session, selection)
             yield PostgresSnapshot(self._dialect, session, selection, self._pool, readers)
             session.execute("ROLLBACK")
 
-    def _lock_then_begin(self, session: PostgresSession, name: TableName) -> None:
+    def _lock_then_begin(self, session: PostgresSession, selection: Selection) -> None:
         """A table that is rewritten after the snapshot is taken reads as empty: lock it first."""
-        table = self._dialect.table(name)
-        may_lock = session.value(
+        table = self._dialect.relation(selection)
+        may_lock = selection.query is None and session.value(
             "SELECT relkind IN ('r', 'p') AND has_table_privilege(oid, 'SELECT') "
             f"FROM pg_class WHERE oid = to_regclass({self._dialect.literal(table)})"
         )
@@ -102,7 +137,7 @@ class PostgresSource(SqlSource[PostgresSession]):
             "(c.oid IS NULL OR relfilenode NOT IN (0, pg_relation_filenode(relation)))"
         )
         if rewritten:
-            raise TransientError(f"{name} was rewritten as the read began")
+            raise TransientError(f"{selection.table} was rewritten as the read began")
 
 
 class PostgresSnapshot(SqlSnapshot[PostgresSession]):
@@ -117,15 +152,44 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
         super().__init__(dialect, session, selection)
         self.table = replace(self.table, columns=tuple(map(_before_measuring, self.table.columns)))
         self._pool = pool
-        self._exported = ""
-        if self.table.kind == "table" and session.connection.info.server_version >= (
-            _FIRST_WITH_PAGE_RANGES
-        ):
-            self.readers = readers
+        self.readers = readers
+        self._exported = session.value("SELECT pg_export_snapshot()") if readers > 1 else ""
+        if selection.window and self._has_system_columns:
+            self.mark = take_mark(session)
 
-    def measure(self, columns: Sequence[Column]) -> list[Column]:
+    @cached_property
+    def _storage(self) -> tuple[int, bool]:
+        """The pages of the largest partition, and whether `ctid` and `xmin` can be relied on."""
+        table = self._dialect.literal(self._dialect.table(self.table.name))
+        [(pages, plain)] = self._session.query(
+            f"WITH RECURSIVE part(oid) AS (SELECT {table}::regclass::oid "
+            "UNION SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = part.oid) "
+            "SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int, "
+            "bool_and(relkind = 'p' OR relam IN (SELECT oid FROM pg_am WHERE amname = 'heap'))"
+            # They are columns, which a grant on other columns leaves out.
+            f" AND has_table_privilege({table}, 'SELECT') FROM part JOIN pg_class USING (oid)"
+        )
+        return pages, plain
+
+    @property
+    def _has_system_columns(self) -> bool:
+        return self.table.kind == "table" and self._storage[1]
+
+    def _in_window(self, window: Window) -> list[str]:
+        conditions = super()._in_window(window)
+        changed = window.mark and self.mark and changed_since(window.mark, self.mark)
+        if changed and window.whole_values:
+            value = window.cursor.expression
+            values = self._sql([value], [*conditions, changed])
+            changed = f"({value} IN ({values}) OR {value} IS NULL)"
+        return [*conditions, changed] if changed else conditions
+
+    def _last_in_order(self) -> list[str]:
+        return super()._last_in_order() if self.table.key or self._has_system_columns else []
+
+    def _measure(self, columns: Sequence[Column], select: Select) -> list[Column]:
         probes = [probe for column in columns for probe in self._probes(column)]
-        [found] = self._session.query(self.select(probes))
+        [found] = self._session.query(select(probes))
         return [
             replace(column, type=_measured(column.type, *found[at * 5 : at * 5 + 5]))
             for at, column in enumerate(columns)
@@ -146,20 +210,28 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
         return shape + number
 
     def split(self, count: int) -> list[Chunk]:
-        if self.readers == 1:
+        has_ranges = self._session.connection.info.server_version >= _FIRST_WITH_PAGE_RANGES
+        if count == 1 or self.readers == 1 or not has_ranges or not self._has_system_columns:
             return [Chunk()]
-        table = self._dialect.literal(self._dialect.table(self.table.name))
-        [(pages, all_local, self._exported)] = self._session.query(
-            f"WITH RECURSIVE part(oid) AS (SELECT {table}::regclass::oid "
-            "UNION SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = part.oid) "
-            "SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int, "
-            "bool_and(relkind = 'p' OR relam IN (SELECT oid FROM pg_am WHERE amname = 'heap'))"
-            # The page numbers of rows are a column, which a grant on other columns leaves out.
-            f" AND has_table_privilege({table}, 'SELECT'), pg_export_snapshot() "
-            "FROM part JOIN pg_class USING (oid)"
-        )
-        bounds = even_bounds(0, pages, count) if all_local else []
+        bounds = even_bounds(0, self._storage[0], count)
         return range_chunks("ctid", [f"'({page},0)'" for page in bounds])
+
+    def split_by_key(self, count: int) -> list[Chunk] | None:
+        """Only where rows are stored in about the key's order, or each range scans them all."""
+        name, literal = self.table.name, self._dialect.literal
+        in_order = self.table.key and self._session.value(
+            f"SELECT min(abs(correlation)) > 0.9 FROM pg_stats WHERE schemaname = "
+            f"{literal(name.schema)} "
+            f"AND tablename = {literal(name.name)} AND attname = {literal(self.table.key[0])}"
+        )
+        return super().split_by_key(count) if in_order else None
+
+    def fingerprint(self, columns: Sequence[ColumnPlan], window: Window) -> str | None:
+        return (
+            None
+            if self.mark and window.high is None and not self._selection.order
+            else super().fingerprint(columns, window)
+        )
 
     @contextmanager
     def reader(self, index: int) -> Iterator[Reader]:
@@ -168,14 +240,36 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
             return
         with self._pool.session() as session:
             # Whoever is waiting to alter the table waits for reader 0, which must not wait for us.
+            lock = (
+                f"; LOCK TABLE {self._dialect.table(self.table.name)} IN ACCESS SHARE MODE NOWAIT"
+            )
             session.execute(
-                f"{_BEGIN}; SET TRANSACTION SNAPSHOT '{self._exported}'; "
-                f"LOCK TABLE {self._dialect.table(self.table.name)} IN ACCESS SHARE MODE NOWAIT"
+                f"{_BEGIN}; SET TRANSACTION SNAPSHOT '{self._exported}'"
+                + lock * (self.table.kind == "table")
             )
             yield PostgresReader(self, session)
             session.execute("ROLLBACK")
 
+    @property
+    def has_unchecked_text(self) -> bool:
+        return self._session.connection.info.parameter_status("server_encoding") == "SQL_ASCII"
+
     def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
+        value = self._converted(column, raw=raw)
+        as_bytes = column.read.arrow == pa.binary() or (column.read.is_text and not raw)
+        if (
+            self.has_unchecked_text
+            and as_bytes
+            and _wire_type(column) in _TEXT_TYPES
+            and column.source.type.is_text
+        ):
+            # As text, the server would refuse the whole table without naming a row.
+            return (
+                f"convert_to(CASE WHEN {value} IS NOT NULL THEN concat({value}) END, 'SQL_ASCII')"
+            )
+        return value
+
+    def _converted(self, column: ColumnPlan, *, raw: bool) -> str:
         name, natural = self._dialect.quote(column.source.name), column.source.type
         assert natural.native is not None
         builtin = natural.native.builtin
@@ -208,8 +302,10 @@ class PostgresReader(Reader):
         self._session = session
 
     def read(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[Batch]:
+        wanted = [column.read.arrow for column in columns]
+        unchecked = self._snapshot.has_unchecked_text
         decoder = CopyDecoder(
-            [column.read.arrow for column in columns],
+            [pa.binary() if unchecked and arrow == pa.string() else arrow for arrow in wanted],
             [_wire_type(column) for column in columns],
             BATCH_ROWS,
             BATCH_BYTES,
@@ -221,7 +317,11 @@ class PostgresReader(Reader):
             _check_count(rows, total)
             if decoder.rows:
                 arrays, problems = decoder.take()
-                yield Batch(arrays, [BadCell(*problem) for problem in problems])
+                bad_cells = [
+                    BadCell(row, at, reason, "NaN" if cell == _NAN else f"binary {cell.hex()}")
+                    for row, at, reason, cell in problems
+                ]
+                yield Batch(decode_text(arrays, wanted), bad_cells)
 
     def read_raw(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[RawBlock]:
         gatherer = CopyGatherer(_RAW_BLOCK_BYTES)

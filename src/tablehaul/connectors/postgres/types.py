@@ -43,7 +43,7 @@ _TYPES = {
     "interval": ValueType(INTERVAL),
     "uuid": ValueType(pa.string(), "uuid"),
     "json": ValueType(pa.string(), "json"),
-    "jsonb": ValueType(pa.string(), "json"),
+    "jsonb": ValueType(pa.string(), "json", lossy=True),
 }
 _DECLARATIONS = {
     pa.bool_(): "boolean",
@@ -89,10 +89,10 @@ def _parse(name: str) -> ValueType:
         return value
     if value.kind == "number":
         precision, scale = sizes
-        return decimal(precision - min(scale, 0), max(scale, 0))
+        return replace(decimal(precision - min(scale, 0), max(scale, 0)), lossy=scale < 0)
     if value.is_text and value.kind != "timetz":
         return replace(value, length=sizes[0])
-    return replace(value, fraction=sizes[0])
+    return replace(value, fraction=sizes[0], lossy=value.is_text and sizes[0] < 6)
 
 
 def declare(value: ValueType) -> str | None:

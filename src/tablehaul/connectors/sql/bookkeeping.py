@@ -1,35 +1,43 @@
-"""tablehaul's own tables in a destination schema: state, its history, and staged chunks."""
+"""tablehaul's own tables in a destination schema."""
+
+from collections.abc import Iterable
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import STATE_FORMAT, Commit, State, StateKey
+from tablehaul.connectors.messages import STATE_FORMAT, Receipt, Rejected, State, StateKey
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
 from tablehaul.errors import ConflictError
-from tablehaul.schema.names import OWN_PREFIX, TableName
+from tablehaul.schema.names import OWN_PREFIX, TableName, digest
 from tablehaul.schema.types import TEXT, ValueType
 
 STATE = f"{OWN_PREFIX}_state"
 HISTORY = f"{OWN_PREFIX}_state_history"
 CHUNKS = f"{OWN_PREFIX}_chunks"
+RESUME = f"{OWN_PREFIX}_resume"
+REJECTS = f"{OWN_PREFIX}_rejects"
 
 # The version of a state row that exists only so that first runs have a row to compete for.
 _UNPUBLISHED = "none"
 _ID = ValueType(pa.string(), length=64)
 _NUMBER = ValueType(pa.int64())
-_STATE_COLUMNS = {
+_WHOSE = {
     "state_key": _ID,
     "source": TEXT,
     "source_table": TEXT,
     "destination_table": TEXT,
     "version": _ID,
-    "format": _NUMBER,
-    "state": TEXT,
 }
+_STATE_COLUMNS = _WHOSE | {"format": _NUMBER, "state": TEXT}
 _TABLES = {
     STATE: (_STATE_COLUMNS, "state_key"),
     HISTORY: (_STATE_COLUMNS, "state_key, version"),
     CHUNKS: ({"staging": _ID, "chunk": _NUMBER, "row_count": _NUMBER}, "staging, chunk"),
+    RESUME: ({"staging": _ID, "state_key": _ID, "note": TEXT}, "staging"),
+    REJECTS: (
+        _WHOSE | {"row_id": _ID, "column_name": TEXT, "reason": TEXT, "row_data": TEXT},
+        "state_key, row_id",
+    ),
 }
 
 
@@ -38,7 +46,9 @@ class Bookkeeping:
         self._dialect = dialect
         self._schema = schema
         self._literal = dialect.literal
-        self._state, self._history, self._chunks = map(self._table, (STATE, HISTORY, CHUNKS))
+        self._state, self._history, self._chunks, self._resume, self._rejects = map(
+            self._table, _TABLES
+        )
 
     def _table(self, name: str) -> str:
         return self._dialect.table(TableName(name, self._schema))
@@ -55,52 +65,80 @@ class Bookkeeping:
 
     def states(self, session: Session, table: str | None = None) -> list[State]:
         only = "" if table is None else f" AND destination_table = {self._literal(table)}"
-        rows = session.query(
-            "SELECT source, source_table, destination_table, version, format, state "
-            f"FROM {self._state} WHERE version <> '{_UNPUBLISHED}'{only}"
-        )
+        return self._read(session, f"{self._state} WHERE version <> '{_UNPUBLISHED}'{only}")
+
+    def history(self, session: Session, key: StateKey) -> list[State]:
+        states = self._read(session, f"{self._history} WHERE state_key = '{key.id}'")
+        return sorted(states, key=lambda state: state.published_at)
+
+    def _read(self, session: Session, rows: str) -> list[State]:
+        columns = "source, source_table, destination_table, version, format, state"
         return [
             State.from_json(StateKey(source, origin, TableName(target, self._schema)), *content)
-            for source, origin, target, *content in rows
+            for source, origin, target, *content in session.query(f"SELECT {columns} FROM {rows}")
         ]
 
-    def reserve(self, session: Session, key: StateKey, unless_present: str) -> None:
-        values = self._row(key, _UNPUBLISHED, "{}")
-        session.execute(f"INSERT INTO {self._state} VALUES ({values}) {unless_present}")
+    def _insert(self, table: str, key: StateKey, version: str, *more: str | int) -> str:
+        values = (key.id, key.source, key.source_table, key.target.name, version, *more)
+        return f"INSERT INTO {table} VALUES ({', '.join(map(self._literal, values))})"
 
-    def advance(self, session: Session, commit: Commit) -> None:
+    def reserve(self, session: Session, key: StateKey) -> None:
+        insert = self._insert(self._state, key, _UNPUBLISHED, STATE_FORMAT, "{}")
+        session.execute(f"{insert} {self._dialect.ignore_duplicate}")
+
+    def advance(self, session: Session, state: State, expected_version: str | None) -> None:
         """The first step of publishing. Of two runs that read one version, one gets past it."""
-        state, literal = commit.state, self._literal
-        content = state.to_json()
+        content, literal = state.to_json(), self._literal
         updated = session.execute(
             f"UPDATE {self._state} SET version = {literal(state.version)}, "
             f"format = {STATE_FORMAT}, state = {literal(content)} "
             f"WHERE state_key = '{state.key.id}' "
-            f"AND version = {literal(commit.expected_version or _UNPUBLISHED)}"
+            f"AND version = {literal(expected_version or _UNPUBLISHED)}"
         )
         if updated != 1:
             raise ConflictError("another run published this table first")
-        values = self._row(state.key, state.version, content)
-        session.execute(f"INSERT INTO {self._history} VALUES ({values})")
 
-    def forget(self, session: Session, keys: list[StateKey]) -> None:
-        """Drop the state of other sources whose rows have just been replaced."""
+    def conclude(self, session: Session, state: State, *, revised: bool = False) -> None:
+        """The last step. A state that is `revised` differs from the one that was advanced to."""
+        if revised:
+            self.advance(session, state, state.version)
+        content = state.to_json()
+        session.execute(
+            self._insert(self._history, state.key, state.version, STATE_FORMAT, content)
+        )
+
+    def forget(self, session: Session, keys: Iterable[StateKey]) -> None:
         for key in keys:
             session.execute(f"DELETE FROM {self._state} WHERE state_key = '{key.id}'")
 
-    def _row(self, key: StateKey, version: str, content: str) -> str:
-        fields = (key.id, key.source, key.source_table, key.target.name, version)
-        return ", ".join([*map(self._literal, fields), str(STATE_FORMAT), self._literal(content)])
+    def keep_rejected(self, session: Session, state: State, rows: Iterable[Rejected]) -> None:
+        """A row that is read and rejected again is kept once."""
+        for row in rows:
+            details = (digest(row.row, size=32), row.column, row.reason, row.row)
+            insert = self._insert(self._rejects, state.key, state.version, *details)
+            session.execute(f"{insert} {self._dialect.ignore_duplicate}")
 
-    def staged_rows(self, session: Session, staging: str, chunk: int) -> int | None:
-        rows: int | None = session.value(
-            f"SELECT row_count FROM {self._chunks} WHERE staging = '{staging}' AND chunk = {chunk}"
+    def receipts(self, session: Session, staging: str, chunk: int | None = None) -> list[Receipt]:
+        only = "" if chunk is None else f" AND chunk = {chunk}"
+        rows = session.query(
+            f"SELECT chunk, row_count FROM {self._chunks} "
+            f"WHERE staging = {self._literal(staging)}{only}"
         )
-        return rows
+        return [Receipt(*row) for row in rows]
 
     def record_chunk(self, session: Session, staging: str, chunk: int, rows: int) -> None:
         """In the chunk's transaction: of two writers of one chunk, the key lets one commit."""
-        session.execute(f"INSERT INTO {self._chunks} VALUES ('{staging}', {chunk}, {rows})")
+        values = f"{self._literal(staging)}, {chunk}, {rows}"
+        session.execute(f"INSERT INTO {self._chunks} VALUES ({values})")
 
-    def forget_chunks(self, session: Session, staging: str) -> None:
-        session.execute(f"DELETE FROM {self._chunks} WHERE staging = {self._literal(staging)}")
+    def record_note(self, session: Session, staging: str, key: StateKey, note: str) -> None:
+        values = ", ".join(map(self._literal, (staging, key.id, note)))
+        session.execute(f"INSERT INTO {self._resume} VALUES ({values})")
+
+    def notes(self, session: Session, key: StateKey) -> dict[str, str]:
+        sql = f"SELECT staging, note FROM {self._resume} WHERE state_key = '{key.id}'"
+        return dict(session.query(sql))
+
+    def forget_staging(self, session: Session, staging: str, *, noted: bool = True) -> None:
+        for table in (self._chunks, self._resume) if noted else (self._chunks,):
+            session.execute(f"DELETE FROM {table} WHERE staging = {self._literal(staging)}")

@@ -3,13 +3,26 @@
 import secrets
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import ClassVar, Generic
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import Commit, Existing, Load, RawBlock, Receipt, Staging, State
+from tablehaul.connectors.messages import (
+    TAG_COLUMN,
+    Commit,
+    Existing,
+    Load,
+    Published,
+    RawBlock,
+    Receipt,
+    Staging,
+    State,
+    StateKey,
+    Unfinished,
+)
 from tablehaul.connectors.protocols import Context, Destination
 from tablehaul.connectors.sql.bookkeeping import STATE, Bookkeeping
 from tablehaul.connectors.sql.dialect import Dialect
@@ -18,8 +31,10 @@ from tablehaul.connectors.sql.statements import Statements, Step
 from tablehaul.connectors.waiting import wait_for_other_run
 from tablehaul.errors import (
     CancelledError,
+    ConnectorError,
     DataError,
     TablehaulError,
+    TransientError,
     UnsupportedError,
 )
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest
@@ -30,13 +45,12 @@ _STAGING_PREFIX = f"{OWN_PREFIX}_stage_"
 class SqlDestination(Destination, Generic[S]):
     modes = frozenset({"replace", "append", "merge"})
     statements: ClassVar[type[Statements]] = Statements
-    ignore_duplicate: ClassVar[str] = "ON CONFLICT DO NOTHING"
     # Whether `lock` keeps other runs out, so that any staging found belongs to a dead one.
     lock_is_exclusive: ClassVar[bool] = True
     types: Dialect
 
     def __init__(self, dialect: Dialect, connect: Callable[[], S], context: Context) -> None:
-        self.types = dialect
+        self.types = self.quoting = dialect
         self._context = context
         self._pool = Pool(connect)
         self._setup_lock = threading.Lock()
@@ -64,6 +78,10 @@ class SqlDestination(Destination, Generic[S]):
     def _statements(self, load: Load, staging: str) -> Statements:
         return self.statements(self.types, load, staging)
 
+    @property
+    def _table_options(self) -> str:
+        return ""
+
     def _books(self, schema: str | None) -> Bookkeeping:
         return Bookkeeping(self.types, schema)
 
@@ -78,9 +96,35 @@ class SqlDestination(Destination, Generic[S]):
             return self._read_states(session, schema, None)
 
     def _read_states(self, session: S, schema: str | None, table: str | None) -> list[State]:
-        if schema in self._leftovers or STATE in self.types.table_names(session, schema, STATE):
-            return self._books(schema).states(session, table)
-        return []
+        return (
+            self._books(schema).states(session, table) if self._has_books(session, schema) else []
+        )
+
+    def _has_books(self, session: S, schema: str | None) -> bool:
+        return schema in self._leftovers or STATE in self.types.table_names(session, schema, STATE)
+
+    def history(self, key: StateKey) -> list[State]:
+        schema = key.target.schema
+        with self._pool.session() as session:
+            return (
+                self._books(schema).history(session, key)
+                if self._has_books(session, schema)
+                else []
+            )
+
+    def save_state(self, state: State, expected_version: str | None) -> None:
+        schema = state.key.target.schema
+        self._set_up(schema)
+        with self._pool.session() as session, session.transaction(self._begin(durable=True)):
+            self._books(schema).reserve(session, state.key)
+            self._books(schema).advance(session, state, expected_version)
+            self._books(schema).conclude(session, state)
+
+    def create(self, target: TableName, statements: Sequence[str]) -> None:
+        self._set_up(target.schema)
+        with self._pool.session() as session, session.transaction(self._begin(durable=True)):
+            for sql in statements:
+                session.execute(sql)
 
     def inspect(self, target: TableName) -> Existing:
         with self._pool.session() as session:
@@ -88,10 +132,14 @@ class SqlDestination(Destination, Generic[S]):
             states = self._read_states(session, target.schema, target.name)
             return Existing(self.types.describe(session, target), tuple(states))
 
-    def count(self, target: TableName, at_most: int) -> int:
+    def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int:
+        rows = f"SELECT 1 FROM {self.types.table(target)}"
+        if tag is not None:
+            rows += f" WHERE {TAG_COLUMN} = {self.types.literal(tag)}"
+        if at_most is not None:
+            rows += f" LIMIT {at_most}"
         with self._pool.session() as session:
-            some = f"SELECT 1 FROM {self.types.table(target)} LIMIT {at_most}"
-            return int(session.value(f"SELECT count(*) FROM ({some}) AS some_rows"))
+            return int(session.value(f"SELECT count(*) FROM ({rows}) AS some_rows"))
 
     def explain(self, load: Load) -> list[str]:
         with self._pool.session() as session:
@@ -124,31 +172,52 @@ class SqlDestination(Destination, Generic[S]):
     def _new_staging_name(self, load: Load) -> str:
         return f"{_STAGING_PREFIX}{digest(load.target.name, size=12)}_{secrets.token_hex(6)}"
 
-    def prepare(self, load: Load) -> Staging:
-        staging = Staging(load, self._new_staging_name(load))
+    def unfinished(self, key: StateKey) -> Unfinished | None:
+        schema = key.target.schema
+        self._set_up(schema)
+        books = self._books(schema)
+        with self._pool.session() as session:
+            for name, note in books.notes(session, key).items():
+                if not self.types.table_names(session, schema, name):
+                    continue
+                receipts = books.receipts(session, name)
+                # A server's crash can empty a staging table and keep the record of its chunks.
+                table = self.types.table(TableName(name, schema))
+                intact = session.value(f"SELECT count(*) FROM {table}") == sum(
+                    r.rows for r in receipts
+                )
+                with self._setup_lock:
+                    self._leftovers[schema] = list({*self._leftovers[schema], name})
+                return Unfinished(name, note, tuple(receipts) if intact else ())
+        return None
+
+    def prepare(self, load: Load, note: str | None = None) -> Staging:
+        staging = Staging(load, self._new_staging_name(load), resumable=note is not None)
         schema, statements = load.target.schema, self._statements(load, staging.name)
-        self._set_up(schema, statements.table_options)
+        self._set_up(schema)
         if self.lock_is_exclusive:
             self._drop_leftovers(staging)
         try:
             with self._pool.session() as session:
                 self._guard_target(session, load)
                 with session.transaction(self._begin(durable=False)):
-                    self._books(schema).reserve(session, load.state_key, self.ignore_duplicate)
+                    self._books(schema).reserve(session, load.state_key)
+                    if note is not None:
+                        self._books(schema).record_note(session, staging.name, load.state_key, note)
                     session.execute(statements.create_staging())
         except CancelledError:
             self.discard(staging)
             raise
         return staging
 
-    def _set_up(self, schema: str | None, table_options: str) -> None:
+    def _set_up(self, schema: str | None) -> None:
         with self._setup_lock:
             if schema in self._leftovers:
                 return
             with self._pool.session() as session, session.transaction(self._begin(durable=True)):
                 self._create_schema(session, schema)
                 present = self.types.table_names(session, schema, OWN_PREFIX)
-                for sql in self._books(schema).definitions(present, table_options):
+                for sql in self._books(schema).definitions(present, self._table_options):
                     session.execute(sql)
             self._leftovers[schema] = [n for n in present if n.startswith(_STAGING_PREFIX)]
 
@@ -161,55 +230,77 @@ class SqlDestination(Destination, Generic[S]):
     def _write_once(self, staging: Staging, chunk: int, insert: Callable[[S], int]) -> Receipt:
         books = self._books(staging.load.target.schema)
         with self._pool.session() as session, session.transaction(self._begin(durable=False)):
-            rows = books.staged_rows(session, staging.name, chunk)
-            if rows is None:
-                rows = insert(session)
-                books.record_chunk(session, staging.name, chunk, rows)
+            for receipt in books.receipts(session, staging.name, chunk):
+                return receipt
+            rows = insert(session)
+            books.record_chunk(session, staging.name, chunk, rows)
         return Receipt(chunk, rows)
 
     def _staging_table(self, staging: Staging) -> str:
         return self.types.table(TableName(staging.name, staging.load.target.schema))
 
-    def publish(self, commit: Commit) -> None:
+    def publish(self, commit: Commit) -> Published:
         staging = commit.staging
         statements = self._statements(staging.load, staging.name)
-        self._publish(commit, statements.publish())
+        published = self._publish(commit, statements.publish())
         if not statements.renames:
             self._drop(staging.load.target.schema, staging.name)
         self._drop_leftovers(staging)
+        return published
 
-    def _publish(self, commit: Commit, steps: list[Step]) -> None:
-        load = commit.staging.load
-        books = self._books(load.target.schema)
+    def _publish(self, commit: Commit, steps: list[Step]) -> Published:
+        staging = commit.staging
+        books = self._books(staging.load.target.schema)
+        counts: Counter[str] = Counter()
         with self._pool.session() as session, session.transaction(self._begin(durable=True)):
-            books.advance(session, commit)
-            published = sum(self._take_step(session, step, commit) for step in steps)
-            if published != commit.rows:
+            expected = commit.final_state(commit.rows)
+            books.advance(session, expected, commit.expected_version)
+            for step in steps:
+                if step.role != "update" or counts["settled"]:
+                    counts[step.role] += self._take_step(session, step, commit)
+            inserted = counts["insert"] + counts["moved"]
+            if inserted + counts["settled"] != commit.rows:
                 raise DataError(
-                    f"{commit.rows:,} rows were staged but {published:,} would be published, so "
-                    "none was. Look for a trigger or rule on the table, or keys that it repeats."
+                    f"{commit.rows:,} rows were staged but {inserted + counts['settled']:,} would "
+                    "be published, so none was. Look for a trigger or rule on the table, or keys "
+                    "that it repeats."
                 )
-            if load.mode == "replace" or load.existing is None:
-                states = books.states(session, load.target.name)
-                books.forget(session, [s.key for s in states if s.key.id != load.state_key.id])
-            books.forget_chunks(session, commit.staging.name)
+            state = commit.final_state(inserted - counts["displace"])
+            books.conclude(session, state, revised=state != expected)
+            books.forget(session, commit.superseded)
+            books.keep_rejected(session, commit.state, commit.rejected)
+            books.forget_staging(session, staging.name, noted=staging.resumable)
+        return Published(inserted - counts["displace"], counts["update"] + counts["displace"])
 
     def _take_step(self, session: S, step: Step, commit: Commit) -> int:
-        """The number of staged rows that the step accounts for."""
-        if step.role == "count":
+        if step.role in ("moved", "settled"):
             return int(session.value(step.sql))
         if step.role == "refuse":
             for row in session.query(step.sql):
                 key = ", ".join(map("{}={}".format, commit.staging.load.key, row))
-                raise DataError(f"several source rows have the key {key}. Set a unique `key`.")
+                raise DataError(
+                    f"several source rows have the key {key}. Set a unique `key`, or a `cursor` "
+                    "that tells which is the latest."
+                )
             return 0
-        rows = session.execute(step.sql)
+        if step.role == "hook":
+            session.run(step.sql)
+            return 0
+        try:
+            rows = session.execute(step.sql)
+        except ConnectorError as error:
+            if step.role != "alter" or isinstance(error, TransientError):
+                raise
+            raise DataError(
+                f"the table cannot be changed to follow the source. {str(error).rstrip('.')}. "
+                "Drop the view or index that is in the way, or run with --rebuild."
+            ) from error
         if step.role == "delete" and commit.max_deleted is not None and rows > commit.max_deleted:
             raise DataError(
                 "someone else added rows to the table during the load. "
                 "To replace them too, write `mode: replace`."
             )
-        return rows if step.role == "write" else 0
+        return rows
 
     def discard(self, staging: Staging) -> None:
         self._drop(staging.load.target.schema, staging.name)
@@ -230,7 +321,7 @@ class SqlDestination(Destination, Generic[S]):
             session.transaction(self._begin(durable=False)),
         ):
             session.execute(f"DROP TABLE IF EXISTS {self.types.table(TableName(staging, schema))}")
-            self._books(schema).forget_chunks(session, staging)
+            self._books(schema).forget_staging(session, staging)
 
     @contextmanager
     def _server_lock(

@@ -1,17 +1,26 @@
 """An engine's spelling of names, literals and types, and its catalog."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import ClassVar
 
+import pyarrow as pa
+
+from tablehaul.connectors.messages import Selection, Window
 from tablehaul.connectors.sql.session import Session
 from tablehaul.schema.fitting import TypeMap
 from tablehaul.schema.names import TableName
-from tablehaul.schema.tables import Table
+from tablehaul.schema.ordering import OrderKind, greatest, lowest
+from tablehaul.schema.tables import Column, Table
+from tablehaul.schema.types import ValueType
 
 
 class Dialect(TypeMap):
     quote_mark: ClassVar[str] = '"'
+    ignore_duplicate: ClassVar[str] = "ON CONFLICT DO NOTHING"
+    nulls_first: ClassVar[str] = " NULLS FIRST"
+    row_address: ClassVar[str | None] = None  # a column that sorts rows as they are stored
 
     def quote(self, name: str) -> str:
         mark = self.quote_mark
@@ -30,6 +39,65 @@ class Dialect(TypeMap):
 
     def _text_literal(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"
+
+    def relation(self, selection: Selection) -> str:
+        if selection.query is None:
+            return self.table(selection.table)
+        return f"(\n{self.users_sql(selection.query)}\n) AS query"
+
+    def users_sql(self, sql: str) -> str:
+        return sql
+
+    def bound(self, kind: OrderKind, value: str) -> str:
+        """A value that `ordered` columns are compared with."""
+        if kind != "number":
+            return self.literal(value)
+        # DuckDB would cast so many digits to the column's own type, and overflow.
+        is_an_end = value in (lowest(kind), greatest(kind))
+        return f"{Decimal(value):.0e}" if is_an_end else f"{Decimal(value):f}"
+
+    def ordered(self, column: Column, kind: OrderKind) -> str:
+        """An expression that sorts as the column's values do."""
+        return self.quote(column.name)
+
+    def as_text(self, expression: str) -> str:
+        """What to select so that `str` of the driver's value is exact."""
+        return f"CAST({expression} AS VARCHAR)"
+
+    def is_missing(self, expression: str, kind: OrderKind) -> str:
+        return f"{expression} IS NULL"
+
+    def in_window(self, window: Window) -> str | None:
+        value, kind = window.cursor.expression, window.cursor.kind
+        limits = ((">=", window.low), ("<" if window.exact else "<=", window.high))
+        within = " AND ".join(
+            f"{value} {sign} {self.bound(kind, limit)}"
+            for sign, limit in limits
+            if limit is not None
+        )
+        if window.exact:
+            return f"{within} AND NOT ({self.is_missing(value, kind)})"
+        return f"({within} OR {self.is_missing(value, kind)})" if within else None
+
+    def row_hash(self, columns: Sequence[Column]) -> str | None:
+        """A 60-bit number made from every byte of the columns. Local files have no use for one."""
+        return None
+
+    def by_value(self, expression: str, type: ValueType) -> str:
+        """The expression, made to sort by its value if it is stored as something else."""
+        return expression
+
+    def exact(self, expression: str, type: ValueType) -> str:
+        """An expression that is equal only for identical values, whatever their collation."""
+        plain = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_timestamp)
+        is_plain = any(test(type.arrow) for test in plain)
+        return expression if is_plain else self._exact(expression, type)
+
+    def _exact(self, expression: str, type: ValueType) -> str:
+        return f"CAST({expression} AS VARCHAR)"
+
+    @abstractmethod
+    def describe_query(self, session: Session, relation: str) -> list[Column]: ...
 
     @abstractmethod
     def describe(self, session: Session, name: TableName) -> Table | None:

@@ -56,6 +56,10 @@ class Session(ABC):
         with self.translating():
             return self._execute(sql)
 
+    def run(self, sql: str) -> None:
+        """The user's own statement, whose result could be anything."""
+        self.execute(sql)
+
     def query(self, sql: str) -> list[Row]:
         with self.translating():
             return self._query(sql)

@@ -1,103 +1,202 @@
 """The SQL that stages and publishes a load. Pure: `plan` prints what a run executes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
-from tablehaul.connectors.messages import Load
+from tablehaul.connectors.messages import ORDER_COLUMN, TAG_COLUMN, TAG_TYPE, Load, Window
 from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.matching import Matching
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest
 from tablehaul.schema.tables import Column
 
+Role = Literal[
+    "define",  # DDL
+    "alter",  # DDL that changes a column's type, which what depends on the column can prevent
+    "delete",
+    "insert",
+    "update",  # of rows that a `settled` step has counted
+    "displace",  # deletes rows whose new versions are then inserted
+    "moved",  # a query for the number of rows that become the table's without an INSERT
+    "settled",  # a query for the number of staged rows that need no INSERT
+    "refuse",  # a query for a repeated key
+    "hook",
+    "other",
+]
+
 
 @dataclass(frozen=True)
 class Step:
-    """A statement, and what its count of rows means.
-
-    `define` is DDL, `count` a query for the staged rows, and `refuse` a query that must find none.
-    """
-
     sql: str
-    role: Literal["define", "delete", "write", "count", "refuse", "other"] = "other"
+    role: Role = "other"
 
 
 class Statements:
+    insert_into: ClassVar[str] = "INSERT INTO"
     insert_options: ClassVar[str] = ""
     # Where DDL is transactional, a first load renames its staging table into place.
     can_rename: ClassVar[bool] = True
-    null_safe_equals: ClassVar[str] = "IS NOT DISTINCT FROM"
+    matching: ClassVar[type[Matching]] = Matching
 
     def __init__(self, dialect: Dialect, load: Load, staging: str, table_options: str = "") -> None:
-        self.table_options = table_options
         self.dialect = dialect
         self.load = load
+        self.table_options = table_options
         self.quote = dialect.quote
         self.target = dialect.table(load.target)
         self.staging = dialect.table(TableName(staging, load.target.schema))
-        self.names = dialect.quote_all(column.target.name for column in load.columns)
+        self.tag_column = Column(TAG_COLUMN, dialect.fit(TAG_TYPE))
 
     def staged_type(self, column: ColumnPlan) -> str:
         return str(column.target.type)
 
+    def staged_value(self, column: ColumnPlan) -> str:
+        """From the staging table as `s`, in the type of the target's column."""
+        value = f"s.{self.quote(column.target.name)}"
+        same = self.staged_type(column) == str(column.target.type)
+        return value if same else f"CAST({value} AS {column.target.type})"
+
     @property
     def renames(self) -> bool:
+        load = self.load
         return (
             self.can_rename
-            and self.load.existing is None
-            and all(self.staged_type(c) == str(c.target.type) for c in self.load.columns)
+            and load.is_new
+            and not (load.tag or load.repeats == "last" or load.hooks.before)
+            and all(self.staged_type(c) == str(c.target.type) for c in load.columns)
         )
 
     def create_staging(self) -> str:
-        return self._create(self.staging, [self.staged_type(c) for c in self.load.columns])
+        columns = [self.column_definition(c.target, self.staged_type(c)) for c in self.load.columns]
+        if self.load.repeats == "last":
+            columns.append(f"{ORDER_COLUMN} BIGINT")
+        return f"CREATE TABLE {self.staging} ({', '.join(columns)}){self.table_options}"
 
-    def _create(self, table: str, types: list[str]) -> str:
-        columns = (
-            self.column_definition(column.target, type)
-            for column, type in zip(self.load.columns, types, strict=True)
-        )
-        return f"CREATE TABLE {table} ({', '.join(columns)}){self.table_options}"
+    def create_target(self) -> str:
+        columns = [c.target for c in self.load.columns] + [self.tag_column] * bool(self.load.tag)
+        definitions = (self.column_definition(column, str(column.type)) for column in columns)
+        return f"CREATE TABLE {self.target} ({', '.join(definitions)}){self.table_options}"
 
     def column_definition(self, column: Column, type: str) -> str:
         return f"{self.quote(column.name)} {type}".rstrip()
 
     def publish(self) -> list[Step]:
-        load = self.load
-        steps = self._refuse_repeated_keys() if load.mode == "merge" else []
-        if self.renames:
-            rename = f"ALTER TABLE {self.staging} RENAME TO {self.quote(load.target.name)}"
-            steps += [Step(f"SELECT count(*) FROM {self.staging}", "count"), Step(rename, "define")]
-        elif load.existing is None:
-            create = self._create(self.target, [str(c.target.type) for c in load.columns])
-            steps += [Step(create, "define"), self.insert()]
+        load, matching = self.load, self.matching(self)
+        steps = self.before_publishing()
+        if load.repeats == "refuse":
+            steps.append(Step(matching.repeated_key(), "refuse"))
+        if load.repeats == "last":
+            steps.append(Step(matching.count_superseded(), "settled"))
+        before = [Step(sql, "hook") for sql in load.hooks.before]
+        if load.is_new:
+            steps += self.make_table(before, matching)
         else:
-            steps += self.lock_target()
-            steps += [Step(sql, "define") for sql in self._changes()]
-            if load.mode == "replace":
-                steps += self.delete()
-            steps += self.merge() if load.mode == "merge" else [self.insert()]
-        definitions = self.comments()
-        if load.existing is None and load.mode == "merge":
-            definitions += self.key_index()
-        return [*steps, *(Step(sql, "define") for sql in definitions)]
+            steps += self.change_table(before, matching)
+        definitions = [*self.comments(), *(self.create_index() if load.index else ())]
+        steps += [Step(sql, "define") for sql in definitions]
+        return steps + [Step(sql, "hook") for sql in load.hooks.after]
 
-    def lock_target(self) -> list[Step]:
+    def before_publishing(self) -> list[Step]:
         return []
 
-    def delete(self) -> list[Step]:
-        return [Step(f"DELETE FROM {self.target}", "delete")]
+    def make_table(self, before: list[Step], matching: Matching) -> list[Step]:
+        steps = [Step(f"DROP TABLE {self.target}", "alter")] if self.load.existing else []
+        if self.renames:
+            rename = f"ALTER TABLE {self.staging} RENAME TO {self.quote(self.load.target.name)}"
+            count = f"SELECT count(*) FROM {self.staging}"
+            return [*steps, Step(count, "moved"), Step(rename, "define")]
+        return [
+            *steps,
+            Step(self.create_target(), "define"),
+            *before,
+            self.insert(matching.staged()),
+        ]
 
-    def _changes(self) -> list[str]:
-        changes = []
-        for column in self.load.columns:
-            if column.change == "add":
-                changes.append(self.add_column(column.target))
-            elif column.change != "keep":
-                changes += self.change_type(column)
-        return changes
+    def change_table(self, before: list[Step], matching: Matching) -> list[Step]:
+        load = self.load
+        steps = [*self.changes(), *before]
+        if load.tag_of_untagged:
+            tag = self.dialect.literal(load.tag_of_untagged)
+            steps.append(
+                Step(f"UPDATE {self.target} SET {TAG_COLUMN} = {tag} WHERE {TAG_COLUMN} IS NULL")
+            )
+        if load.mode == "replace":
+            return [*steps, *self.delete(), self.insert(matching.staged())]
+        if load.mode == "merge":
+            return [*steps, *self.merge(matching)]
+        if not load.key:
+            return [*steps, self.insert(matching.staged())]
+        steps += [Step(sql) for sql in matching.fill_earlier_rows()]
+        new = matching.not_there_yet()
+        return [
+            *steps,
+            Step(f"SELECT (SELECT count(*) FROM {self.staging}) - count(*) FROM {new}", "settled"),
+            self.insert(new, cast=False),
+        ]
+
+    def merge(self, matching: Matching) -> list[Step]:
+        return [
+            *(Step(sql, "settled") for sql in matching.count_matched()),
+            *(Step(sql, "update") for sql in matching.update_changed()),
+            self.insert(matching.unmatched()),
+        ]
+
+    def insert(self, source: str, *, cast: bool = True) -> Step:
+        """`source` is all that follows FROM, and calls its rows `s`."""
+        names = [self.quote(column.target.name) for column in self.load.columns]
+        values = (
+            list(map(self.staged_value, self.load.columns)) if cast else [f"s.{n}" for n in names]
+        )
+        if self.load.tag:
+            names.append(TAG_COLUMN)
+            values.append(self.dialect.literal(self.load.tag))
+        return Step(
+            f"{self.insert_into} {self.target} ({', '.join(names)}){self.insert_options} "
+            f"SELECT {', '.join(values)} FROM {source}",
+            "insert",
+        )
+
+    def own_rows(self, prefix: str = "") -> list[str]:
+        """In a shared table, the condition for this source's rows."""
+        tag = self.load.tag
+        return [f"{prefix}{TAG_COLUMN} = {self.dialect.literal(tag)}"] if tag else []
+
+    def delete(self) -> list[Step]:
+        load = self.load
+        if load.hooks.delete:
+            return [Step(load.hooks.delete, "hook")]
+        conditions = self.own_rows()
+        if load.window:
+            conditions.append(self._in_window(load.window))
+        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        return [Step(f"DELETE FROM {self.target}{where}", "delete")]
+
+    def _in_window(self, window: Window) -> str:
+        cursor = window.cursor
+        expression = self.dialect.ordered(self.load.column(cursor.column).target, cursor.kind)
+        return str(
+            self.dialect.in_window(replace(window, cursor=replace(cursor, expression=expression)))
+        )
+
+    def changes(self) -> list[Step]:
+        load = self.load
+        assert load.existing is not None
+        added = [column.target for column in load.columns if column.change == "add"]
+        if load.tag and all(column.name != TAG_COLUMN for column in load.existing.columns):
+            added.append(self.tag_column)
+        altered = [column for column in load.columns if column.change in ("widen", "retype")]
+        return [
+            *(Step(sql, "alter") for column in load.relaxed for sql in self.allow_null(column)),
+            *(Step(sql, "alter") for column in altered for sql in self.change_type(column)),
+            *(Step(self.add_column(column), "define") for column in added),
+        ]
 
     def add_column(self, column: Column) -> str:
         definition = self.column_definition(column, str(column.type))
         return f"ALTER TABLE {self.target} ADD COLUMN {definition}"
+
+    def allow_null(self, column: Column) -> list[str]:
+        return [f"ALTER TABLE {self.target} ALTER COLUMN {self.quote(column.name)} DROP NOT NULL"]
 
     def change_type(self, column: ColumnPlan) -> list[str]:
         name, type = self.quote(column.target.name), column.target.type
@@ -105,57 +204,17 @@ class Statements:
         alter = f"ALTER TABLE {self.target} ALTER COLUMN {name}"
         return [f"{alter} TYPE {type} USING CAST({values} AS {type})"]
 
-    def staged_value(self, column: ColumnPlan) -> str:
-        value = f"s.{self.quote(column.target.name)}"
-        same = self.staged_type(column) == str(column.target.type)
-        return value if same else f"CAST({value} AS {column.target.type})"
+    @property
+    def index_name(self) -> str:
+        return self.quote(f"{OWN_PREFIX}_key_{digest(self.staging)}")
 
-    def insert(self, condition: str = "") -> Step:
-        values = ", ".join(map(self.staged_value, self.load.columns))
-        return Step(
-            f"INSERT INTO {self.target} ({self.names}){self.insert_options} "
-            f"SELECT {values} FROM {self.staging} AS s{condition}",
-            "write",
-        )
+    def create_index(self) -> list[str]:
+        return [
+            f"CREATE INDEX {self.index_name} ON {self.target} ({self.indexed(self.load.index)})"
+        ]
 
-    def _refuse_repeated_keys(self) -> list[Step]:
-        key = self.dialect.quote_all(self.load.key)
-        sql = f"SELECT {key} FROM {self.staging} GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
-        return [Step(sql, "refuse")]
-
-    def keys_match(self) -> str:
-        return " AND ".join(
-            f"t.{self.quote(column.target.name)} "
-            f"{self.null_safe_equals if column.source.nullable else '='} "
-            f"{self.staged_value(column)}"
-            for column in self.load.columns
-            if column.target.name in self.load.key
-        )
-
-    def merge(self) -> list[Step]:
-        matched = f"EXISTS (SELECT 1 FROM {self.target} AS t WHERE {self.keys_match()})"
-        others = [c for c in self.load.columns if c.target.name not in self.load.key]
-        if others:
-            existing_rows = Step(self.update(others), "write")
-        else:
-            existing_rows = Step(
-                f"SELECT count(*) FROM {self.staging} AS s WHERE {matched}", "count"
-            )
-        return [existing_rows, self.insert(f" WHERE NOT {matched}")]
-
-    def update(self, columns: list[ColumnPlan]) -> str:
-        assignments = (f"{self.quote(c.target.name)} = {self.staged_value(c)}" for c in columns)
-        return (
-            f"UPDATE {self.target} AS t SET {', '.join(assignments)} "
-            f"FROM {self.staging} AS s WHERE {self.keys_match()}"
-        )
-
-    def key_index(self) -> list[str]:
-        name = self.quote(f"{OWN_PREFIX}_key_{digest(self.staging)}")
-        return [f"CREATE INDEX {name} ON {self.target} ({self.indexed_key()})"]
-
-    def indexed_key(self) -> str:
-        return self.dialect.quote_all(self.load.key)
+    def indexed(self, columns: tuple[str, ...]) -> str:
+        return self.dialect.quote_all(columns)
 
     def comments(self) -> list[str]:
         return [

@@ -10,23 +10,46 @@ from tablehaul.connectors.files import file_identity, make_room_for, require_wri
 from tablehaul.connectors.messages import Load, RawBlock, Staging
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.destination import SqlDestination
-from tablehaul.connectors.sql.statements import Statements
+from tablehaul.connectors.sql.matching import Matching
+from tablehaul.connectors.sql.statements import Statements, Step
 from tablehaul.connectors.sqlite.dialect import ENGINE, SqliteDialect
 from tablehaul.connectors.sqlite.session import SqliteSession
 from tablehaul.errors import ConfigError
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
+from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName, digest
+from tablehaul.schema.tables import Column
+
+
+class SqliteMatching(Matching):
+    null_safe_equals = "IS"
+    update_table = "UPDATE OR ABORT"
 
 
 class SqliteStatements(Statements):
-    null_safe_equals = "IS"
+    # Whatever the table's constraints say: REPLACE and IGNORE would drop rows without a word.
+    insert_into = "INSERT OR ABORT INTO"
+    matching = SqliteMatching
+
+    @property
+    def index_name(self) -> str:
+        return self.quote(f"{OWN_PREFIX}_key_{digest(self.target)}")
+
+    def before_publishing(self) -> list[Step]:
+        # It is made again, and would keep its columns from changing.
+        return [Step(f"DROP INDEX IF EXISTS {self.index_name}")] if self.load.index else []
+
+    def allow_null(self, column: Column) -> list[str]:
+        return self._swap_column(column, keep_values=True)
 
     def change_type(self, column: ColumnPlan) -> list[str]:
-        """SQLite cannot, so a new column takes the old one's values and name."""
-        alter, name, new = f"ALTER TABLE {self.target}", self.quote(column.target.name), OWN_PREFIX
+        return self._swap_column(column.target, keep_values=column.change == "widen")
+
+    def _swap_column(self, column: Column, *, keep_values: bool) -> list[str]:
+        """SQLite cannot alter a column, so a new one takes the old one's values and name."""
+        alter, name, new = f"ALTER TABLE {self.target}", self.quote(column.name), OWN_PREFIX
         return [
-            f"{alter} ADD COLUMN {new} {column.target.type}",
-            *([f"UPDATE {self.target} SET {new} = {name}"] if column.change == "widen" else []),
+            f"{alter} ADD COLUMN {new} {column.type}",
+            *[f"UPDATE {self.target} SET {new} = {name}"] * keep_values,
             f"{alter} DROP COLUMN {name}",
             f"{alter} RENAME COLUMN {new} TO {name}",
         ]
@@ -39,6 +62,7 @@ class SqliteDestination(SqlDestination[SqliteSession]):
     engine = ENGINE
     has_raw_form = True
     max_writers = 1
+    index_blocks_changes = True
     lock_is_exclusive = False
     statements = SqliteStatements
     table_names = NameRules(ignores_case=True, reserved="(?is)sqlite_.*")
@@ -91,7 +115,7 @@ class SqliteDestination(SqlDestination[SqliteSession]):
         staging: Staging,
         batches: Iterable[Iterable[Sequence[object]]],
     ) -> int:
-        places = ", ".join("?" * len(staging.load.columns))
+        places = ", ".join("?" * (len(staging.load.columns) + (staging.load.repeats == "last")))
         sql = f"INSERT INTO {self._staging_table(staging)} VALUES ({places})"
         inserted = 0
         for rows in batches:

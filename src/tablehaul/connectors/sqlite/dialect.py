@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
-from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
+from tablehaul.schema.ordering import TIME_KINDS, OrderKind
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import BINARY, INSTANT, LOCAL_TIME, TEXT, Native, ValueType, decimal
 from tablehaul.schema.values import YEARS_0_TO_9999, Limits
@@ -30,6 +31,9 @@ _TYPES = {
 _TEXT_DECLARATIONS = {"number": "DECIMAL_TEXT", "json": "JSON_TEXT", "uuid": "UUID"}
 # Any decimal of this many digits survives being stored as a float.
 FLOAT_DIGITS = 15
+_QUOTED = re.compile(
+    r"""'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")*)\"""", re.DOTALL
+)
 _PLAIN_DECLARATION = re.compile(r'([A-Za-z_][\w ]*(\([-+\d, ]+\))?)?|"([^"]|"")*"')
 
 
@@ -80,11 +84,47 @@ def _declare(value: ValueType) -> str:
 
 class SqliteDialect(Dialect):
     engine = ENGINE
+    quote_mark = "`"
+    row_address = "_rowid_"
     limits = Limits(days=YEARS_0_TO_9999, infinite_dates=False, nan=False)
     column_names = NameRules(ignores_case=True)
 
     def fit(self, value: ValueType) -> ValueType:
         return parse(_declare(value))
+
+    def bound(self, kind: OrderKind, value: str) -> str:
+        if kind in TIME_KINDS:
+            return f"datetime({self.literal(value[:19])})"
+        return super().bound(kind, value)
+
+    def ordered(self, column: Column, kind: OrderKind) -> str:
+        name = self.quote(column.name)
+        if kind in TIME_KINDS:
+            # In UTC, however it is spelled. Without its fraction, which SQLite would round.
+            return f"datetime(substr({name}, 1, 19) || ltrim(substr({name}, 20), '.0123456789'))"
+        return self.by_value(name, column.type)
+
+    def by_value(self, expression: str, type: ValueType) -> str:
+        return f"CAST({expression} AS NUMERIC)" if type.kind == "number" else expression
+
+    def users_sql(self, sql: str) -> str:
+        """SQLite takes a double-quoted name that it does not know for a string."""
+        return _QUOTED.sub(
+            lambda m: m[0] if m[1] is None else self.quote(m[1].replace('""', '"')), sql
+        )
+
+    def as_text(self, expression: str) -> str:
+        return expression
+
+    def _exact(self, expression: str, type: ValueType) -> str:
+        return f"{expression} COLLATE BINARY"
+
+    def describe_query(self, session: Session, relation: str) -> list[Column]:
+        # Only a view tells the declared types of a query's columns. The file is not touched.
+        session.execute(f"CREATE TEMP VIEW {OWN_PREFIX} AS SELECT * FROM {relation}")
+        rows = session.query(f"SELECT name, type FROM pragma_table_info('{OWN_PREFIX}')")
+        session.execute(f"DROP VIEW temp.{OWN_PREFIX}")
+        return [Column(name, parse(declared)) for name, declared in rows]
 
     def table_names(self, session: Session, schema: str | None, prefix: str) -> list[str]:
         rows = session.query("SELECT name FROM sqlite_master WHERE type = 'table'")

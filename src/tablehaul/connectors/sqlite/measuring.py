@@ -18,7 +18,7 @@ def probes(name: str, declared: ValueType) -> list[str]:
     fits = _fits_declaration(name, declared)
     zoned = whole = scale = "NULL"
     if pa.types.is_timestamp(declared.arrow):
-        zoned = f"group_concat(DISTINCT {_zone_length(name)} > 0)"
+        zoned = f"group_concat(DISTINCT {_zone_length(name)} > 0) FILTER (WHERE {name} IS NOT NULL)"
     elif declared.kind == "number":
         point = f"instr({name} || '.', '.')"
         whole = f"max(length(ltrim(substr({name}, 1, {point} - 1), '-0')))"

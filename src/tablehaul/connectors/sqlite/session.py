@@ -9,7 +9,7 @@ from typing import TypeVar
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.connectors.waiting import wait_for
-from tablehaul.errors import DISK_FULL_CURE, ConnectorError, TablehaulError
+from tablehaul.errors import BAD_VALUE_CURE, DISK_FULL_CURE, ConnectorError, TablehaulError
 
 T = TypeVar("T")
 
@@ -68,4 +68,5 @@ class SqliteSession(Session):
             return ConnectorError(
                 f"{self._path} is not a SQLite database. If it is DuckDB's, write duckdb:///path."
             )
-        return ConnectorError(f"SQLite, {self._path}: {error}")
+        cure = f". {BAD_VALUE_CURE}" if "Could not decode" in str(error) else ""
+        return ConnectorError(f"SQLite, {self._path}: {error}{cure}")

@@ -9,16 +9,25 @@ import pyarrow as pa
 
 from tablehaul.config.urls import Address
 from tablehaul.connectors.files import file_identity, require_file
-from tablehaul.connectors.messages import Catalog, Chunk, RawBlock, Selection
+from tablehaul.connectors.messages import (
+    Catalog,
+    Chunk,
+    Cursor,
+    Horizon,
+    RawBlock,
+    Selection,
+    Watch,
+)
 from tablehaul.connectors.protocols import Context, Reader, Snapshot
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Pool, Row
-from tablehaul.connectors.sql.source import SqlSnapshot, SqlSource
+from tablehaul.connectors.sql.source import Select, SqlSnapshot, SqlSource, select_sql
 from tablehaul.connectors.sqlite.dialect import ENGINE, SqliteDialect
 from tablehaul.connectors.sqlite.measuring import PROBES_PER_COLUMN, measured_type, probes
 from tablehaul.connectors.sqlite.session import SqliteSession
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName
+from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Listing
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import BATCH_BYTES, Batch, decode_text
@@ -34,7 +43,7 @@ class SqliteSource(SqlSource[SqliteSession]):
     has_raw_form = True
 
     def __init__(self, address: Address, context: Context) -> None:
-        self._dialect = SqliteDialect()
+        self.quoting = self._dialect = SqliteDialect()
         self._path = address.file
         self._pool = Pool(lambda: SqliteSession(require_file(self._path), context, read_only=True))
 
@@ -49,6 +58,28 @@ class SqliteSource(SqlSource[SqliteSession]):
             for name, kind in rows
         )
         return Catalog("main", tables, file_identity(self._path))
+
+    def cursor(self, selection: Selection, column: Column) -> Cursor:
+        """The values decide. Those of another kind than the cursor's are read every time."""
+        name, as_time = self._dialect.quote(column.name), self._dialect.ordered(column, "local")
+        tests: dict[OrderKind, str] = {
+            "number": f"typeof({name}) IN ('integer', 'real')"
+            + " OR 1" * (column.type.kind == "number"),
+            "local": f"{name} GLOB '[0-9][0-9][0-9][0-9]-*' AND {as_time} IS NOT NULL",
+        }
+        kind: OrderKind = "text"
+        with self._reading() as session:
+            for candidate, test in reversed(tests.items()):
+                if session.query(
+                    select_sql(self._dialect, selection, ["1"], [f"({test})"]) + " LIMIT 1"
+                ):
+                    kind = candidate
+                    break
+        return Cursor(column.name, kind, self._dialect.ordered(column, kind))
+
+    def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
+        """With one writer at a time, rows commit in the order in which they were written."""
+        return Horizon(highest, str(file_identity(self._path)), safe=highest)
 
     def indexed_columns(self, table: TableName) -> set[str]:
         with self._pool.session() as session:
@@ -72,7 +103,6 @@ class SqliteSource(SqlSource[SqliteSession]):
 class SqliteSnapshot(SqlSnapshot[SqliteSession], Reader):
     def __init__(self, dialect: Dialect, session: SqliteSession, selection: Selection) -> None:
         super().__init__(dialect, session, selection)
-        self._declared = {column.name: column.type for column in self.table.columns}
         is_table = self.table.kind == "table"
         columns = tuple(
             # A view's values need not be what a column of their declared type would make of them.
@@ -89,25 +119,30 @@ class SqliteSnapshot(SqlSnapshot[SqliteSession], Reader):
         )
         self.table = replace(self.table, columns=columns, estimated_rows=rows)
 
-    def measure(self, columns: Sequence[Column]) -> list[Column]:
+    def _measure(self, columns: Sequence[Column], select: Select) -> list[Column]:
         measured = []
         for start in range(0, len(columns), _COLUMNS_PER_SCAN):
             some = columns[start : start + _COLUMNS_PER_SCAN]
-            sql = self.select(
+            sql = select(
                 probe
                 for column in some
-                for probe in probes(self._dialect.quote(column.name), self._declared[column.name])
+                for probe in probes(
+                    self._dialect.quote(column.name), self._declared[column.name].type
+                )
             )
             [found] = self._session.query(sql)
             for at, column in enumerate(some):
                 own = found[at * PROBES_PER_COLUMN : (at + 1) * PROBES_PER_COLUMN]
                 measured.append(
-                    replace(column, type=measured_type(self._declared[column.name], own))
+                    replace(column, type=measured_type(self._declared[column.name].type, own))
                 )
         return measured
 
     def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
-        name, declared = self._dialect.quote(column.source.name), self._declared[column.source.name]
+        name, declared = (
+            self._dialect.quote(column.source.name),
+            self._declared[column.source.name].type,
+        )
         natural = column.source.type.arrow
         if raw and not column.as_text:
             return name
@@ -128,23 +163,27 @@ class SqliteSnapshot(SqlSnapshot[SqliteSession], Reader):
         wanted = [column.read.arrow for column in columns]
         # Text comes as bytes, since SQLite does not check that it is UTF-8.
         self._session.connection.text_factory = bytes
-        for rows in self._fetch(columns, raw=False):
+        for rows in self._fetch(columns, chunk, raw=False):
             arrays = [_to_arrow(cells, arrow) for cells, arrow in zip(zip(*rows), wanted)]  # noqa: B905
-            yield Batch(arrays, decode_text(arrays, wanted))
+            yield Batch(decode_text(arrays, wanted))
         self._session.connection.text_factory = str
 
     def read_raw(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[RawBlock]:
-        for rows in self._fetch(columns, raw=True):
+        for rows in self._fetch(columns, chunk, raw=True):
             yield RawBlock([row[:-1] for row in rows], len(rows))
 
-    def _fetch(self, columns: Sequence[ColumnPlan], *, raw: bool) -> Iterator[list[Row]]:
+    def _fetch(
+        self, columns: Sequence[ColumnPlan], chunk: Chunk, *, raw: bool
+    ) -> Iterator[list[Row]]:
         """Batches of rows, each with its rough size in bytes as one more column."""
         lengths = [
             f"ifnull(length(CAST({self._dialect.quote(column.source.name)} AS BLOB)), 0)"
             for column in columns
             if column.read.arrow in (pa.string(), pa.binary())
         ]
-        sql = self.select([*(self.expression(c, raw=raw) for c in columns), _sum(lengths)])
+        sql = self.select(
+            [*(self.expression(c, raw=raw) for c in columns), _sum(lengths)], chunk, in_order=True
+        )
         rows: list[Row] = []
         size = 0
         with self._session.translating():

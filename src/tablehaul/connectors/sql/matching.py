@@ -1,0 +1,199 @@
+"""SQL that compares staged rows, `s`, with the target's, `t`, so that none lands twice."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+from tablehaul.connectors.messages import ORDER_COLUMN, TAG_COLUMN
+from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.names import OWN_PREFIX
+
+if TYPE_CHECKING:
+    from tablehaul.connectors.sql.statements import Statements
+
+_RANK, _SIGN, _SURPLUS, _FILLED = (
+    f"{OWN_PREFIX}_{n}" for n in ("rank", "sign", "surplus", "filled")
+)
+_RULES = {
+    "always": "{new}",
+    "not_null": "COALESCE({new}, {old})",
+    "max": "CASE WHEN {old} IS NULL OR {new_order} > {old_order} THEN {new} ELSE {old} END",
+    "min": "CASE WHEN {old} IS NULL OR {new_order} < {old_order} THEN {new} ELSE {old} END",
+}
+
+
+class Matching:
+    null_safe_equals: ClassVar[str] = "IS NOT DISTINCT FROM"
+    update_table: ClassVar[str] = "UPDATE"
+    drop_temporary: ClassVar[str] = "DROP TABLE"
+
+    def __init__(self, statements: "Statements") -> None:
+        self._sql = statements
+        self._load = statements.load
+        self._dialect = statements.dialect
+        self._key = [self._load.column(name) for name in self._load.key]
+
+    def _name(self, column: ColumnPlan) -> str:
+        return self._dialect.quote(column.target.name)
+
+    def _exact(self, column: ColumnPlan, expression: str) -> str:
+        return self._dialect.exact(expression, column.target.type)
+
+    def _exact_key(self, prefix: str) -> str:
+        return ", ".join(self._exact(c, prefix + self._name(c)) for c in self._key)
+
+    def repeated_key(self) -> str:
+        key = ", ".join(map(self._name, self._key))
+        return f"SELECT {key} FROM {self._sql.staging} GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
+
+    def _ranked(self) -> str:
+        values = ((column, self._sql.staged_value(column)) for column in self._key)
+        key = ", ".join(
+            self._exact(c, value) if c.target.type.kind is None else value for c, value in values
+        )
+        rank = f"row_number() OVER (PARTITION BY {key} ORDER BY {ORDER_COLUMN} DESC)"
+        return f"(SELECT s.*, {rank} AS {_RANK} FROM {self._sql.staging} AS s) AS ranked"
+
+    def count_superseded(self) -> str:
+        return f"SELECT count(*) FROM {self._ranked()} WHERE {_RANK} > 1"
+
+    def staged(self) -> str:
+        if self._load.repeats == "last":
+            return f"(SELECT * FROM {self._ranked()} WHERE {_RANK} = 1) AS s"
+        return f"{self._sql.staging} AS s"
+
+    def matches(self) -> list[str]:
+        """Conditions of which a matching pair meets one. Planners join quickly only on `=`."""
+        own = self._sql.own_rows("t.")
+        pairs = [(f"t.{self._name(c)}", self._sql.staged_value(c)) for c in self._key]
+        matches = [" AND ".join([*(f"{old} = {new}" for old, new in pairs), *own])]
+        nullable = [self._name(column) for column in self._key if column.source.nullable]
+        if nullable:
+            some_null = [
+                " OR ".join(f"{side}.{name} IS NULL" for name in nullable) for side in "st"
+            ]
+            equal = (f"{old} {self.null_safe_equals} {new}" for old, new in pairs)
+            matches.append(" AND ".join([*(f"({test})" for test in some_null), *equal, *own]))
+        return matches
+
+    def count_matched(self) -> list[str]:
+        return [
+            f"SELECT count(*) FROM {self.staged()} JOIN {self._sql.target} AS t ON {match}"
+            for match in self.matches()
+        ]
+
+    def unmatched(self) -> str:
+        absent = (
+            f"NOT EXISTS (SELECT 1 FROM {self._sql.target} AS t WHERE {match})"
+            for match in self.matches()
+        )
+        return f"{self.staged()} WHERE {' AND '.join(absent)}"
+
+    def update_changed(self) -> list[str]:
+        """A row that would stay as it is, is not written."""
+        load = self._load
+        assignments, differences = {}, []
+        for column in load.columns:
+            name = column.target.name
+            rule = "always" if name in load.fill else load.rules.get(name, "always")
+            if name in load.key or rule == "never":
+                continue
+            old, new = f"t.{self._name(column)}", self._sql.staged_value(column)
+            old_order, new_order = (
+                self._dialect.by_value(v, column.target.type) for v in (old, new)
+            )
+            new = _RULES[rule].format(old=old, new=new, old_order=old_order, new_order=new_order)
+            assignments[self._name(column)] = new
+            differences.append(
+                f"NOT ({self._exact(column, old)} {self.null_safe_equals} "
+                f"{self._exact(column, new)})"
+            )
+        if not assignments:
+            return []
+        condition = _any_of(differences)
+        if load.repeats == "last" and load.cursor:
+            # Rows with no cursor value are read every time, and rank below all others.
+            cursor = self._dialect.quote(load.cursor)
+            condition += f" AND (s.{cursor} IS NOT NULL OR t.{cursor} IS NULL)"
+        return [
+            self.update(self.staged(), match, assignments, condition) for match in self.matches()
+        ]
+
+    def update(self, source: str, match: str, assignments: dict[str, str], condition: str) -> str:
+        changes = ", ".join(f"{name} = {value}" for name, value in assignments.items())
+        return (
+            f"{self.update_table} {self._sql.target} AS t SET {changes} FROM {source} "
+            f"WHERE {match} AND {condition}"
+        )
+
+    def _staged_as_target(self) -> str:
+        return ", ".join(
+            f"{self._sql.staged_value(c)} AS {self._name(c)}" for c in self._load.columns
+        )
+
+    def not_there_yet(self) -> str:
+        """The staged rows EXCEPT ALL the target's, compared by the key."""
+        load, sql = self._load, self._sql
+        conditions = sql.own_rows()
+        if load.cursor:
+            # Equal rows have equal cursors, so this only spares the comparison some rows.
+            column = load.column(load.cursor)
+            name = self._name(column)
+            least = f"(SELECT min({sql.staged_value(column)}) FROM {sql.staging} AS s)"
+            conditions.append(f"({name} >= {least} OR {name} IS NULL)")
+        names = ", ".join(map(self._name, load.columns))
+        both = (
+            f"SELECT {self._staged_as_target()}, 1 AS {_SIGN} FROM {sql.staging} AS s UNION ALL "
+            f"SELECT {names}, -1 FROM {sql.target} WHERE {' AND '.join(conditions) or 'true'}"
+        )
+        alike = f"PARTITION BY {self._exact_key('')}"
+        counted = (
+            f"SELECT u.*, sum({_SIGN}) OVER ({alike}) AS {_SURPLUS}, "
+            f"row_number() OVER ({alike} ORDER BY {_SIGN} DESC) AS {_RANK} FROM ({both}) AS u"
+        )
+        return f"({counted}) AS s WHERE {_RANK} <= {_SURPLUS}"
+
+    def fill_earlier_rows(self) -> list[str]:
+        """Give appended rows their values of new columns, pairing identical rows one to one."""
+        load, sql, quote = self._load, self._sql, self._dialect.quote
+        if not load.fill:
+            return []
+        assert load.existing is not None
+        names = [c.name for c in load.existing.columns if not c.generated]
+        names = list(dict.fromkeys([*names, *load.fill, *[TAG_COLUMN] * bool(load.tag)]))
+        own = " AND ".join(sql.own_rows()) or "true"
+        rank = f"row_number() OVER (PARTITION BY {self._exact_key('')}) AS {_RANK}"
+        earlier = f"SELECT t.*, {rank} FROM {sql.target} AS t WHERE {own}"
+        staged = (
+            f"SELECT u.*, {rank} FROM (SELECT {self._staged_as_target()} FROM {sql.staging} AS s) "
+            f"AS u"
+        )
+        same = " AND ".join(
+            self.hashable_equals(*(self._exact(c, f"{side}.{self._name(c)}") for side in "ts"))
+            for c in self._key
+        )
+        values = ", ".join(
+            f"CASE WHEN s.{_RANK} IS NULL THEN t.{quote(name)} ELSE s.{quote(name)} END AS "
+            f"{quote(name)}"
+            if name in load.fill
+            else f"t.{quote(name)}"
+            for name in names
+        )
+        return [
+            f"CREATE TEMPORARY TABLE {_FILLED} AS SELECT {values} FROM ({earlier}) AS t "
+            f"LEFT JOIN ({staged}) AS s ON t.{_RANK} = s.{_RANK} AND {same}",
+            *(step.sql for step in sql.delete()),
+            f"{sql.insert_into} {sql.target} "
+            f"({self._dialect.quote_all(names)}){sql.insert_options} "
+            f"SELECT * FROM {_FILLED}",
+            f"{self.drop_temporary} {_FILLED}",
+        ]
+
+    def hashable_equals(self, one: str, other: str) -> str:
+        return f"{one} {self.null_safe_equals} {other}"
+
+
+def _any_of(conditions: list[str]) -> str:
+    """In halves, since engines limit the depth of an expression."""
+    if len(conditions) == 1:
+        return conditions[0]
+    middle = len(conditions) // 2
+    return f"({_any_of(conditions[:middle])} OR {_any_of(conditions[middle:])})"

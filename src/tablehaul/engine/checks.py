@@ -1,0 +1,45 @@
+"""The user's `checks` on staged rows. One that fails publishes nothing."""
+
+from tablehaul.connectors.messages import TAG_COLUMN, Load
+from tablehaul.engine.reading import Reading
+from tablehaul.engine.route import Route
+from tablehaul.engine.run import Run
+from tablehaul.errors import DataError
+
+
+def run_checks(
+    run: Run, route: Route, reading: Reading, load: Load, staged: int, rejected: int
+) -> None:
+    checks = route.job.settings.checks
+    if checks.count_tolerance is not None:
+        with run.connections(route.job, 1):
+            in_source = route.source.count(reading.selection)
+        if abs(staged + rejected - in_source) > checks.count_tolerance * in_source:
+            raise _failed(
+                "count_tolerance",
+                f"{staged + rejected:,} rows were read, and the source now has {in_source:,}",
+            )
+    if reading.is_range:
+        return
+    if checks.min_rows is not None and staged < checks.min_rows:
+        # A window is often empty, so there the rows that stay count too.
+        rows = staged + (0 if reading.is_whole else _rows_there(route, load, checks.min_rows))
+        if rows < checks.min_rows:
+            raise _failed("min_rows", f"there are {rows:,} rows, not at least {checks.min_rows:,}")
+    if checks.max_shrink is not None and load.mode == "replace" and load.hooks.delete is None:
+        before = _rows_there(route, load, None)
+        if before - staged > checks.max_shrink * before:
+            raise _failed("max_shrink", f"the table would go from {before:,} rows to {staged:,}")
+
+
+def _rows_there(route: Route, load: Load, at_most: int | None) -> int:
+    if load.existing is None:
+        return 0
+    is_tagged = TAG_COLUMN in load.existing.names
+    if load.tag and not is_tagged and load.tag_of_untagged != load.tag:
+        return 0
+    return route.destination.count(route.target, at_most, load.tag if is_tagged else None)
+
+
+def _failed(check: str, finding: str) -> DataError:
+    return DataError(f"the check `{check}` failed, so nothing was published: {finding}.")

@@ -1,0 +1,80 @@
+"""A cursor's position: below which value every row has been loaded. No connection is used here."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+from tablehaul.connectors.messages import Horizon
+from tablehaul.errors import ConfigError
+from tablehaul.schema import ordering
+from tablehaul.schema.ordering import OrderKind
+
+Lookback = timedelta | Decimal
+
+# For values that are made a little before their row is written: by an application's clock, or
+# by a writer that then waits for a lock. Local times repeat an hour when the clocks go back.
+_FEW_MINUTES = timedelta(minutes=5)
+_DEFAULT_LOOKBACKS: dict[OrderKind, Lookback] = {
+    "instant": _FEW_MINUTES,
+    "local": _FEW_MINUTES + timedelta(hours=1),
+    "date": _FEW_MINUTES,
+    "number": Decimal(1000),
+}
+
+
+@dataclass(frozen=True)
+class Position:
+    column: str
+    kind: OrderKind
+    highest: str | None = None  # seen so far
+    low: str | None = None  # where the next window starts; None reads every row
+    safe: str | None = None  # see `Horizon`
+    safe_since: float = 0  # seconds since 1970
+    pending: Mapping[str, Any] | None = None
+    identity: str | None = None  # None if it was set by hand
+    mark: str | None = None
+    fingerprint: str | None = None  # of the next window's rows
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def same_place_as(self, other: "Position") -> bool:
+        """Whether a run that found no rows may keep the other as it is."""
+        return replace(self, mark=other.mark, pending=other.pending) == other
+
+
+def check_lookback(kind: OrderKind, lookback: Lookback | None) -> None:
+    if not lookback:
+        return
+    if kind == "text":
+        raise ConfigError("a cursor of text takes no `lookback`")
+    if isinstance(lookback, timedelta) == (kind == "number"):
+        wanted = "a plain number" if kind == "number" else "a time, such as 10m or 3 days"
+        raise ConfigError(f"for this cursor, `lookback` is {wanted}")
+
+
+def advance(old: Position, horizon: Horizon, lookback: Lookback | None, now: float) -> Position:
+    """The position once a snapshot taken after `horizon` has been loaded."""
+    kind = old.kind
+    # Where the source shows nothing, a lookback that the user wrote out is their word for it.
+    safe = horizon.highest if horizon.blind and lookback is not None else horizon.safe
+    new = replace(
+        old,
+        highest=old.highest if horizon.highest is None else horizon.highest,
+        pending=horizon.pending,
+        # One set by hand may be ahead of the source, which is then not a sign of a restore.
+        identity=horizon.identity if old.identity or horizon.highest is not None else None,
+    )
+    if safe is None:
+        return new
+    since = old.safe_since if safe == old.safe else now
+    if lookback is None:
+        lookback = _DEFAULT_LOOKBACKS.get(kind)
+        lasts = lookback if isinstance(lookback, timedelta) else _FEW_MINUTES
+        # The default ends once this read has followed its expiry, with no transaction in doubt.
+        if safe == horizon.highest and not horizon.pending and now - since >= lasts.total_seconds():
+            lookback = None
+    low = ordering.minus(kind, safe, lookback) if lookback else safe
+    return replace(new, safe=safe, safe_since=since, low=ordering.later(kind, old.low, low))

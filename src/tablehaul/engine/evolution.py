@@ -1,0 +1,152 @@
+"""Fitting a snapshot's columns to the destination table, as both change over time."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine.route import Route
+from tablehaul.errors import DataError
+from tablehaul.schema.fitting import ColumnPlan, Wanted, fit_columns
+from tablehaul.schema.names import digest
+from tablehaul.schema.tables import Table
+from tablehaul.schema.types import digits_of, same_native
+
+_NAME_SIZE, _FORM_SIZE = 6, 2
+
+
+class LoadedColumns:
+    """Which columns earlier runs filled, and in which text form. A few digits a column."""
+
+    def __init__(self, stored: str) -> None:
+        size = _NAME_SIZE + _FORM_SIZE
+        entries = (stored[at : at + size] for at in range(0, len(stored), size))
+        self._forms = {entry[:_NAME_SIZE]: entry[_NAME_SIZE:] for entry in entries}
+
+    @staticmethod
+    def store(columns: Sequence[ColumnPlan]) -> str:
+        return "".join(digest(c.target.name, size=_NAME_SIZE) + _form(c) for c in columns)
+
+    def has(self, name: str) -> bool:
+        return digest(name, size=_NAME_SIZE) in self._forms
+
+    def lacks(self, column: ColumnPlan) -> bool:
+        return column.change == "add" or (bool(self._forms) and not self.has(column.target.name))
+
+    def changes_form(self, column: ColumnPlan) -> bool:
+        form = self._forms.get(digest(column.target.name, size=_NAME_SIZE))
+        return form not in (None, _form(column))
+
+
+def _form(column: ColumnPlan) -> str:
+    """As text, 1 and 1.00 differ. So what is kept as text depends on the type that it had."""
+    source, target = column.source.type, column.target.type
+    is_plain = source.measured or (source.is_text and source.kind in (None, "opaque", "uuid"))
+    is_rendered = target.is_text and not is_plain and not same_native(target, source)
+    digits = digits_of(source)
+    spelling = f"scale {digits[1]}" if digits else str(source)
+    return digest(spelling if is_rendered else "", size=_FORM_SIZE)
+
+
+@dataclass(frozen=True)
+class Fitting:
+    route: Route
+    snapshot: Snapshot
+    old: Table | None
+    ours: bool
+    emptied: bool
+    may_be_raw: bool
+    windowed: bool
+
+    def fit(self, wanted: list[Wanted]) -> tuple[list[ColumnPlan], bool]:
+        """The columns, and whether they can be copied raw."""
+        types = self.route.destination.types
+        policy = self.route.job.settings.on_schema_change
+        if policy == "ignore" and self.old is not None:
+            rules = types.column_names
+            present = set(map(rules.fold, self.old.names))
+            names = rules.distinct([column.name for column in wanted], self.old.names)
+            wanted = [column for column in wanted if rules.fold(names[column.name]) in present]
+        undecided = [w for w in wanted if types.needs_measuring(w.type)]
+        # A window's values alone may suggest a type that the table's do not have.
+        attempts = [False, True] if undecided and self.windowed and self.old else [self.windowed]
+        raw = self._raw(wanted, raises=not undecided)
+        columns = raw or []
+        for beyond_window in () if raw else attempts:
+            try:
+                columns = self._fitted(self._measured(wanted, undecided, beyond_window))
+            except DataError:
+                if beyond_window == attempts[-1]:
+                    raise
+                continue
+            if all(column.change == "keep" for column in columns):
+                break
+        changed = [column for column in columns if column.change != "keep"]
+        if not columns:
+            raise DataError("the table and the source have no column in common")
+        if changed and self.old is not None and policy != "evolve":
+            raise DataError(
+                f"column {changed[0].target.name!r} has changed or is new, and `on_schema_change` "
+                f"is {policy}. Change the table yourself, or run with --rebuild."
+            )
+        return columns, raw is not None
+
+    def _fitted(self, wanted: list[Wanted]) -> list[ColumnPlan]:
+        types = self.route.destination.types
+        return fit_columns(wanted, types, self.old, ours=self.ours, emptied=self.emptied)
+
+    def _raw(self, wanted: list[Wanted], *, raises: bool) -> list[ColumnPlan] | None:
+        source, destination = self.route.source, self.route.destination
+        alike = source.engine == destination.engine
+        if not (self.may_be_raw and alike and source.has_raw_form and destination.has_raw_form):
+            return None
+        try:
+            columns = self._fitted(wanted)
+        except DataError:
+            if raises:
+                raise
+            return None
+        fits = all(c.as_text or same_native(c.target.type, c.read) for c in columns)
+        return columns if fits else None
+
+    def _measured(
+        self, wanted: list[Wanted], undecided: list[Wanted], beyond_window: bool
+    ) -> list[Wanted]:
+        if not undecided:
+            return wanted
+        found = self.snapshot.measure([w.source for w in undecided], beyond_window=beyond_window)
+        measured = {column.name: column for column in found}
+        return [
+            Wanted(column, w.name, column.type) if (column := measured.get(w.source.name)) else w
+            for w in wanted
+        ]
+
+
+def refuse_changed_key(
+    columns: Sequence[ColumnPlan], key: Collection[str], loaded: LoadedColumns, old: Table
+) -> None:
+    """Rows that no longer match their earlier copies would land twice."""
+    was_text = {column.name for column in old.columns if column.type.is_text}
+    for column in columns:
+        name = column.target.name
+        becomes_text = column.target.type.is_text and name not in was_text
+        if name in key and (loaded.lacks(column) or loaded.changes_form(column) or becomes_text):
+            raise DataError(
+                f"rows are matched by column {name!r}, which has changed so that those already "
+                "loaded would not match. Run with --rebuild."
+            )
+
+
+def describe_changes(
+    columns: Sequence[ColumnPlan], wanted: Sequence[Wanted], old: Table | None
+) -> list[str]:
+    asked = {column.source.name: column.name for column in wanted}
+    notes = []
+    for column in columns:
+        name, target = asked[column.source.name], column.target
+        if column.change == "add" and target.name != name:
+            notes.append(f"column {name!r} is named {target.name!r} in the destination")
+        if old is not None and column.change == "add":
+            notes.append(f"column {target.name!r} is new")
+        elif old is not None and column.change != "keep":
+            notes.append(f"column {target.name!r} becomes {target.type}")
+    return notes

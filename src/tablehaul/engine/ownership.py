@@ -1,0 +1,66 @@
+"""Whose the rows and comments of a destination table are."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tablehaul.connectors.messages import TAG_COLUMN, Existing, State
+from tablehaul.engine.route import Route
+from tablehaul.errors import DataError, UnsupportedError
+from tablehaul.schema.names import digest
+from tablehaul.schema.tables import Table
+
+
+def signature(names: Iterable[str]) -> str:
+    return digest(*sorted(set(names) - {TAG_COLUMN}), size=8)
+
+
+def choose_tag(route: Route, own: State | None, others: Sequence[State]) -> str:
+    """Every state has one, so that its rows can be marked if the table is shared later."""
+    job, taken = route.job, {state.tag for state in others}
+    if own and own.tag and own.tag not in taken:
+        return own.tag
+    short_enough = (name for name in (job.shard, job.source, job.name) if name and len(name) < 250)
+    return next((name for name in short_enough if name not in taken), digest(job.name))
+
+
+def is_shared(route: Route, table: Table | None) -> bool:
+    shared = route.shared or (table is not None and TAG_COLUMN in table.names)
+    if shared and route.destination.quoting is None:
+        raise UnsupportedError("in a folder, each table has one source. Give each its own `to`.")
+    return shared
+
+
+def refuse_foreign_rows(
+    route: Route, existing: Existing, own: Sequence[State], tag: str | None, *, by_flag: bool
+) -> int:
+    """The number of rows that `own` accounts for, if the table, or its part `tag`, has no more."""
+    assert existing.table is not None
+    recorded = sum(state.rows for state in own)
+    found = route.destination.count(route.target, recorded + 1, tag)
+    same_table = any(state.columns == signature(existing.table.names) for state in own)
+    if found in (0, recorded) or (found < recorded and same_table):
+        return recorded
+    others = [f"{s.key.source_table} in {s.origin}" for s in existing.states if s not in own]
+    whose = f"from {others[0]}" if others and tag is None else "that tablehaul did not put there"
+    cure = "empty the table first" if by_flag else "write `mode: replace` (--mode replace)"
+    raise DataError(
+        f"{route.target} holds rows {whose}. To replace them, {cure}; "
+        "to keep them, choose another table with `to` (--to)."
+    )
+
+
+def comment_digests(comments: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: digest(text, size=8) for name, text in comments.items() if text}
+
+
+def comment_changes(
+    comments: Mapping[str, str | None], old: Table | None, own: State | None
+) -> dict[str, str | None]:
+    """A comment that someone wrote in the destination stays."""
+    present = {c.name: c.comment for c in old.columns} | {"": old.comment} if old else {}
+    written = comment_digests(present).items() & (own.comments if own else {}).items()
+    untouched = {name for name, _ in written}
+    return {
+        name: comment
+        for name, comment in comments.items()
+        if comment != present.get(name) and (not present.get(name) or name in untouched)
+    }

@@ -1,0 +1,267 @@
+"""Deciding which of a table's rows a run reads, before it takes the snapshot."""
+
+import time
+from dataclasses import dataclass, replace
+
+from tablehaul.config.model import Mode
+from tablehaul.connectors.messages import (
+    TAG_COLUMN,
+    Cursor,
+    Existing,
+    Horizon,
+    Selection,
+    Watch,
+    Window,
+)
+from tablehaul.engine.columns import choose_columns, require_columns
+from tablehaul.engine.cursors import Position, advance, check_lookback
+from tablehaul.engine.route import Route
+from tablehaul.engine.run import Run
+from tablehaul.engine.templates import Bound, Scope, render
+from tablehaul.errors import ConfigError, UnsupportedError
+from tablehaul.schema import ordering
+from tablehaul.schema.tables import Table
+
+
+@dataclass(frozen=True)
+class Reading:
+    selection: Selection
+    scope: Scope
+    mode: Mode  # as the pipeline has it, whatever this run's flags do
+    key: tuple[str, ...] = ()  # source columns
+    key_is_unique: bool = False
+    cursor: str | None = None
+    before: Position | None = None
+    after: Position | None = None  # but for what the snapshot adds
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_range(self) -> bool:
+        """It was asked for with --since or --until."""
+        return self.selection.window is not None and self.selection.window.exact
+
+    @property
+    def is_whole(self) -> bool:
+        window = self.selection.window
+        return window is None or not (window.exact or window.low is not None or window.mark)
+
+
+def choose_reading(
+    run: Run, route: Route, existing: Existing, whole_because: str | None
+) -> Reading:
+    job, settings, scope = route.job, route.job.settings, scope_of(run, route)
+    mode = settings.mode or "replace"
+    if not (settings.cursor or mode == "merge" or run.options.has_range):
+        return Reading(_selection(route, scope), scope, _supported(route, mode))
+    with run.connections(job, 2) as connections:
+        return _Chooser(run, route, existing, scope, connections).choose(whole_because)
+
+
+def scope_of(run: Run, route: Route) -> Scope:
+    job = route.job
+    names = {"id": run.id, "source": job.group, "shard": job.shard or "", "table": job.label}
+    return Scope(job.settings.vars, names | {"destination": route.target.name}, route.target)
+
+
+def _selection(route: Route, scope: Scope) -> Selection:
+    job = route.job
+    query = job.query and render("query", job.query, scope, route.source.quoting)
+    return Selection(job.table, job.settings.where, query)
+
+
+def _supported(route: Route, mode: Mode) -> Mode:
+    if mode not in route.destination.modes:
+        known = " or ".join(sorted(route.destination.modes))
+        raise UnsupportedError(f"this destination cannot {mode}; set `mode` to {known}")
+    return mode
+
+
+class _Chooser:
+    def __init__(
+        self, run: Run, route: Route, existing: Existing, scope: Scope, connections: int
+    ) -> None:
+        self._run = run
+        self._route = route
+        self._job = route.job
+        self._existing = existing
+        self._scope = scope
+        self._connections = connections
+        self._notes: list[str] = []
+        self._table: Table = route.source.describe(_selection(route, scope))
+        self._loaded = tuple(
+            column.source.name for column in choose_columns(route.job, self._table)
+        )
+
+    def choose(self, whole_because: str | None) -> Reading:
+        mode, cursors = self._mode_and_cursors()
+        key = self._key(mode) if mode != "replace" else ()
+        unique = bool(self._table.key) and set(key) >= set(self._table.key)
+        reading = Reading(_selection(self._route, self._scope), self._scope, mode, key, unique)
+        if self._run.options.has_range:
+            reading = self._range(reading, cursors)
+        elif cursors:
+            reading = self._window(reading, self._cursor(cursors[0]), whole_because)
+        if mode == "merge" and cursors and not unique:
+            reading = replace(reading, selection=replace(reading.selection, order=cursors))
+        if mode == "append" and key and cursors:
+            # A row that comes back with a later cursor is a new version of it.
+            versions = tuple(name for name in cursors if name not in key)
+            reading = replace(reading, key=key + versions)
+        if mode == "append":
+            self._require_loaded("cursor", cursors)
+        cursor = cursors[0] if cursors else None
+        return replace(reading, cursor=cursor, notes=tuple(self._notes))
+
+    def _mode_and_cursors(self) -> tuple[Mode, tuple[str, ...]]:
+        job = self._job
+        mode, cursors = job.settings.mode, tuple(job.settings.cursor or ())
+        missing = [name for name in cursors if name not in self._table.names]
+        if missing and job.own and job.own.cursor:
+            require_columns("cursor", cursors, self._table)
+        elif missing:
+            # An inherited mode was meant for tables that have the cursor.
+            mode, cursors = job.own.mode if job.own else None, ()
+            how = "replaced" if mode in (None, "replace") else "read"
+            self._notes.append(f"it has no column {missing[0]!r}, so it is {how} whole")
+        mode = _supported(self._route, mode or ("merge" if cursors else "replace"))
+        return mode, cursors if mode != "replace" or self._run.options.has_range else ()
+
+    def _key(self, mode: Mode) -> tuple[str, ...]:
+        job, table = self._job, self._table
+        key = tuple(job.settings.key or ())
+        if job.own and job.own.key:
+            require_columns("key", key, table)
+        elif not key or not set(key) <= set(table.names):
+            key = table.key
+        if mode == "append":
+            return key if set(key) <= set(self._loaded) else ()
+        if not key:
+            raise ConfigError(
+                "a merge needs a `key`, and the table has no primary key. "
+                "If its rows never change, use `mode: append`."
+            )
+        self._require_loaded("key", key)
+        return key
+
+    def _require_loaded(self, setting: str, names: tuple[str, ...]) -> None:
+        for name in set(names) - set(self._loaded):
+            raise ConfigError(f"the {setting} column {name!r} must be among those that are loaded")
+
+    def _cursor(self, name: str) -> Cursor:
+        column = next(column for column in self._table.columns if column.name == name)
+        # A query's own bounds must not hide its rows from a source that goes by their values.
+        wide_open = self._bounded(ordering.order_kind(column.type) or "text", None, None)
+        return self._route.source.cursor(_selection(self._route, wide_open), column)
+
+    def _bounded(self, kind: ordering.OrderKind, old: str | None, new: str | None) -> Scope:
+        return replace(
+            self._scope,
+            old=Bound(kind, old, ordering.lowest(kind)),
+            new=Bound(kind, new, ordering.greatest(kind)),
+        )
+
+    def _range(self, reading: Reading, cursors: tuple[str, ...]) -> Reading:
+        options = self._run.options
+        name = options.column or next(iter(cursors), None)
+        if name is None:
+            raise ConfigError("--since and --until need a `cursor`, or --column")
+        require_columns("--column", [name], self._table)
+        if reading.mode == "replace":
+            self._require_loaded("--column", (name,))
+        cursor = self._cursor(name)
+        low, high = (
+            None if value is None else ordering.spell_exactly(cursor.kind, str(value))
+            for value in (options.since, options.until)
+        )
+        scope = self._bounded(cursor.kind, low, high)
+        window = Window(cursor, low, high, exact=True)
+        return replace(
+            reading, scope=scope, selection=replace(_selection(self._route, scope), window=window)
+        )
+
+    def _stored_position(self, cursor: Cursor) -> Position | str | None:
+        """The position to go on from, or why there is none any more."""
+        route, table = self._route, self._existing.table
+        state = route.own_state(self._existing)
+        if state is None or state.position is None or self._run.options.reloads:
+            return None
+        position = Position(**state.position)
+        if state.selection != self._job.selection or position.kind != cursor.kind:
+            return "its cursor, key, filter or query has changed"
+        if state.origin != route.origin:
+            return "its source's URL has changed"
+        tag = state.tag if table and state.tagged and TAG_COLUMN in table.names else None
+        if state.rows and (table is None or not route.destination.count(route.target, 1, tag)):
+            return "its rows are gone from the destination"
+        return position
+
+    def _window(self, reading: Reading, cursor: Cursor, whole_because: str | None) -> Reading:
+        settings = self._job.settings
+        check_lookback(cursor.kind, settings.lookback)
+        stored = whole_because or self._stored_position(cursor)
+        fresh = Position(cursor.column, cursor.kind)
+        before = stored if isinstance(stored, Position) else fresh
+        now = time.time()
+        limit, horizon = self._observe(cursor, before, before.low)
+        if before.identity and _went_back(before, horizon) and self._job.query:
+            # The query's own condition on `cursor.old` may be what leaves that value out.
+            limit, horizon = self._observe(cursor, before, None)
+        if before.identity and horizon.identity != before.identity:
+            stored = "its source is another database or table than before"
+        elif before.identity and _went_back(before, horizon):
+            stored = f"the source no longer reaches {before.highest}, so it may have been restored"
+        if isinstance(stored, str):
+            self._notes.append(f"it is read whole: {stored}")
+            if before is not fresh:
+                before = fresh
+                limit, horizon = self._observe(cursor, fresh, None)
+        if horizon.blind and settings.lookback is None and before.mark is None and before.identity:
+            self._notes.append(
+                f"{horizon.blind}, so each run reads all rows. A `lookback` lifts this."
+            )
+
+        after = advance(before, horizon, settings.lookback, now)
+        # A row that the source leaves out as unchanged must not be needed for anything else.
+        may_skip = limit is None and (reading.key_is_unique or reading.mode == "append")
+        may_skip &= settings.checks.count_tolerance is None
+        window = Window(
+            cursor,
+            before.low,
+            limit,
+            mark=before.mark if may_skip else None,
+            whole_values=not reading.key_is_unique,
+        )
+        scope = self._bounded(cursor.kind, before.low, after.highest if limit is None else limit)
+        selection = replace(_selection(self._route, scope), window=window)
+        return replace(reading, selection=selection, scope=scope, before=before, after=after)
+
+    def _observe(
+        self, cursor: Cursor, before: Position, old: str | None
+    ) -> tuple[str | None, Horizon]:
+        """The user's upper bound, if any, and the horizon below it."""
+        source, template = self._route.source, self._job.settings.cursor_query
+        limit = None
+        if template:
+            scope = self._bounded(cursor.kind, old, None)
+            found = source.value(render("cursor_query", template, scope, source.quoting))
+            limit = (
+                ordering.lowest(cursor.kind)
+                if found is None
+                else ordering.spell(cursor.kind, found)
+            )
+        watch = Watch(
+            cursor,
+            tuple(c for c in self._table.columns if c.name in (*self._loaded, cursor.column)),
+            tuple(name for name in self._table.key if name in self._loaded),
+            self._connections,
+            before.low,
+            before.highest,
+            limit,
+            before.pending,
+        )
+        selection = _selection(self._route, self._bounded(cursor.kind, old, limit))
+        return limit, source.observe(selection, watch)
+
+
+def _went_back(before: Position, horizon: Horizon) -> bool:
+    return before.highest is not None and horizon.highest is None

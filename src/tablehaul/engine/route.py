@@ -1,0 +1,45 @@
+"""A job with the connectors at its two ends, and which of a table's states is its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tablehaul.connectors.messages import Existing, State, StateKey
+from tablehaul.connectors.protocols import Destination, Source
+from tablehaul.engine.jobs import Job
+from tablehaul.schema.names import TableName
+
+
+@dataclass(frozen=True)
+class Route:
+    job: Job
+    source: Source
+    origin: str  # the source's address, without login
+    destination: Destination
+    target: TableName
+    # Whether a state belongs to a job of this pipeline, in this run or not.
+    in_pipeline: Callable[[State], bool]
+    shared: bool = False  # the pipeline loads other tables into the same target
+    rebuild: bool = False
+    # The source's name was made from its URL, so another database may have the same one.
+    ad_hoc: bool = False
+
+    @property
+    def state_key(self) -> StateKey:
+        return StateKey(self.job.source, self.job.label, self.target)
+
+    def own_state(self, existing: Existing) -> State | None:
+        """Perhaps from before the source or the table was renamed in the pipeline."""
+        job, current = self.job, existing.state_of(self.state_key)
+        if current is not None:
+            return None if self.ad_hoc and current.origin != self.origin else current
+        named_outright = job.has_literal_target and not self.ad_hoc
+        earlier = [
+            state
+            for state in existing.states
+            if not self.in_pipeline(state)
+            and (
+                (state.key.source_table == job.label and state.origin == self.origin)
+                or (state.key.source == job.source and named_outright)
+            )
+        ]
+        return min(earlier, key=lambda state: state.selection != job.selection, default=None)

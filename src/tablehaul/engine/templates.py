@@ -1,0 +1,184 @@
+"""The user's SQL, templated with sandboxed Jinja. Whatever a template prints is a quoted value."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tablehaul.connectors.protocols import Quoting
+from tablehaul.errors import ConfigError
+from tablehaul.schema.names import TableName
+from tablehaul.schema.ordering import OrderKind
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+# Values pass through Jinja as numbered marks, and are spelled once it is known where they stand.
+_MARK = re.compile(r"\0(\d+)\0")
+_PIECE = re.compile(
+    r"""(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<dollars>\$(\w*)\$.*?\$\3\$)"""
+    r"""|(?P<quoted>'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`)|\0(?P<number>\d+)\0""",
+    re.DOTALL,
+)
+_ENDS_TRANSACTION = re.compile(r"(?is)(?:^|;)\s*(begin|start\s+transaction|commit|rollback|end)\b")
+_IS_DDL = re.compile(
+    r"(?is)(?:^|;)\s*(create|alter|drop|truncate|rename|grant|revoke|lock|analyze|optimize)\b"
+)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A cursor value. A missing one is false in an `if`, and prints as `instead`."""
+
+    kind: OrderKind | None = None
+    value: str | None = None
+    instead: str | None = None
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a template can refer to."""
+
+    vars: Mapping[str, Any]
+    run: Mapping[str, str]
+    target: TableName
+    old: Bound = Bound()
+    new: Bound = Bound()
+
+
+def read_query(query: str | None, file: Path | None) -> str | None:
+    if file is None:
+        return query
+    try:
+        return file.read_text("utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"`query_file` {file}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(f"`query_file` {file}: not readable as text; save it as UTF-8") from None
+
+
+def render(setting: str, template: str, scope: Scope, quoting: Quoting) -> str:
+    if "{{" in template or "{%" in template or "{#" in template:
+        template = _Rendering(setting, quoting).render(template, scope)
+    # So that it can stand in parentheses.
+    bare = _PIECE.sub(lambda found: (" " if found["comment"] else "x") * len(found[0]), template)
+    return template[: len(bare.rstrip("; \t\r\n"))].strip()
+
+
+def refuse_commits(setting: str, sql: str, *, ddl_commits: bool) -> str:
+    bare = _PIECE.sub(" ", sql)
+    found = _ENDS_TRANSACTION.search(bare) or (_IS_DDL.search(bare) if ddl_commits else None)
+    if found:
+        raise ConfigError(
+            f"`{setting}` runs inside the publishing transaction, which {found[1].upper()} would "
+            f"end"
+        )
+    return sql
+
+
+class _Value:
+    """Even joined to other text, it shows only as its mark."""
+
+    def __init__(self, mark: str, is_set: bool) -> None:
+        self._mark, self._is_set = mark, is_set
+
+    def __str__(self) -> str:
+        return self._mark
+
+    def __bool__(self) -> bool:
+        return self._is_set
+
+
+class _Rendering:
+    def __init__(self, setting: str, quoting: Quoting) -> None:
+        self._setting = setting
+        self._quoting = quoting
+        # As SQL, and as the text that it stands for inside quotes.
+        self._values: list[tuple[str, str]] = []
+
+    def render(self, template: str, scope: Scope) -> str:
+        from jinja2 import TemplateError
+
+        environment = _environment().overlay(finalize=self._print)
+        environment.filters = {
+            **environment.filters,
+            "sql": environment.filters["safe"],
+            "identifier": self._identifier,
+        }
+        names = {
+            "vars": scope.vars,
+            "run": scope.run,
+            "target": _Value(
+                self._mark(self._quoting.table(scope.target), str(scope.target)), True
+            ),
+            "cursor": {"old": self._bound(scope.old), "new": self._bound(scope.new)},
+        }
+        try:
+            text = environment.from_string(template).render(names)
+        except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
+            line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
+            raise ConfigError(
+                f"`{self._setting}`{line}: {error}".replace("'dict object'", "there")
+            ) from None
+        return _PIECE.sub(self._spell, text)
+
+    def _mark(self, sql: str, text: str) -> str:
+        self._values.append((sql, text))
+        return f"\0{len(self._values) - 1}\0"
+
+    def _bound(self, bound: Bound) -> _Value:
+        value = bound.instead if bound.value is None else bound.value
+        if value is None or bound.kind is None:
+            # A date is also a valid time and text, until the cursor's kind is known.
+            return _Value(self._mark("NULL", "0001-01-02"), False)
+        sql = self._quoting.bound(bound.kind, value)
+        return _Value(
+            self._mark(f"({sql})" if sql[0] == "-" else sql, value), bound.value is not None
+        )
+
+    def _as_text(self, value: object) -> str:
+        return _MARK.sub(lambda found: self._values[int(found[1])][1], str(value))
+
+    def _identifier(self, name: object) -> _Value:
+        text = self._as_text(name)
+        return _Value(self._mark(self._quoting.quote(text), text), True)
+
+    def _print(self, value: object) -> object:
+        from markupsafe import Markup
+
+        if isinstance(value, Markup | _Value):
+            return Markup(str(value))
+        if isinstance(value, list | tuple):
+            return Markup(", ".join(str(self._print(item)) for item in value))
+        text = self._as_text(value)
+        if value is None or isinstance(value, bool):
+            sql = "NULL" if value is None else text.upper()
+        elif isinstance(value, int | float):
+            sql = f"({text})" if value < 0 else text
+        else:
+            sql = self._quoting.literal(text)
+        return Markup(self._mark(sql, text))
+
+    def _spell(self, piece: re.Match[str]) -> str:
+        text = piece[0]
+        if piece["number"]:
+            return self._values[int(piece["number"])][0]
+        if piece["comment"] or not _MARK.search(text):
+            return _MARK.sub("?", text)
+        # Where the quotes end would depend on the engine, so the value could end up outside them.
+        before = piece.string[: piece.start()]
+        if piece["dollars"] or "\\" in text or before[-1:].lower() == "e":
+            raise ConfigError(f"`{self._setting}`: put {{{{ }}}} outside these quotes")
+        content = self._as_text(text[1:-1].replace(text[0] * 2, text[0]))
+        return self._quoting.literal(content) if text[0] == "'" else self._quoting.quote(content)
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    # Escaping is on only so that Jinja tells a macro's output, and `| sql`, from values.
+    return ImmutableSandboxedEnvironment(autoescape=True, undefined=StrictUndefined)

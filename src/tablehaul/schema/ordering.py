@@ -1,0 +1,99 @@
+"""Values that cursors and ranges are made of. They are stored and passed around as text."""
+
+from datetime import UTC, date, datetime, timedelta
+from decimal import Context, Decimal
+from typing import Literal
+
+import pyarrow as pa
+
+from tablehaul.errors import ConfigError
+from tablehaul.schema.types import ValueType
+
+OrderKind = Literal["instant", "local", "date", "number", "text"]
+TIME_KINDS = ("instant", "local", "date")
+
+# For a query that needs a bound where there is none.
+_ENDS: dict[OrderKind, tuple[str, str]] = {
+    "instant": ("0001-01-02 00:00:00+00:00", "9999-12-30 00:00:00+00:00"),
+    "local": ("0001-01-02 00:00:00", "9999-12-30 00:00:00"),
+    "date": ("0001-01-02", "9999-12-30"),
+    "number": (str(-(10**37)), str(10**37)),
+    "text": ("", "\U0010ffff"),
+}
+_EXACT = Context(prec=200)
+
+
+def order_kind(type: ValueType) -> OrderKind | None:
+    arrow = type.arrow
+    if pa.types.is_timestamp(arrow):
+        return "instant" if arrow.tz else "local"
+    if pa.types.is_date32(arrow):
+        return "date"
+    if pa.types.is_integer(arrow) or pa.types.is_decimal(arrow) or type.kind == "number":
+        return "number"
+    return "text" if type.is_text and type.kind in (None, "padded") else None
+
+
+def lowest(kind: OrderKind) -> str:
+    return _ENDS[kind][0]
+
+
+def greatest(kind: OrderKind) -> str:
+    return _ENDS[kind][1]
+
+
+def to_number(kind: OrderKind, text: str) -> Decimal:
+    """A number as it is, and a time as seconds since the year 1."""
+    if kind == "number":
+        return Decimal(text)
+    moment = datetime.fromisoformat(text)
+    if moment.tzinfo:
+        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    return Decimal((moment - datetime.min) // timedelta(microseconds=1)).scaleb(-6)
+
+
+def from_number(kind: OrderKind, number: Decimal) -> str:
+    """A time is rounded down to what its kind can say, and kept within the calendar."""
+    if kind == "number":
+        return f"{number:f}"
+    number = min(max(number, to_number(kind, lowest(kind))), to_number(kind, greatest(kind)))
+    moment = datetime.min + timedelta(microseconds=int(number.scaleb(6)))
+    if kind == "date":
+        return date.isoformat(moment)
+    return moment.isoformat(" ") + "+00:00" * (kind == "instant")
+
+
+def spell(kind: OrderKind, text: str) -> str:
+    """A value from a database or a user, in its one spelling. A time with no zone is UTC."""
+    if kind == "text":
+        return text
+    try:
+        number = to_number(kind, text.strip())
+        if number.is_finite() and abs(number.adjusted()) < 100:
+            return from_number(kind, number)
+    except (ValueError, ArithmeticError):
+        pass
+    example = "a number" if kind == "number" else "a date or time such as 2025-01-31 08:00:00"
+    raise ConfigError(f"{text!r} should be {example}")
+
+
+def spell_exactly(kind: OrderKind, text: str) -> str:
+    """For a bound that a user gives, which must mean just what they wrote."""
+    value = spell(kind, text)
+    if kind in TIME_KINDS:
+        number = to_number(kind, text.strip())
+        if number % 1 or number != to_number(kind, value):
+            unit = "a date" if kind == "date" else "in whole seconds"
+            raise ConfigError(f"{text!r} should be {unit}")
+    return value
+
+
+def minus(kind: OrderKind, value: str, amount: timedelta | Decimal) -> str:
+    if isinstance(amount, timedelta):
+        amount = Decimal(amount // timedelta(microseconds=1)).scaleb(-6)
+    return from_number(kind, _EXACT.subtract(to_number(kind, value), amount))
+
+
+def later(kind: OrderKind, old: str | None, new: str) -> str:
+    """The higher of the two. Text sorts by the source's rules, so there it is the new one."""
+    return old if old and kind != "text" and to_number(kind, old) > to_number(kind, new) else new

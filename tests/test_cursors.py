@@ -1,0 +1,415 @@
+"""A cursor loses no row and repeats none, from every source into every destination."""
+
+import json
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+import tablehaul
+from tablehaul.engine import reading
+from tablehaul.testing import samples
+from tablehaul.testing.process import run_command
+from tablehaul.testing.samples import INT32, INT64, TEXT, TIMESTAMP, Type
+from tablehaul.testing.stores import assert_holds
+from tests.conftest import DESTINATIONS, SQL_ENGINES
+from tests.loads import Loads
+
+COLUMNS = {"id": INT32, "ts": TIMESTAMP, "v": TEXT}
+# Every source and every destination once, with unlike engines at the two ends.
+ROUTES = [*zip(SQL_ENGINES, ["duckdb", "postgres", "mysql", "sqlite"], strict=True)]
+ROUTES += [("postgres", "postgres")]
+
+
+def day(number):
+    return datetime(2024, 1, 1) + timedelta(days=number)
+
+
+def row(number, at=None, v="a"):
+    return number, day(number if at is None else at), v
+
+
+@pytest.fixture(params=ROUTES, ids="-".join)
+def ends(request, new_store):
+    return tuple(map(new_store, request.param))
+
+
+@pytest.fixture
+def merge(ends):
+    ends[0].create("t", COLUMNS, [row(n) for n in range(1, 6)], key=["id"])
+    return Loads(*ends, cursor="ts")
+
+
+@pytest.fixture(params=[*ROUTES, ("postgres", "parquet"), ("mysql", "parquet")], ids="-".join)
+def append(request, new_store):
+    source, destination = map(new_store, request.param)
+    source.create("t", COLUMNS, [row(1), row(2), row(2)])
+    return Loads(source, destination, cursor="ts", mode="append")
+
+
+def assert_equal(loads, columns=COLUMNS):
+    types = list(columns.values())
+    found, expected = (
+        sorted(samples.canonical_rows(store.read("t")[1], types), key=str)
+        for store in (loads.destination, loads.source)
+    )
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("type", "values"),
+    [
+        (TIMESTAMP, [datetime(2024, 1, n, microsecond=999_999) for n in (1, 2, 3)]),
+        (samples.INSTANT, [datetime(2024, 1, n, microsecond=1, tzinfo=UTC) for n in (1, 2, 3)]),
+        (samples.DATE, [date(2024, n, 1) for n in (1, 2, 3)]),
+        (INT64, [-(2**63), 2**53 + 1, 2**63 - 1]),
+        (Type("decimal", 30, 10), [Decimal(n * 9000) + Decimal("1e-10") for n in (1, 2, 30)]),
+        (Type("varchar", 20), ["a", "it's \\", "z%"]),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+@pytest.mark.parametrize("mode", ["merge", "append"])
+def test_each_kind_of_cursor_with_ties_and_nulls(ends, type, values, mode):
+    source, destination = ends
+    columns, (low, middle, high) = {"id": INT32, "c": type}, values
+    source.create("t", columns, [(1, low), (2, middle), (3, middle)], key=["id"])
+    loads = Loads(source, destination, cursor=["c", "id"], mode=mode)
+    assert loads.run().inserted == 3
+    again = loads.run()
+    assert (again.inserted, again.updated) == (0, 0) and again.rows <= 2 and again.notes == ()
+    source.insert("t", [(0, middle), (4, None), (5, high)])
+    assert [loads.run().inserted for _ in range(2)] == [3, 0]
+    assert_equal(loads, columns)
+
+
+def test_an_update_within_one_cursor_value_arrives(merge):
+    merge.settings["cursor"] = ["ts", "id"]
+    merge.source.insert("t", [row(7, at=9), row(50, at=9)])
+    merge.run()
+    merge.source.sql("UPDATE t SET v = 'A' WHERE id = 7")
+    assert merge.run().updated == 1
+    assert_equal(merge)
+
+
+def test_a_row_from_next_year_hides_nothing(merge):
+    merge.source.insert("t", [(6, datetime.now() + timedelta(days=365), "a")])
+    merge.run()
+    merge.source.insert("t", [row(7)])
+    merge.run()
+    assert_equal(merge)
+
+
+def test_a_run_that_finds_nothing_changes_nothing(merge):
+    merge.run()
+    before = merge.state()
+    assert merge.run().rows <= 1
+    after = merge.state()
+    assert (after.highest, after.reads_from, after.rows) == (before.highest, before.reads_from, 5)
+    assert before.highest == "2024-01-06 00:00:00"
+
+
+def test_the_default_lookback_ends_and_a_written_one_does_not(merge, monkeypatch):
+    merge.run()
+    merge.source.insert("t", [(6, day(5) - timedelta(minutes=64), "late")])
+    later = reading.time.time() + 7200
+    monkeypatch.setattr(reading.time, "time", lambda: later)
+    assert merge.run().inserted == 1
+    assert merge.state().reads_from == "2024-01-06 00:00:00"
+    merge.settings["lookback"] = "2 days"
+    merge.run()
+    later += 10**6
+    merge.run()
+    merge.source.insert("t", [row(7, at=3)])
+    assert merge.run().inserted == 1
+
+
+@pytest.mark.parametrize("damage", ["DROP TABLE t", "DELETE FROM t"])
+def test_a_destination_emptied_by_hand_is_loaded_whole(merge, damage):
+    merge.run()
+    merge.destination.sql(damage)
+    assert "gone from the destination" in merge.run().notes[0]
+    assert_equal(merge)
+
+
+def test_a_restored_source_is_noticed(merge):
+    merge.run()
+    merge.source.sql("DELETE FROM t WHERE id > 2")
+    merge.source.insert("t", [row(9, at=3)])
+    assert "may have been restored" in merge.run().notes[0]
+    assert merge.ids() == [1, 2, 3, 4, 5, 9]
+
+
+def test_a_changed_filter_is_noticed(merge):
+    merge.settings["where"] = "id > 3"
+    merge.run()
+    merge.settings["where"] = "id > 1"
+    assert "has changed" in merge.run().notes[0]
+    assert merge.ids() == [2, 3, 4, 5]
+
+
+def test_append_repeats_nothing_and_keeps_identical_rows(append):
+    for _ in range(3):
+        append.run()
+        assert append.ids() == [1, 2, 2]
+    append.source.insert(
+        "t", [row(2), row(2, v="A"), row(2, v="a "), (3, None, None), (3, None, None)]
+    )
+    assert [append.run().inserted for _ in range(2)] == [5, 0]
+    assert_equal(append)
+
+
+def test_a_renamed_or_moved_source_doubles_nothing(append, new_store):
+    append.run()
+    append.name = "renamed"
+    assert append.run().notes == ()
+    other = new_store("duckdb")
+    other.create("t", COLUMNS, [row(0), row(2), row(2), row(9)])
+    append.url = other.url
+    assert "URL has changed" in append.run().notes[0]
+    assert append.ids() == [0, 1, 2, 2, 9]
+
+
+def test_append_keeps_each_version_of_a_keyed_row(merge):
+    merge.settings["mode"] = "append"
+    merge.run()
+    merge.source.sql("UPDATE t SET v = 'b', ts = '2024-02-01 00:00:00' WHERE id = 1")
+    for _ in range(2):
+        merge.run()
+    assert merge.ids() == [1, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("fixture", ["merge", "append"])
+def test_a_new_column_is_filled_for_old_rows(ends, fixture):
+    source, destination = ends
+    source.create("t", COLUMNS, [row(1), row(2)], key=["id"] * (fixture == "merge"))
+    loads = Loads(source, destination, cursor="ts", mode=fixture)
+    loads.run()
+    source.sql("ALTER TABLE t ADD COLUMN n integer DEFAULT 9")
+    source.insert("t", [(*row(3), 1)])
+    loads.run()
+    assert_equal(loads, COLUMNS | {"n": INT32})
+
+
+def test_identical_rows_each_get_their_own_new_value(append):
+    append.run()
+    append.source.sql(
+        "DELETE FROM t", "ALTER TABLE t DROP COLUMN v", "ALTER TABLE t ADD COLUMN n integer"
+    )
+    append.source.insert("t", [(2, day(2), 7), (2, day(2), 8), (3, day(3), 9)])
+    for _ in range(2):
+        append.run()
+    found = [(r[0], *r[2:]) for r in append.destination.rows("t")]
+    assert found == [(1, "a", None), (2, "a", 7), (2, "a", 8), (3, None, 9)]
+
+
+def test_a_column_that_is_selected_again_is_caught_up(merge):
+    merge.run()
+    merge.settings["exclude"] = "v"
+    merge.source.insert("t", [row(6), row(9)])
+    merge.run()
+    del merge.settings["exclude"]
+    merge.run()
+    assert_equal(merge)
+
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_types_are_widened_in_place(postgres, new_store, engine):
+    loads = Loads(postgres, new_store(engine), cursor="id")
+    postgres.sql("CREATE TABLE t (id int PRIMARY KEY, v varchar(5), n numeric(6,2))")
+    postgres.sql("INSERT INTO t VALUES (1, 'short', 1.25)")
+    loads.run()
+    postgres.sql(
+        "ALTER TABLE t ALTER id TYPE bigint, ALTER v TYPE varchar(50), ALTER n TYPE numeric(8,4)",
+        "INSERT INTO t VALUES (5000000000, 'much longer', 0.0625)",
+    )
+    loads.run()
+    columns = {"id": INT64, "v": TEXT, "n": Type("decimal", 8, 4)}
+    assert_holds(loads.destination, "t", columns, postgres.rows("t"))
+
+
+def test_a_dropped_column_stays_and_allows_null(merge):
+    timestamp = merge.destination.types["timestamp"]
+    merge.destination.sql(f"CREATE TABLE t (id integer, ts {timestamp}, v text NOT NULL)")
+    merge.run()
+    merge.source.sql("ALTER TABLE t DROP COLUMN v")
+    merge.source.insert("t", [row(6)[:2]])
+    merge.run()
+    assert merge.destination.sql("SELECT id, v FROM t WHERE id > 4 ORDER BY id") == [
+        (5, "a"),
+        (6, None),
+    ]
+
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_a_change_that_would_lose_data_names_rebuild(postgres, new_store, engine):
+    loads = Loads(postgres, new_store(engine), cursor="id")
+    postgres.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v float8, old int); INSERT INTO t VALUES (1, 1.5, 1)"
+    )
+    loads.run()
+    postgres.sql("ALTER TABLE t DROP old, ALTER v TYPE date USING '2024-01-01'")
+    assert "--rebuild" in loads.attempt().error
+    assert loads.destination.rows("t") == [(1, 1.5, 1)]
+    loads.run(rebuild=True)
+    assert_holds(loads.destination, "t", {"id": INT32, "v": samples.DATE}, postgres.rows("t"))
+    assert loads.run().notes == ()
+
+
+@pytest.mark.parametrize(
+    ("type", "engine", "change"),
+    [
+        ("numeric(5,0)", "sqlite", "ALTER TABLE t ALTER id TYPE numeric(7,2)"),
+        ("numeric", "duckdb", "INSERT INTO t VALUES (1e40)"),
+    ],
+)
+def test_a_key_whose_text_form_changes_never_doubles_rows(
+    postgres, new_store, type, engine, change
+):
+    loads = Loads(postgres, new_store(engine), mode="merge")
+    postgres.sql(f"CREATE TABLE t (id {type} PRIMARY KEY); INSERT INTO t VALUES (1), (1.5)")
+    loads.run()
+    postgres.sql(change)
+    assert "--rebuild" in loads.attempt().error
+    assert len(loads.ids()) == 2
+
+
+@pytest.mark.parametrize("policy", ["ignore", "fail"])
+def test_schema_changes_can_be_ignored_or_refused(merge, policy):
+    merge.settings["on_schema_change"] = policy
+    merge.run()
+    merge.source.sql("ALTER TABLE t ADD COLUMN n integer")
+    merge.source.insert("t", [(*row(6), 1)])
+    table = merge.attempt()
+    assert table.inserted == 1 if policy == "ignore" else "column 'n'" in table.error
+    assert merge.destination.read("t")[0] == list(COLUMNS)
+
+
+def test_of_a_repeated_key_the_highest_cursor_wins_and_then_the_last(ends):
+    source, destination = ends
+    rows = [row(1, 3, "first"), row(1, 1, "old"), row(1, 3, "last"), (1, None, "undated")]
+    rows += [(None, day(1), "no key"), (None, day(9), "no key, later")]
+    source.create("t", COLUMNS, rows)
+    loads = Loads(source, destination, cursor="ts", key="id")
+    for _ in range(3):
+        loads.run()
+        assert [r[2] for r in destination.rows("t")] == ["last", "no key, later"]
+    source.insert("t", [row(1, 12, "newest"), row(1, 11, "newer")])
+    assert loads.run().updated == 1
+    assert destination.rows("t")[0][2] == "newest"
+
+
+def test_update_rules(ends):
+    source, destination = ends
+    rules = ["always", "never", "not_null", "max", "min"]
+    columns = {"id": INT32} | {f"c_{rule}": Type("decimal", 5, 0) for rule in rules}
+    loads = Loads(
+        source, destination, mode="merge", columns={f"c_{r}": {"update": r} for r in rules}
+    )
+    source.create("t", columns, [], key=["id"])
+    for value in (Decimal(9), Decimal(10), Decimal(2), None):
+        source.sql("DELETE FROM t")
+        source.insert("t", [(1, *[value] * 5)])
+        loads.run()
+    assert_holds(destination, "t", columns, [(1, None, 9, 2, 10, 2)])
+
+
+def test_a_table_without_the_default_cursor_is_replaced(sqlite, duckdb, write_file):
+    sqlite.sql("CREATE TABLE plain AS SELECT 1 AS id", "CREATE TABLE dated AS SELECT 1 AS ts")
+    file = write_file(f"""
+        destination: {duckdb.url}
+        defaults: {{cursor: ts, mode: append}}
+        sources: {{s: {{url: '{sqlite.url}', tables: ['*']}}}}
+    """)
+    assert (
+        "s.plain: it has no column 'ts', so it is replaced whole" in run_command("plan", file).out
+    )
+    for _ in range(2):
+        assert [table.mode for table in tablehaul.run(file).tables] == ["append", "replace"]
+    assert duckdb.rows("plain") == duckdb.rows("dated") == [(1,)]
+
+
+def test_sqlite_times_in_mixed_spellings(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, ts TEXT)")
+    loads = Loads(sqlite, duckdb, cursor="ts", lookback="0s")
+    for number, at in enumerate(
+        [
+            "2024-01-01T10:00:00",
+            "2024-01-01 11:00:00.9999",
+            "2024-01-01 08:00:00-05:00",
+            "",
+            "2024-01-02",
+        ]
+    ):
+        sqlite.insert("t", [(number, at)])
+        assert loads.run().inserted == 1
+
+
+def test_full_refresh_keeps_the_table_and_drops_deleted_rows(merge):
+    merge.run()
+    merge.destination.sql("CREATE VIEW ids AS SELECT id FROM t")
+    merge.source.sql("DELETE FROM t WHERE id = 1", "UPDATE t SET v = 'unstamped' WHERE id = 2")
+    merge.run(full_refresh=True)
+    assert_equal(merge)
+    assert len(merge.destination.rows("ids")) == 4
+    assert merge.run().rows <= 1
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_rebuild_keeps_grants(duckdb, new_store, engine):
+    loads = Loads(duckdb, new_store(engine), cursor="ts")
+    duckdb.create("t", COLUMNS, [row(1)], key=["id"])
+    loads.run()
+    url = loads.destination.reader_url("password").format(password="password")
+    duckdb.sql("ALTER TABLE t DROP v")
+    loads.run(rebuild=True)
+    assert type(loads.destination)(url).rows("t") == [row(1)[:2]]
+    assert sorted(
+        name for name in loads.destination.tables() if "stage" in name or name == "t"
+    ) == ["t"]
+
+
+@pytest.mark.parametrize("mode", ["merge", "append", "replace"])
+def test_a_range_is_reloaded_and_the_position_stays(merge, mode):
+    merge.settings["mode"] = mode
+    merge.run()
+    before = merge.state()
+    merge.source.insert("t", [row(11, at=1), row(12, at=2), row(14, at=4), (15, None, "a")])
+    for _ in range(2):
+        assert merge.run(since="2024-01-03", until="2024-01-05").rows == 3
+        assert merge.ids() == [1, 2, 3, 4, 5, 12]
+    merge.run(column="id", since="14", until="15")
+    assert merge.ids() == [1, 2, 3, 4, 5, 12, 14]
+    assert (merge.state().highest, merge.state().reads_from) == (before.highest, before.reads_from)
+    assert "should be a date or time" in merge.attempt(since="'; DROP TABLE t").error
+
+
+@pytest.mark.parametrize("engine", DESTINATIONS)
+def test_state_commands(postgres, new_store, write_file, engine):
+    postgres.create("t", COLUMNS, [row(n) for n in range(1, 6)], key=["id"])
+    loads = Loads(postgres, new_store(engine), cursor="ts", mode="append")
+    file = write_file(json.dumps(loads.pipeline))
+    assert "never" in run_command("state", "show", file).out
+    assert run_command("state", "set", file, "2024-01-04").status == 2
+    assert run_command("state", "set", file, "-t", "t", "2024-01-04").status == 0
+    assert "ts >= 2024-01-04 00:00:00" in run_command("plan", file).out
+    loads.run()
+    assert loads.ids() == [3, 4, 5]
+    assert "2024-01-06 00:00:00" in run_command("state", "show", file).out
+    assert "the start" not in run_command("state", "show", file).out
+    assert run_command("state", "reset", file, "-t", "t").status == 0
+    loads.run()
+    assert loads.ids() == [1, 2, 3, 4, 5]
+    [table] = json.loads(run_command("state", "history", file, "--json").out)["tables"]
+    assert [state["rows"] for state in table["states"]] == [0, 3, 3, 5]
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_a_window_that_has_not_changed_is_not_sent_again(new_store, duckdb, engine):
+    source = new_store(engine)
+    source.fill("t", 20_000, "x")
+    loads = Loads(source, duckdb, cursor="amount", key="id", query="SELECT * FROM t")
+    loads.run()
+    assert [loads.run().rows for _ in range(2)] == [0, 0]
+    source.sql("UPDATE t SET filler = 'X' WHERE id = 7")
+    assert loads.run().updated == 1
+    assert duckdb.sql("SELECT max(length(state)) < 1000 FROM _tablehaul_state_history") == [(True,)]

@@ -1,0 +1,156 @@
+"""Queries, templates, and the user's own statements in the destination."""
+
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+import tablehaul
+from tablehaul.testing.samples import DATE, INT32, TEXT, Type
+from tablehaul.testing.stores import assert_holds
+from tests.conftest import SQL_ENGINES
+from tests.loads import Loads
+
+COLUMNS = {"id": INT32, "day": DATE, "v": TEXT}
+ROWS = [(n, date(2024, n, 1), "a") for n in (1, 2, 3)]
+HOSTILE = "x'; DROP TABLE t; -- \\' \" <b> {{ 7 * 7 }} %s"
+
+
+@pytest.fixture(params=SQL_ENGINES)
+def reading(request, new_store):
+    source = new_store(request.param)
+    source.create("t", COLUMNS, ROWS, key=["id"])
+    return Loads(source, new_store("duckdb"))
+
+
+@pytest.fixture(params=SQL_ENGINES)
+def writing(request, new_store):
+    source = new_store("duckdb")
+    source.create("t", COLUMNS, ROWS, key=["id"])
+    return Loads(source, new_store(request.param))
+
+
+def test_a_query_file_with_variables(reading, write_file):
+    reading.source.create(
+        "prices", {"id": INT32, "price": Type("decimal", 8, 3)}, [(2, Decimal("1.005"))]
+    )
+    write_file(
+        "\ufeffSELECT day, price, {{ run.table }} AS name -- {{ vars.note }}\n"
+        "FROM t JOIN {{ vars.other | identifier }} USING (id) WHERE id IN ({{ vars.ids }}); -- "
+        "end\n",
+        "sql/q.sql",
+    )
+    file = write_file(f"""
+        destination: {reading.destination.url}
+        sources:
+          s:
+            url: {reading.url}
+            vars: {{other: prices, ids: [7], note: "a\\nb"}}
+            tables:
+              report: {{query_file: sql/q.sql, vars: {{ids: [1, 2]}}}}
+    """)
+    tablehaul.run(file).raise_for_failure()
+    assert reading.destination.rows("report") == [(date(2024, 2, 1), Decimal("1.005"), "report")]
+
+
+@pytest.mark.parametrize("use", ["{{ vars.text }}", "'{{ vars.text }}'", "{{ '' ~ vars.text }}"])
+def test_a_value_stays_a_value(reading, use):
+    reading.settings = {"query": f"SELECT {use} AS v", "vars": {"text": HOSTILE}}
+    reading.run()
+    assert reading.destination.rows("t") == [(HOSTILE,)]
+
+
+@pytest.mark.parametrize(
+    "old", ["{{ cursor.old }}", "'{{ cursor.old }}'", "{{ cursor.old | sql }}"]
+)
+def test_a_cursor_value_from_the_data_stays_a_value(reading, old):
+    reading.source.insert("t", [(4, None, HOSTILE)])
+    reading.settings = {"query": f"SELECT * FROM t WHERE v >= {old}", "cursor": "v", "key": "id"}
+    reading.run()
+    reading.source.insert("t", [(5, None, HOSTILE + "!")])
+    assert reading.run().rows <= 2
+    assert reading.ids() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("column", ["id", "day"])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "COLUMN >= {{ cursor.old }} AND COLUMN <= {{ cursor.new }}",
+        "COLUMN > {{ cursor.old }}",
+        "{% if cursor.old %} COLUMN >= {{ cursor.old }} {% else %} 1 = 1 {% endif %}",
+    ],
+)
+def test_a_query_with_its_own_bounds(reading, column, condition):
+    query = f"SELECT * FROM t WHERE {condition.replace('COLUMN', column)}"
+    reading.settings = {"query": query, "cursor": column, "key": "id", "lookback": 0}
+    assert reading.run().rows == 3
+    assert reading.run().notes == ()
+    reading.source.insert("t", [(4, date(2024, 4, 1), "a")])
+    assert reading.run().rows <= 2
+    assert reading.ids() == [1, 2, 3, 4]
+
+
+def test_cursor_query_holds_rows_back_until_it_passes_them(reading):
+    reading.source.create("done", {"upto": DATE}, [])
+    reading.settings = {"cursor": "day", "cursor_query": "SELECT max(upto) FROM done;"}
+    for month in range(4):
+        reading.source.insert("done", [(date(2024, month, 15),)] if month else [])
+        reading.run()
+        assert reading.ids() == list(range(1, month + 1))
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("SELECT {{ vars.missing }}", "`query`: there has no attribute 'missing'|missing"),
+        ("SELECT {{ ''.__class__.__mro__ }}", "unsafe"),
+        ("SELECT 1\n{% if %}", "`query`, line 2"),
+        ("SELECT {% include '/etc/hostname' %}", "`query`"),
+        ("SELECT 1 AS a, 2 AS a", "two columns named 'a'"),
+        ("SELECT E'{{ run.id }}'", "outside these quotes"),
+    ],
+)
+def test_a_wrong_query_names_the_cause(postgres, duckdb, query, message):
+    with pytest.raises(tablehaul.ConfigError, match=message):
+        Loads(postgres, duckdb, query=query).run()
+
+
+def test_create_sql(writing):
+    ddl = "CREATE TABLE {{ target }} (id bigint PRIMARY KEY, day date, v text, own int DEFAULT 7)"
+    writing.settings = {"create_sql": ddl, "cursor": "day"}
+    assert "own int" in tablehaul.plan(writing.pipeline).tables[0].plan.steps[0]
+    for _ in range(2):
+        writing.run()
+    assert_holds(writing.destination, "t", COLUMNS | {"own": INT32}, [(*row, 7) for row in ROWS])
+    assert "drop it" in writing.attempt(rebuild=True).error
+
+
+def test_delete_sql_scopes_a_refresh(writing):
+    writing.run()
+    writing.source.sql("UPDATE t SET v = 'b'")
+    writing.settings = {"where": "id >= 2", "vars": {"least": 2}}
+    writing.settings["delete_sql"] = "DELETE FROM {{ target }} WHERE id >= {{ vars.least }}"
+    for _ in range(2):
+        writing.run()
+    assert [row[2] for row in writing.destination.rows("t")] == ["a", "b", "b"]
+
+
+def test_hooks_commit_with_the_rows_or_not_at_all(writing):
+    writing.destination.create("log", {"step": TEXT, "seen": INT32}, [])
+    log = "INSERT INTO log SELECT '%s ' || {{ run.source }}, count(*) FROM {{ target }}"
+    if type(writing.destination).__name__ == "MysqlStore":
+        log = log.replace("'%s ' || {{ run.source }}", "'%s {{ run.source }}'")
+    writing.settings = {"cursor": "day", "before": log % "before", "after": [log % "after"]}
+    writing.run()
+    assert writing.destination.rows("log") == [("after s", 3), ("before s", 0)]
+    writing.source.insert("t", [(4, date(2024, 4, 1), "a")])
+    for statement, message in (
+        ("SELECT * FROM missing", "missing"),
+        ("SELECT 1; COMMIT", "would end"),
+    ):
+        writing.settings["after"] = [statement]
+        assert message in writing.attempt().error
+        assert (len(writing.ids()), len(writing.destination.rows("log"))) == (3, 2)
+    writing.settings["after"] = []
+    assert writing.run().inserted == 1

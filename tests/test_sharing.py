@@ -1,0 +1,103 @@
+"""Many sources into one table, and one source table into many."""
+
+import pytest
+
+import tablehaul
+from tablehaul.testing.samples import INT32, TEXT
+from tests.conftest import SQL_ENGINES
+
+COLUMNS = {"id": INT32, "v": TEXT}
+
+
+@pytest.fixture(params=SQL_ENGINES)
+def destination(request, new_store):
+    return new_store(request.param)
+
+
+@pytest.fixture
+def shards(new_store):
+    stores = {"eu": new_store("postgres"), "us": new_store("sqlite")}
+    for name, store in stores.items():
+        store.create("t", COLUMNS, [(1, name), (2, name)], key=["id"])
+    return stores
+
+
+def run(destination, listed, **options):
+    pipeline = {"destination": destination.url, "sources": listed}
+    return tablehaul.run(pipeline, **options).raise_for_failure()
+
+
+@pytest.mark.parametrize("settings", [{}, {"cursor": "id"}, {"cursor": "id", "mode": "append"}])
+def test_shards_keep_their_own_rows(shards, destination, settings):
+    urls = {name: store.url for name, store in shards.items()}
+    sources = {"shop": {"shards": urls, "tables": {"*": settings}}}
+    for _ in range(2):
+        run(destination, sources)
+    assert destination.read("t")[0] == ["id", "v", "_tablehaul_source"]
+    assert destination.rows("t") == [(n, name, name) for n in (1, 2) for name in shards]
+    for store in shards.values():
+        store.sql("DELETE FROM t WHERE id = 1")
+    run(destination, sources, sources="shop.eu", full_refresh=True)
+    assert destination.rows("t") == [(1, "us", "us"), (2, "eu", "eu"), (2, "us", "us")]
+    with pytest.raises(tablehaul.ConfigError, match="must cover all its sources"):
+        run(destination, sources, sources="shop.eu", rebuild=True)
+    run(destination, sources, rebuild=True)
+    assert destination.rows("t") == [(2, "eu", "eu"), (2, "us", "us")]
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+def test_a_column_reaches_the_shards_one_after_another(shards, destination, mode):
+    urls = {name: store.url for name, store in shards.items()}
+    sources = {
+        "shop": {"shards": urls, "tables": {"t": {"cursor": "id", "mode": mode, "lookback": 0}}}
+    }
+    run(destination, sources)
+    for store in shards.values():
+        store.sql("ALTER TABLE t ADD COLUMN n bigint DEFAULT 9")
+        run(destination, sources)
+    assert destination.sql("SELECT n FROM t") == [(9,)] * 4
+
+
+@pytest.mark.parametrize("first", ["eu", "us"])
+@pytest.mark.parametrize("mode", ["replace", "merge"])
+def test_a_table_becomes_shared(shards, destination, mode, first):
+    sources = {
+        name: {
+            "url": store.url,
+            "tables": {"t": {"to": "both", "mode": mode if mode == "merge" else None}},
+        }
+        for name, store in shards.items()
+    }
+    run(destination, {first: sources[first]})
+    assert destination.read("both")[0] == ["id", "v"]
+    for renamed in (sources, sources, {"europe": sources["eu"], "us": sources["us"]}):
+        run(destination, renamed)
+        assert destination.rows("both") == [(n, name, name) for n in (1, 2) for name in shards]
+
+
+def test_sources_that_run_apart_still_share(shards, destination):
+    sources = {
+        n: {"url": s.url, "tables": {"t": {"to": "both", "mode": "replace"}}}
+        for n, s in shards.items()
+    }
+    for name in (*shards, *shards):
+        run(destination, sources, sources=name)
+    assert len(destination.rows("both")) == 4
+
+
+def test_one_table_into_many_and_into_one_again(shards, destination):
+    tables = {
+        "t": {},
+        "odd": {"table": "t", "where": "id = 1", "cursor": "id"},
+        "first": {"table": "t", "where": "id = 1", "to": "halves"},
+        "second": {"table": "t", "where": "id = 2", "to": "halves"},
+    }
+    for _ in range(2):
+        run(destination, {"s": {"url": shards["eu"].url, "tables": tables}})
+    assert [len(destination.rows(name)) for name in ("t", "odd", "halves")] == [2, 1, 2]
+
+
+def test_a_folder_is_not_shared(shards, parquet):
+    sources = {"shop": {"shards": {n: s.url for n, s in shards.items()}, "tables": ["t"]}}
+    with pytest.raises(tablehaul.UnsupportedError, match="its own `to`"):
+        run(parquet, sources)
