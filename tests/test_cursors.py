@@ -413,3 +413,11 @@ def test_a_window_that_has_not_changed_is_not_sent_again(new_store, duckdb, engi
     source.sql("UPDATE t SET filler = 'X' WHERE id = 7")
     assert loads.run().updated == 1
     assert duckdb.sql("SELECT max(length(state)) < 1000 FROM _tablehaul_state_history") == [(True,)]
+
+
+def test_a_range_does_not_hide_that_the_table_was_emptied(merge):
+    merge.run()
+    merge.destination.sql("DELETE FROM t")
+    merge.run(since="2024-01-06")
+    merge.run()
+    assert_equal(merge)

@@ -1,5 +1,6 @@
 """Deciding what one table's load will do, from its snapshot and what the destination has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -77,18 +78,30 @@ class _Planner:
         route, reading, old = self._route, self._reading, self._old
         max_deleted = self._guard_other_rows()
         wanted = choose_columns(route.job, self._snapshot.table)
+        starts_over = self._mode == "replace" and not self._scoped
         fitting = Fitting(
             route,
             self._snapshot,
             old,
             self._ours,
-            emptied=self._mode == "replace"
-            and not self._scoped
-            and route.destination.has_transactional_ddl,
+            emptied=starts_over and route.destination.has_transactional_ddl,
             may_be_raw=not reading.selection.order and self._settings.on_bad_row == "fail",
             windowed=not reading.is_whole,
         )
-        columns, raw = fitting.fit(wanted)
+        load = self._load(*fitting.fit(wanted))
+        ended = [s for s in self._existing.states if starts_over or old is None or s is self._own]
+        return Plan(
+            load,
+            (*reading.notes, *describe_changes(load.columns, wanted, old)),
+            self._earlier,
+            self._next_state(load),
+            self._existing.version_of(route.state_key),
+            max_deleted,
+            tuple(state.key for state in ended if state.key.id != route.state_key.id),
+        )
+
+    def _load(self, columns: list[ColumnPlan], raw: bool) -> Load:
+        route, reading, old = self._route, self._reading, self._old
         names = {column.source.name: column.target.name for column in columns}
         lacking = tuple(c.target.name for c in columns if old and self._loaded.lacks(c))
         key = self._key(columns, names, lacking)
@@ -96,11 +109,9 @@ class _Planner:
         if fill and not reading.is_whole:
             raise NeedsAllRows(f"column {fill[0]!r} is new")
         cursor = names.get(reading.cursor or "")
-        indexed = key if reading.mode == "merge" else (cursor,) if cursor and reading.after else ()
-        comments = {c.target.name: c.source.comment for c in columns} | {
-            "": self._snapshot.table.comment
-        }
-        load = Load(
+        indexed = self._indexed(key, cursor)
+        comments = self._comments(columns)
+        return Load(
             route.state_key,
             self._mode,
             tuple(columns),
@@ -120,38 +131,48 @@ class _Planner:
             comments=ownership.comment_changes(comments, old, self._earlier) if self._ours else {},
             hooks=self._hooks(),
         )
-        starts_over = old is None or (self._mode == "replace" and not self._scoped)
-        keeps_rows = self._mode != "replace" or reading.is_range or load.hooks.delete is not None
-        earlier = self._earlier
-        next_state = State(
+
+    def _next_state(self, load: Load) -> State:
+        route, earlier, is_range = self._route, self._earlier, self._reading.is_range
+        lost = is_range and earlier is not None and route.has_lost_its_rows(earlier, self._old)
+        keeps_rows = load.mode != "replace" or is_range or load.hooks.delete is not None
+        names = [*(self._old.names if self._old else ()), *(c.target.name for c in load.columns)]
+        indexed = self._indexed(load.key, load.cursor)
+        state = State(
             route.state_key,
             version="",
             published_at="",
-            origin=earlier.origin if earlier and reading.is_range else route.origin,
-            rows=earlier.rows if earlier and keeps_rows else 0,
+            origin=route.origin,
+            rows=earlier.rows if earlier and keeps_rows and not lost else 0,
             created=self._ours,
-            columns=ownership.signature([*(old.names if old else ()), *names.values()]),
-            # A range leaves the position, and all that it depends on, as it is.
-            selection=earlier.selection if earlier and reading.is_range else route.job.selection,
-            comments=ownership.comment_digests(comments),
-            loaded=LoadedColumns.store(
-                [c for c in columns if not (reading.is_range and c.target.name in lacking)]
-            ),
+            columns=ownership.signature(names),
+            selection=route.job.selection,
+            comments=ownership.comment_digests(self._comments(load.columns)),
+            loaded=LoadedColumns.store(load.columns),
             indexed=digest(*indexed, size=8) if indexed else earlier.indexed if earlier else "",
             tag=self._tag,
             tagged=self._shared,
-            position=earlier.position if earlier and reading.is_range else None,
         )
-        ended = [s for s in self._existing.states if starts_over or s is self._own]
-        return Plan(
-            load,
-            (*reading.notes, *describe_changes(columns, wanted, old)),
-            earlier,
-            next_state,
-            self._existing.version_of(route.state_key),
-            max_deleted,
-            tuple(state.key for state in ended if state.key.id != route.state_key.id),
+        if not is_range or earlier is None or lost:
+            return state
+        # A range leaves the position, and all that it depends on, as it is.
+        return replace(
+            state,
+            origin=earlier.origin,
+            selection=earlier.selection,
+            loaded=LoadedColumns.store([c for c in load.columns if not self._loaded.lacks(c)]),
+            position=earlier.position,
         )
+
+    def _comments(self, columns: Sequence[ColumnPlan]) -> dict[str, str | None]:
+        of_columns = {column.target.name: column.source.comment for column in columns}
+        return of_columns | {"": self._snapshot.table.comment}
+
+    def _indexed(self, key: tuple[str, ...], cursor: str | None) -> tuple[str, ...]:
+        """The columns by which the mode looks rows up."""
+        if self._reading.mode == "merge":
+            return key
+        return (cursor,) if cursor and self._reading.after else ()
 
     def _guard_other_rows(self) -> int | None:
         route, table, settings = self._route, self._existing.table, self._settings

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from tablehaul.config.model import Mode
 from tablehaul.connectors.messages import (
-    TAG_COLUMN,
     Cursor,
     Existing,
     Horizon,
@@ -190,8 +189,7 @@ class _Chooser:
             return "its cursor, key, filter or query has changed"
         if state.origin != route.origin:
             return "its source's URL has changed"
-        tag = state.tag if table and state.tagged and TAG_COLUMN in table.names else None
-        if state.rows and (table is None or not route.destination.count(route.target, 1, tag)):
+        if route.has_lost_its_rows(state, table):
             return "its rows are gone from the destination"
         return position
 

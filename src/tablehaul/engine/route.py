@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tablehaul.connectors.messages import Existing, State, StateKey
+from tablehaul.connectors.messages import TAG_COLUMN, Existing, State, StateKey
 from tablehaul.connectors.protocols import Destination, Source
 from tablehaul.engine.jobs import Job
 from tablehaul.schema.names import TableName
+from tablehaul.schema.tables import Table
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Route:
     @property
     def state_key(self) -> StateKey:
         return StateKey(self.job.source, self.job.label, self.target)
+
+    def has_lost_its_rows(self, state: State, table: Table | None) -> bool:
+        """Someone has dropped or emptied the table since the state was committed."""
+        tag = state.tag if table and TAG_COLUMN in table.names else None
+        return state.rows > 0 and not (table and self.destination.count(self.target, 1, tag))
 
     def own_state(self, existing: Existing) -> State | None:
         """Perhaps from before the source or the table was renamed in the pipeline."""

@@ -15,12 +15,8 @@ from tablehaul.connectors.messages import Catalog, Chunk, Horizon, RawBlock, Sel
 from tablehaul.connectors.protocols import Context, Reader, Snapshot
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Pool
-from tablehaul.connectors.sql.source import (
-    Select,
-    SqlSnapshot,
-    SqlSource,
-    measure_numbers,
-)
+from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot, measure_numbers
+from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.connectors.sql.splitting import even_bounds, range_chunks
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName

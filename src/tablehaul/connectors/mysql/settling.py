@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from tablehaul.connectors.messages import Horizon, Selection, Watch
 from tablehaul.connectors.mysql.session import MysqlSession
 from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.selecting import between, select_sql
 from tablehaul.connectors.sql.session import Pool
-from tablehaul.connectors.sql.source import between, select_sql
 from tablehaul.schema import ordering
 
 _ROWS = pa.schema({"value": pa.string(), "hash": pa.uint64()})

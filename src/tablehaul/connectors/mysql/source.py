@@ -15,12 +15,8 @@ from tablehaul.connectors.mysql.session import MysqlSession
 from tablehaul.connectors.mysql.settling import settle
 from tablehaul.connectors.protocols import Context, Reader, Snapshot
 from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
-from tablehaul.connectors.sql.source import (
-    Select,
-    SqlSnapshot,
-    SqlSource,
-    measure_numbers,
-)
+from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot, measure_numbers
+from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.errors import ConnectorError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName

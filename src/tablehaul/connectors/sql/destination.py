@@ -293,7 +293,7 @@ class SqlDestination(Destination, Generic[S]):
                 raise
             raise DataError(
                 f"the table cannot be changed to follow the source. {str(error).rstrip('.')}. "
-                "Drop the view or index that is in the way, or run with --rebuild."
+                "Drop the view or index that is in the way, and make it again afterwards."
             ) from error
         if step.role == "delete" and commit.max_deleted is not None and rows > commit.max_deleted:
             raise DataError(

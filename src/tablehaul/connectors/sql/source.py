@@ -1,54 +1,22 @@
-"""What SQL sources share: describing, watching a cursor, and the SELECT of a snapshot."""
+"""What SQL sources share outside a snapshot: describing, counting, watching a cursor."""
 
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Generic
+from typing import Generic
 
 import pyarrow as pa
 
-from tablehaul.config.model import SplitSettings
-from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, Watch, Window
-from tablehaul.connectors.protocols import Snapshot, Source
+from tablehaul.connectors.messages import Cursor, Horizon, Selection, Watch
+from tablehaul.connectors.protocols import Source
 from tablehaul.connectors.sql.dialect import Dialect
-from tablehaul.connectors.sql.session import Pool, Row, S, Session
-from tablehaul.connectors.sql.splitting import even_bounds, range_chunks, users_bounds
-from tablehaul.errors import ConfigError, ConnectorError
+from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql
+from tablehaul.connectors.sql.session import Pool, S
+from tablehaul.errors import ConfigError
 from tablehaul.schema import ordering
-from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.names import TableName, digest
+from tablehaul.schema.names import TableName
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
-from tablehaul.schema.types import decimal
-
-Select = Callable[[Iterable[str]], str]
-
-# Keys with more gaps than this are split by walking the index, not by arithmetic.
-_SPARSEST_EVEN_KEY = 4
-
-
-def select_sql(
-    dialect: Dialect, selection: Selection, expressions: Iterable[str], conditions: Sequence[str]
-) -> str:
-    """Applies the selection's `where`, but not its window."""
-    sql = f"SELECT {', '.join(expressions)}\nFROM {dialect.relation(selection)}"
-    if selection.where:
-        # On lines of its own, so that a `--` comment in it hides nothing of ours.
-        conditions = [f"(\n{dialect.users_sql(selection.where)}\n)", *conditions]
-    return f"{sql}\nWHERE {' AND '.join(conditions)}" if conditions else sql
-
-
-def between(dialect: Dialect, cursor: Cursor, low: str | None, high: str | None) -> list[str]:
-    """Conditions for the values from `low` to `high`, both included."""
-    ends = {">=": ordering.lowest(cursor.kind), "<=": ordering.greatest(cursor.kind)}
-    return [
-        f"{cursor.expression} {sign} {dialect.bound(cursor.kind, value)}"
-        for sign, value in ((">=", low), ("<=", high))
-        if value is not None and not (cursor.is_integer and value == ends[sign])
-    ]
 
 
 class SqlSource(Source, Generic[S]):
@@ -70,7 +38,7 @@ class SqlSource(Source, Generic[S]):
     def describe(self, selection: Selection) -> Table:
         with self._reading() as session:
             session.query(f"SELECT 1 FROM {self._dialect.relation(selection)} LIMIT 0")
-            return _describe(self._dialect, session, selection)
+            return describe_selection(self._dialect, session, selection)
 
     def cursor(self, selection: Selection, column: Column) -> Cursor:
         kind = ordering.order_kind(column.type)
@@ -130,153 +98,3 @@ class SqlSource(Source, Generic[S]):
 
     def close(self) -> None:
         self._pool.close()
-
-
-class SqlSnapshot(Snapshot, Generic[S]):
-    """`session` is in the transaction that holds the snapshot."""
-
-    def __init__(self, dialect: Dialect, session: S, selection: Selection) -> None:
-        self._dialect = dialect
-        self._session = session
-        self._selection = selection
-        self.table = _describe(dialect, session, selection)
-        self._declared = {column.name: column for column in self.table.columns}
-
-    @abstractmethod
-    def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
-        """How the column is selected so that it arrives in its `read` type, or raw."""
-
-    @abstractmethod
-    def _measure(self, columns: Sequence[Column], select: Select) -> list[Column]: ...
-
-    def measure(self, columns: Sequence[Column], *, beyond_window: bool = False) -> list[Column]:
-        return self._measure(
-            columns, (lambda parts: self._sql(parts, [])) if beyond_window else self.select
-        )
-
-    def fingerprint(self, columns: Sequence[ColumnPlan], window: Window) -> str | None:
-        row = self._dialect.row_hash([column.source for column in columns])
-        if row is None:
-            return None
-        within = self._dialect.in_window(window)
-        [found] = self._session.query(
-            self._sql(["count(*)", f"sum({row})"], [within] if within else [])
-        )
-        return digest(*found, window.high)
-
-    def _in_window(self, window: Window) -> list[str]:
-        condition = self._dialect.in_window(window)
-        return [condition] if condition else []
-
-    def _sql(self, expressions: Iterable[str], conditions: Sequence[str]) -> str:
-        return select_sql(self._dialect, self._selection, expressions, conditions)
-
-    def select(
-        self, expressions: Iterable[str], chunk: Chunk | None = None, *, in_order: bool = False
-    ) -> str:
-        window, order = self._selection.window, self._selection.order
-        conditions = self._in_window(window) if window else []
-        if chunk and chunk.condition:
-            conditions.append(chunk.condition)
-        sql = self._sql(expressions, conditions)
-        if in_order and order:
-            terms = [self._in_table(name) + self._dialect.nulls_first for name in order]
-            if (
-                window
-                and window.cursor.column == order[0]
-                and window.cursor.expression != self._dialect.quote(order[0])
-            ):
-                terms.insert(0, window.cursor.expression)
-            sql += f"\nORDER BY {', '.join(terms + self._last_in_order())}"
-        return sql
-
-    def _in_table(self, name: str) -> str:
-        """Alone, the name would mean the selected column, which may have been cast."""
-        relation = "query" if self._selection.query else self._dialect.quote(self.table.name.name)
-        return f"{relation}.{self._dialect.quote(name)}"
-
-    def _last_in_order(self) -> list[str]:
-        """What decides between rows that the order leaves equal."""
-        address = self._dialect.row_address if self.table.kind == "table" else None
-        return [self._in_table(name) for name in self.table.key] or ([address] if address else [])
-
-    def select_columns(
-        self, columns: Sequence[ColumnPlan], chunk: Chunk | None = None, *, raw: bool = False
-    ) -> str:
-        return self.select((self.expression(c, raw=raw) for c in columns), chunk, in_order=True)
-
-    def explain(self, columns: Sequence[ColumnPlan]) -> str:
-        sql = self.select_columns(columns)
-        self._session.query(f"{sql}\nLIMIT 0")
-        return sql
-
-    def _key_literal(self, column: Column) -> Callable[[Any], str] | None:
-        """How to write this key column's values, if a table can be split by it."""
-        return str if pa.types.is_integer(column.type.arrow) else None
-
-    def split_by_key(self, count: int) -> list[Chunk] | None:
-        column = self._declared[self.table.key[0]] if self.table.key else None
-        literal = self._key_literal(column) if column else None
-        if column is None or literal is None or not self.table.estimated_rows:
-            return None
-        name, table = self._dialect.quote(column.name), self._dialect.table(self.table.name)
-        rows = self.table.estimated_rows
-        if pa.types.is_integer(column.type.arrow):
-            [(low, high)] = self._session.query(f"SELECT MIN({name}), MAX({name}) FROM {table}")
-            if not isinstance(low, int) or not isinstance(high, int):
-                return None
-            if high - low <= rows * _SPARSEST_EVEN_KEY:
-                bounds = list(map(str, even_bounds(low, high, count)))
-                return range_chunks(name, bounds, nullable=column.nullable)
-        bounds = []
-        while len(bounds) < 4 * count:  # the count of rows is only an estimate
-            after = f"WHERE {name} > {bounds[-1]}" if bounds else ""
-            found = self._session.value(
-                f"SELECT {name} FROM {table} {after} ORDER BY {name} "
-                f"LIMIT 1 OFFSET {max(1, rows // count)}"
-            )
-            if found is None:
-                break
-            bounds.append(literal(found))
-        return range_chunks(name, bounds, nullable=column.nullable)
-
-    def split_as_told(self, settings: SplitSettings) -> list[Chunk]:
-        column = self._declared[settings.column]
-        is_float = pa.types.is_floating(column.type.arrow)
-        kind = "number" if is_float else ordering.order_kind(column.type)
-        if kind is None or kind == "text":
-            raise ConfigError(f"`split` needs numbers or times; {column.name!r} is {column.type}")
-        cursor = Cursor(column.name, kind, self._dialect.ordered(column, kind))
-        lower, upper = settings.lower, settings.upper
-        if lower is None or upper is None:
-            finite = between(self._dialect, cursor, ordering.lowest(kind), ordering.greatest(kind))
-            ends = (self._dialect.as_text(f"{end}({cursor.expression})") for end in ("min", "max"))
-            [(least, most)] = self._session.query(self.select(ends, Chunk(0, " AND ".join(finite))))
-            lower, upper = least if lower is None else lower, most if upper is None else upper
-            if lower is None or upper is None:
-                return [Chunk()]
-        lower, upper = (ordering.spell(kind, str(value)) for value in (lower, upper))
-        bounds = [self._dialect.bound(kind, b) for b in users_bounds(settings, kind, lower, upper)]
-        return range_chunks(cursor.expression, bounds, nullable=True)
-
-
-def _describe(dialect: Dialect, session: Session, selection: Selection) -> Table:
-    if selection.query is not None:
-        columns = dialect.describe_query(session, dialect.relation(selection))
-        for name, count in Counter(column.name for column in columns).items():
-            if count > 1:
-                raise ConfigError(f"the query has two columns named {name!r}; name them with AS")
-        return Table(selection.table, tuple(columns), kind="view")
-    table = dialect.describe(session, selection.table)
-    if table is None:
-        raise ConnectorError(f"table {selection.table} is gone from the source")
-    return table
-
-
-def measure_numbers(columns: Sequence[Column], found: Row) -> list[Column]:
-    """`found` has two values a column: the digits of its largest whole part, and its scale."""
-    measured = []
-    for column, whole, scale in zip(columns, found[::2], found[1::2], strict=True):
-        sized = decimal(len((whole or "").lstrip("0")) + (scale or 0), scale or 0, measured=True)
-        measured.append(replace(column, type=replace(sized, native=column.type.native)))
-    return measured

@@ -20,8 +20,10 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import Context, Reader, Snapshot
 from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.selecting import select_sql
 from tablehaul.connectors.sql.session import Pool, Row
-from tablehaul.connectors.sql.source import Select, SqlSnapshot, SqlSource, select_sql
+from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot
+from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.connectors.sqlite.dialect import ENGINE, SqliteDialect
 from tablehaul.connectors.sqlite.measuring import PROBES_PER_COLUMN, measured_type, probes
 from tablehaul.connectors.sqlite.session import SqliteSession

@@ -1,0 +1,191 @@
+"""A PostgreSQL snapshot, exported to its readers, which take ranges of pages by binary COPY."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from tablehaul.codecs.postgres_decoder import CopyDecoder, CopyGatherer
+from tablehaul.connectors.messages import (
+    Chunk,
+    RawBlock,
+    Selection,
+    Window,
+)
+from tablehaul.connectors.postgres import columns as selecting
+from tablehaul.connectors.postgres.copying import copy_out
+from tablehaul.connectors.postgres.session import PostgresSession, begin
+from tablehaul.connectors.postgres.settling import changed_since, take_mark
+from tablehaul.connectors.protocols import Reader
+from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
+from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot
+from tablehaul.connectors.sql.splitting import even_bounds, range_chunks
+from tablehaul.errors import TransientError
+from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.tables import Column
+from tablehaul.schema.values import BATCH_BYTES, BATCH_ROWS, BadCell, Batch, decode_text
+
+BEGIN_READING = begin(
+    "ISOLATION LEVEL REPEATABLE READ READ ONLY", {"lock_timeout": f"{SOURCE_LOCK_SECONDS}s"}
+)
+_NAN = bytes.fromhex("00000000c0000000")
+_RAW_BLOCK_BYTES = 256 << 10
+# Before version 14, a range of pages is found by scanning them all.
+_FIRST_WITH_PAGE_RANGES = 140000
+
+
+class PostgresSnapshot(SqlSnapshot[PostgresSession]):
+    def __init__(
+        self,
+        dialect: Dialect,
+        session: PostgresSession,
+        selection: Selection,
+        pool: Pool[PostgresSession],
+        readers: int,
+    ) -> None:
+        super().__init__(dialect, session, selection)
+        self.table = replace(
+            self.table, columns=tuple(map(selecting.before_measuring, self.table.columns))
+        )
+        self._pool = pool
+        self.readers = readers
+        self._exported = session.value("SELECT pg_export_snapshot()") if readers > 1 else ""
+        if selection.window and self._has_system_columns:
+            self.mark = take_mark(session)
+
+    @cached_property
+    def _storage(self) -> tuple[int, bool]:
+        """The pages of the largest partition, and whether `ctid` and `xmin` can be relied on."""
+        table = self._dialect.literal(self._dialect.table(self.table.name))
+        [(pages, plain)] = self._session.query(
+            f"WITH RECURSIVE part(oid) AS (SELECT {table}::regclass::oid "
+            "UNION SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = part.oid) "
+            "SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int, "
+            "bool_and(relkind = 'p' OR relam IN (SELECT oid FROM pg_am WHERE amname = 'heap'))"
+            # They are columns, which a grant on other columns leaves out.
+            f" AND has_table_privilege({table}, 'SELECT') FROM part JOIN pg_class USING (oid)"
+        )
+        return pages, plain
+
+    @property
+    def _has_system_columns(self) -> bool:
+        return self.table.kind == "table" and self._storage[1]
+
+    def _in_window(self, window: Window) -> list[str]:
+        conditions = super()._in_window(window)
+        changed = window.mark and self.mark and changed_since(window.mark, self.mark)
+        if changed and window.whole_values:
+            value = window.cursor.expression
+            values = self._sql([value], [*conditions, changed])
+            changed = f"({value} IN ({values}) OR {value} IS NULL)"
+        return [*conditions, changed] if changed else conditions
+
+    def _last_in_order(self) -> list[str]:
+        return super()._last_in_order() if self.table.key or self._has_system_columns else []
+
+    def _measure(self, columns: Sequence[Column], select: Select) -> list[Column]:
+        probes = [
+            probe
+            for column in columns
+            for probe in selecting.probes(self._dialect.quote(column.name), column)
+        ]
+        [found] = self._session.query(select(probes))
+        return [
+            replace(column, type=selecting.measured(column.type, *found[at * 5 : at * 5 + 5]))
+            for at, column in enumerate(columns)
+        ]
+
+    def split(self, count: int) -> list[Chunk]:
+        has_ranges = self._session.connection.info.server_version >= _FIRST_WITH_PAGE_RANGES
+        if count == 1 or self.readers == 1 or not has_ranges or not self._has_system_columns:
+            return [Chunk()]
+        bounds = even_bounds(0, self._storage[0], count)
+        return range_chunks("ctid", [f"'({page},0)'" for page in bounds])
+
+    def split_by_key(self, count: int) -> list[Chunk] | None:
+        """Only where rows are stored in about the key's order, or each range scans them all."""
+        name, literal = self.table.name, self._dialect.literal
+        in_order = self.table.key and self._session.value(
+            f"SELECT min(abs(correlation)) > 0.9 FROM pg_stats WHERE schemaname = "
+            f"{literal(name.schema)} "
+            f"AND tablename = {literal(name.name)} AND attname = {literal(self.table.key[0])}"
+        )
+        return super().split_by_key(count) if in_order else None
+
+    def fingerprint(self, columns: Sequence[ColumnPlan], window: Window) -> str | None:
+        return (
+            None
+            if self.mark and window.high is None and not self._selection.order
+            else super().fingerprint(columns, window)
+        )
+
+    @contextmanager
+    def reader(self, index: int) -> Iterator[Reader]:
+        if index == 0:
+            yield PostgresReader(self, self._session)
+            return
+        with self._pool.session() as session:
+            # Whoever is waiting to alter the table waits for reader 0, which must not wait for us.
+            lock = (
+                f"; LOCK TABLE {self._dialect.table(self.table.name)} IN ACCESS SHARE MODE NOWAIT"
+            )
+            session.execute(
+                f"{BEGIN_READING}; SET TRANSACTION SNAPSHOT '{self._exported}'"
+                + lock * (self.table.kind == "table")
+            )
+            yield PostgresReader(self, session)
+            session.execute("ROLLBACK")
+
+    @property
+    def has_unchecked_text(self) -> bool:
+        return self._session.connection.info.parameter_status("server_encoding") == "SQL_ASCII"
+
+    def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
+        name = self._dialect.quote(column.source.name)
+        return selecting.expression(name, column, raw=raw, unchecked_text=self.has_unchecked_text)
+
+
+class PostgresReader(Reader):
+    def __init__(self, snapshot: PostgresSnapshot, session: PostgresSession) -> None:
+        self._snapshot = snapshot
+        self._session = session
+
+    def read(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[Batch]:
+        wanted = [column.read.arrow for column in columns]
+        unchecked = self._snapshot.has_unchecked_text
+        decoder = CopyDecoder(
+            [pa.binary() if unchecked and arrow == pa.string() else arrow for arrow in wanted],
+            [selecting.wire_type(column) for column in columns],
+            BATCH_ROWS,
+            BATCH_BYTES,
+        )
+        rows = 0
+        query = self._snapshot.select_columns(columns, chunk)
+        for total in copy_out(self._session, query, decoder):
+            rows += decoder.rows
+            _check_count(rows, total)
+            if decoder.rows:
+                arrays, problems = decoder.take()
+                bad_cells = [
+                    BadCell(row, at, reason, "NaN" if cell == _NAN else f"binary {cell.hex()}")
+                    for row, at, reason, cell in problems
+                ]
+                yield Batch(decode_text(arrays, wanted), bad_cells)
+
+    def read_raw(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[RawBlock]:
+        gatherer = CopyGatherer(_RAW_BLOCK_BYTES)
+        rows = 0
+        query = self._snapshot.select_columns(columns, chunk, raw=True)
+        for total in copy_out(self._session, query, gatherer):
+            block = RawBlock(*gatherer.take())
+            rows += block.rows
+            _check_count(rows, total)
+            yield block
+
+
+def _check_count(received: int, sent: int | None) -> None:
+    if sent is not None and received != sent:
+        raise TransientError(f"PostgreSQL sent {sent:,} rows but {received:,} arrived")
