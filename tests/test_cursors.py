@@ -421,3 +421,62 @@ def test_a_range_does_not_hide_that_the_table_was_emptied(merge):
     merge.run(since="2024-01-06")
     merge.run()
     assert_equal(merge)
+
+
+def test_rows_that_differ_only_in_a_new_column(append):
+    append.run()
+    append.source.sql("ALTER TABLE t ADD COLUMN x varchar(9) DEFAULT 'old'")
+    append.source.insert("t", [(*row(2), "new")])
+    for _ in range(2):
+        append.run()
+        assert_equal(append, COLUMNS | {"x": TEXT})
+
+
+def test_a_row_that_comes_to_pass_the_filter_arrives(merge):
+    merge.source.create("ready", {"id": INT32}, [(1,)])
+    merge.settings["where"] = "id IN (SELECT id FROM ready)"
+    for number in (2, 3):
+        merge.run()
+        merge.source.insert("ready", [(number,)])
+    merge.run()
+    assert merge.ids() == [1, 2, 3]
+
+
+def test_an_attached_partition_arrives(postgres, duckdb):
+    postgres.sql(
+        "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id)",
+        "CREATE TABLE odd (LIKE t); INSERT INTO odd VALUES (5)",
+        "CREATE TABLE rest PARTITION OF t DEFAULT; INSERT INTO t VALUES (1), (9)",
+    )
+    loads = Loads(postgres, duckdb, cursor="id")
+    loads.run()
+    postgres.sql("ALTER TABLE t ATTACH PARTITION odd FOR VALUES FROM (5) TO (6)")
+    loads.run()
+    assert loads.ids() == [1, 5, 9]
+
+
+def test_another_table_does_not_inherit_the_position(merge):
+    merge.settings["to"] = "x"
+    merge.run()
+    merge.source.create("w", COLUMNS, [row(11, at=1), row(19, at=9)], key=["id"])
+    pipeline = merge.pipeline
+    pipeline["sources"]["s"]["tables"] = {"w": merge.settings}
+    assert tablehaul.run(pipeline).tables[0].inserted == 2
+
+
+def test_a_range_does_not_bring_back_an_older_version(ends):
+    ends[0].create("t", COLUMNS, [row(1, 1, "old"), row(1, 9, "new")])
+    loads = Loads(*ends, cursor="ts", key="id")
+    loads.run()
+    loads.run(until="2024-01-05")
+    assert [found[2] for found in ends[1].rows("t")] == ["new"]
+
+
+def test_a_row_that_moved_into_a_replaced_range_is_there_once(merge):
+    merge.settings = {}
+    merge.run()
+    merge.source.sql("UPDATE t SET ts = '2024-02-01 00:00:00' WHERE id = 1")
+    merge.run(column="ts", since="2024-01-06")
+    assert_equal(merge)
+    merge.settings["delete_sql"] = "DELETE FROM {{ target }}"
+    assert "must keep to cursor.old" in merge.attempt(column="ts", since="2024-01-06").error

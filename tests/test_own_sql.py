@@ -103,7 +103,7 @@ def test_cursor_query_holds_rows_back_until_it_passes_them(reading):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ("SELECT {{ vars.missing }}", "`query`: there has no attribute 'missing'|missing"),
+        ("SELECT {{ vars.missing }}", "`query`: there is no 'missing'"),
         ("SELECT {{ ''.__class__.__mro__ }}", "unsafe"),
         ("SELECT 1\n{% if %}", "`query`, line 2"),
         ("SELECT {% include '/etc/hostname' %}", "`query`"),
@@ -154,3 +154,22 @@ def test_hooks_commit_with_the_rows_or_not_at_all(writing):
         assert (len(writing.ids()), len(writing.destination.rows("log"))) == (3, 2)
     writing.settings["after"] = []
     assert writing.run().inserted == 1
+
+
+@pytest.mark.parametrize(
+    ("engine", "start"),
+    [
+        ("mysql", "SELECT 1 AS a, # don't\n"),
+        ("mysql", "SELECT 'it\\'s' AS a,"),
+        ("mysql", 'SELECT "it\'s" AS a,'),
+        ("sqlite", "SELECT 1 AS [it's],"),
+        ("postgres", "SELECT E'it\\'s' AS a,"),
+        ("postgres", "SELECT $q$it's$q$ AS a, '\\' AS b,"),
+        ("duckdb", "SELECT 1 AS \"it's\", /* it's */"),
+    ],
+)
+def test_a_stray_apostrophe_does_not_unquote_a_value(new_store, duckdb, engine, start):
+    source = new_store(engine)
+    source.create("t", COLUMNS, [])
+    Loads(source, duckdb, query=start + " {{ vars.n }} AS v, 'x' AS z", vars={"n": "6*7"}).run()
+    assert duckdb.rows("t")[0][-2] == "6*7"

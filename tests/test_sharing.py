@@ -101,3 +101,12 @@ def test_a_folder_is_not_shared(shards, parquet):
     sources = {"shop": {"shards": {n: s.url for n, s in shards.items()}, "tables": ["t"]}}
     with pytest.raises(tablehaul.UnsupportedError, match="its own `to`"):
         run(parquet, sources)
+
+
+def test_shards_that_swap_names_double_nothing(shards, duckdb):
+    eu, us = (store.url for store in shards.values())
+    run(duckdb, {"shop": {"shards": {"eu": eu, "us": us}, "tables": {"t": {"cursor": "id"}}}})
+    swapped = {"shop": {"shards": {"us": eu, "zz": us}, "tables": {"t": {"cursor": "id"}}}}
+    with pytest.raises(tablehaul.ConfigError, match="in the table already"):
+        run(duckdb, swapped)
+    assert len(duckdb.rows("t")) == 4

@@ -13,11 +13,13 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    SecretStr,
     model_validator,
 )
 
 from tablehaul.config.urls import Url
 from tablehaul.schema.names import split_name
+from tablehaul.schema.shapes import Mask, named_type
 
 Mode = Literal["replace", "append", "merge"]
 UpdateRule = Literal["always", "never", "not_null", "max", "min"]
@@ -76,6 +78,18 @@ def _as_share(value: object) -> float:
     return float(found[1] or 0) / 100
 
 
+def _check_type(name: str) -> str:
+    named_type(name)
+    return name
+
+
+def _check_declaration(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w. ]*(\([\w, ]*\))?[\w ]*(\[\])*", name):
+        raise ValueError("should be the name of a type, such as numeric(12,2)")
+    return name
+
+
+TypeName = Annotated[str, AfterValidator(_check_type)]
 Lookback = Annotated[timedelta | Decimal, PlainValidator(_as_lookback, json_schema_input_type=str)]
 Share = Annotated[float, PlainValidator(_as_share, json_schema_input_type=str)]
 Text = Annotated[str, Field(min_length=1)]
@@ -86,14 +100,36 @@ Place = Annotated[Url, PlainValidator(_as_url, json_schema_input_type=str)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, populate_by_name=True, hide_input_in_errors=True
+        extra="forbid",
+        frozen=True,
+        populate_by_name=True,
+        hide_input_in_errors=True,
+        coerce_numbers_to_str=True,
     )
 
 
 class ColumnSettings(Settings):
     rename: Text | None = None
-    type: Literal["text", "binary"] | None = None
+    type: TypeName | None = None
+    destination_type: Annotated[str, AfterValidator(_check_declaration)] | None = None
+    value: str | None = None
+    load_time: bool = False
+    strip: Text | None = None
+    cut: int | None = Field(default=None, ge=1)
+    if_null: str | None = None
+    if_zero_date: str | None = None
+    # YAML reads `mask: null` as no value at all.
+    mask: Annotated[Mask | None, BeforeValidator(lambda mask: mask or "null")] = None
     update: UpdateRule = "always"
+
+    @property
+    def adds_a_column(self) -> bool:
+        return self.value is not None or self.load_time
+
+    def over(self, defaults: "ColumnSettings") -> "ColumnSettings":
+        return defaults.model_copy(
+            update={name: getattr(self, name) for name in self.model_fields_set}
+        )
 
 
 class CheckSettings(Settings):
@@ -132,6 +168,9 @@ class TableSettings(Settings):
     select: SomeNames | None = None
     exclude: Names = []
     columns: dict[str, ColumnSettings] = {}
+    rename_columns: Literal["lower", "upper", "snake_case"] | None = None
+    types: dict[str, TypeName] = {}
+    mask_key: SecretStr | None = None
     except_: Names = Field(default=[], alias="except")
     split: SplitSettings | None = None
     on_schema_change: Literal["evolve", "ignore", "fail"] = "evolve"
@@ -150,6 +189,10 @@ class TableSettings(Settings):
         return self
 
     @property
+    def mask_secret(self) -> bytes:
+        return self.mask_key.get_secret_value().encode() if self.mask_key else b""
+
+    @property
     def has_query(self) -> bool:
         return self.query is not None or self.query_file is not None
 
@@ -158,7 +201,10 @@ class TableSettings(Settings):
         written = {name: getattr(self, name) for name in self.model_fields_set}
         written["exclude"] = [*defaults.exclude, *self.exclude]
         written["except_"] = [*defaults.except_, *self.except_]
-        written["columns"] = {**defaults.columns, **self.columns}
+        written["columns"] = defaults.columns | {
+            name: own.over(defaults.columns.get(name, own)) for name, own in self.columns.items()
+        }
+        written["types"] = {**defaults.types, **self.types}
         written["vars"] = {**defaults.vars, **self.vars}
         return defaults.model_copy(update=written)
 

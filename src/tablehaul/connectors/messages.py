@@ -56,6 +56,8 @@ class Window:
     mark: str | None = None
     # but, if this is set, only where none with the same cursor value has.
     whole_values: bool = False
+    # Rows above this value are new to the destination, however long ago they were written.
+    seen: str | None = None
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ class State:
     selection: str  # a digest of the settings that chose the rows
     # Digests of the comments that were written, by column; "" is the table.
     comments: Mapping[str, str] = field(default_factory=dict)
-    loaded: str = ""  # see `engine.evolution.LoadedColumns`
+    loaded: str = ""  # see `engine.loaded.LoadedColumns`
     indexed: str = ""  # a digest of the columns of the index that tablehaul made
     tag: str = ""  # what stands for this key in TAG_COLUMN
     tagged: bool = False  # its rows carry that tag
@@ -196,6 +198,9 @@ class Load:
     repeats: Literal["impossible", "refuse", "last"] = "impossible"
     rules: Mapping[str, UpdateRule] = field(default_factory=dict)
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
+    by_whole_rows: bool = False  # an append's key is every column that is read, but for `fill`
+    cleared: tuple[str, ...] = ()  # columns that this source's earlier rows must lose
+    is_range: bool = False  # so a key's latest row may not be among the staged ones
     window: Window | None = None  # a replace deletes only these rows
     tag: str | None = None
     # The tag for rows that were loaded before the table was shared.
@@ -213,6 +218,10 @@ class Load:
     @property
     def is_new(self) -> bool:
         return self.existing is None or self.rebuild
+
+    @property
+    def read_columns(self) -> list[ColumnPlan]:
+        return [column for column in self.columns if column.is_read]
 
     def column(self, name: str) -> ColumnPlan:
         return next(column for column in self.columns if column.target.name == name)

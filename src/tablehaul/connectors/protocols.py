@@ -37,11 +37,17 @@ from tablehaul.schema.fitting import ColumnPlan, TypeMap
 from tablehaul.schema.names import NameRules, TableName
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
+from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import Batch
 
 
 class Quoting(Protocol):
     """How an engine's SQL spells names and values."""
+
+    # Patterns for a comment, and for anything in quotes.
+    comment_pattern: ClassVar[str]
+    quoted_pattern: ClassVar[str]
+    quote_mark: ClassVar[str]
 
     def quote(self, name: str) -> str: ...
     def table(self, name: TableName) -> str: ...
@@ -198,6 +204,10 @@ class Destination(Connector):
     @abstractmethod
     def save_state(self, state: State, expected_version: str | None) -> None:
         """Commit a state with no rows."""
+
+    def resolve_type(self, name: str) -> ValueType:
+        """What a type that the user names is, in this destination."""
+        raise UnsupportedError("this destination does not take `destination_type`; use `type`")
 
     def create(self, target: TableName, statements: Sequence[str]) -> None:
         raise UnsupportedError("this destination does not take `create_sql`")

@@ -41,6 +41,8 @@ def choose_chunks(
         and reading.is_whole
         and reading.key_is_unique
         and job.settings.on_bad_row == "fail"
+        # Its ranges are stored, and would show values of the key.
+        and not any(c.shape for c in plan.load.columns if c.source.name in table.key)
     )
     if split and (split.column in table.names or (job.own and job.own.split)):
         require_columns("split", [split.column], table)
@@ -62,6 +64,7 @@ def begin_work(
     types = [(c.source.name, c.source.type, c.target.name, c.target.type) for c in load.columns]
     shape = digest(
         plan.next_state.selection,
+        plan.next_state.loaded,
         route.origin,
         load.raw,
         load.is_new,

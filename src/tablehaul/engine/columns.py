@@ -1,23 +1,35 @@
-"""Applying `select`, `exclude` and `columns` to a table."""
+"""Applying `select`, `exclude`, `columns` and the rules for names and types to a table."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import datetime
 
-from tablehaul.config.model import ColumnSettings
+import pyarrow as pa
+
+from tablehaul.config.model import ColumnSettings, TableSettings
 from tablehaul.connectors.messages import ORDER_COLUMN, TAG_COLUMN
-from tablehaul.engine.jobs import Job, wildcard
+from tablehaul.engine.jobs import wildcard
+from tablehaul.engine.route import Route
 from tablehaul.errors import ConfigError, DataError, did_you_mean
+from tablehaul.schema import shapes
 from tablehaul.schema.fitting import Wanted
-from tablehaul.schema.tables import Table
-from tablehaul.schema.types import BINARY, TEXT
+from tablehaul.schema.shapes import Shape
+from tablehaul.schema.tables import Column, Table
+from tablehaul.schema.types import BINARY, INSTANT, TEXT, ValueType, holds
 
-_TYPES = {"text": TEXT, "binary": BINARY}
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W+")
+_RENAMING_RULES: dict[str, Callable[[str], str]] = {
+    "lower": str.lower,
+    "upper": str.upper,
+    "snake_case": lambda name: _WORD_BREAK.sub("_", name.strip()).lower(),
+}
 
 
 def require_columns(setting: str, names: Iterable[str], table: Table) -> None:
-    known = table.names
     for name in names:
-        if name not in known:
-            raise _unknown(setting, name, known)
+        if name not in table.names:
+            raise _unknown(setting, name, table.names)
 
 
 def _unknown(setting: str, name: str, known: list[str]) -> ConfigError:
@@ -25,38 +37,114 @@ def _unknown(setting: str, name: str, known: list[str]) -> ConfigError:
     return ConfigError(f"`{setting}` names {name!r}, but the table has no such column.{hint}")
 
 
-def choose_columns(job: Job, table: Table) -> list[Wanted]:
-    settings = job.settings
-    by_name = {column.name: column for column in table.columns}
-    known = list(by_name)
+def is_excluded(name: str, patterns: Iterable[str]) -> bool:
+    """A column that is meant to stay out does, however its name is capitalised."""
+    return any(wildcard(pattern.lower(), name.lower()) for pattern in patterns)
 
-    def excluded_by(pattern: str) -> list[str]:
-        # A column that is meant to stay out does, however its name is capitalised.
-        return [name for name in known if wildcard(pattern.lower(), name.lower())]
 
+def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
+    """Like an exclusion, a mask applies however the name is capitalised."""
+    own = settings.columns.get(name, ColumnSettings())
+    masks = (other.mask for key, other in settings.columns.items() if key.lower() == name.lower())
+    return own.model_copy(update={"mask": own.mask or next(filter(None, masks), None)})
+
+
+def choose_columns(route: Route, table: Table, load_time: datetime) -> list[Wanted]:
+    job, settings = route.job, route.job.settings
+    added = {name: own for name, own in settings.columns.items() if own.adds_a_column}
     if job.own:
         require_columns("select", (n for n in job.own.select or () if "*" not in n), table)
-        require_columns("columns", job.own.columns, table)
+        require_columns("columns", job.own.columns.keys() - added.keys(), table)
         for pattern in job.own.exclude:
-            if "*" not in pattern and not excluded_by(pattern):
-                raise _unknown("exclude", pattern, known)
-    selected = [n for pattern in settings.select or ["*"] for n in known if wildcard(pattern, n)]
-    excluded = {name for pattern in settings.exclude for name in excluded_by(pattern)}
+            if "*" not in pattern and not any(is_excluded(name, [pattern]) for name in table.names):
+                raise _unknown("exclude", pattern, table.names)
+    if not table.columns:
+        raise DataError("the table has no columns. Leave it out with `enabled: false`.")
+    selected = {
+        column.name: column
+        for pattern in settings.select or ["*"]
+        for column in table.columns
+        if wildcard(pattern, column.name) and not is_excluded(column.name, settings.exclude)
+    }
+    if not selected:
+        raise ConfigError("no column is left to load; check `select` and `exclude`")
+    for name in added.keys() & selected.keys():
+        raise ConfigError(
+            f"the table has a column {name!r} already; `exclude` it, or use another name"
+        )
+
+    if all(settings_of(name, settings).mask == "null" for name in selected):
+        raise ConfigError("every column has `mask: null`, so there is nothing to load")
 
     wanted: dict[str, Wanted] = {}
-    for name in dict.fromkeys(selected):
-        if name not in excluded:
-            column, own = by_name[name], settings.columns.get(name, ColumnSettings())
-            new_name = own.rename or name
-            if new_name in (TAG_COLUMN, ORDER_COLUMN):
-                new_name = f"source{new_name}"  # the source was itself loaded by tablehaul
-            if new_name in wanted:
-                raise ConfigError(f"two columns would be named {new_name!r}; change the `rename`")
-            wanted[new_name] = Wanted(
-                column, new_name, _TYPES[own.type] if own.type else column.type
-            )
-    if not known:
-        raise DataError("the table has no columns. Leave it out with `enabled: false`.")
-    if not wanted:
-        raise ConfigError("no column is left to load; check `select` and `exclude`")
+    for column in [*selected.values(), *(Column(name, TEXT) for name in added)]:
+        own = settings_of(column.name, settings)
+        name = own.rename or _by_rule(column.name, settings)
+        if name in wanted:
+            raise ConfigError(f"two columns would be named {name!r}; `rename` one of them")
+        try:
+            wanted[name] = _shaped(route, column, name, own, load_time)
+        except ConfigError as error:
+            raise ConfigError(f"column {column.name!r}: {error}") from None
     return list(wanted.values())
+
+
+def _by_rule(name: str, settings: TableSettings) -> str:
+    if name in (TAG_COLUMN, ORDER_COLUMN):
+        return f"source{name}"  # the source was itself loaded by tablehaul
+    return _RENAMING_RULES[settings.rename_columns](name) if settings.rename_columns else name
+
+
+def _type_by_source_type(column: Column, settings: TableSettings) -> str | None:
+    """By the type's full name, or else by its name without sizes."""
+    rules = {name.lower().replace(" ", ""): type for name, type in settings.types.items()}
+    name = str(column.type).lower().replace(" ", "")
+    return rules.get(name) or rules.get(re.sub(r"\(.*\)", "", name))
+
+
+def _shaped(
+    route: Route, column: Column, name: str, own: ColumnSettings, load_time: datetime
+) -> Wanted:
+    natural, settings = column.type, route.job.settings
+    named = own.type or (None if own.adds_a_column else _type_by_source_type(column, settings))
+    declared = (
+        route.destination.resolve_type(own.destination_type) if own.destination_type else None
+    )
+    type = shapes.named_type(named) if named else None
+    edits = Shape(TEXT, strip=own.strip, cut=own.cut, if_null=own.if_null)
+    if own.mask == "null":
+        # Measuring would look at the values.
+        type = type or (TEXT if natural.kind in ("number", "array", "dynamic") else natural)
+        return Wanted(column, name, type, Shape(type, constant=True, mask="null"), declared)
+    if own.mask:
+        if own.mask == "hash" and not settings.mask_key:
+            raise ConfigError("`mask: hash` needs a `mask_key`, such as ${MASK_KEY}")
+        type = shapes.HASHED if own.mask == "hash" else TEXT
+        return Wanted(column, name, type, replace(edits, type=type, mask=own.mask), declared)
+    if own.load_time:
+        type = ValueType(INSTANT)
+        shape = Shape(type, constant=True, value=load_time.isoformat(), is_load_time=True)
+        return Wanted(column, name, type, shape, declared)
+
+    if declared and not holds(declared, type or natural):
+        # Its values are checked against it here, where a message can name the row.
+        type = declared
+    is_edited = own.strip or own.cut or own.if_null is not None or own.if_zero_date is not None
+    if own.value is None and not is_edited and type in (None, TEXT, BINARY):
+        return Wanted(column, name, type or natural, declared=declared)
+    if type is None:
+        undecided = natural.kind in ("number", "array", "dynamic")
+        type = TEXT if undecided or own.strip or own.cut else replace(natural, native=None)
+    if own.cut and type == TEXT:
+        type = ValueType(pa.string(), length=own.cut)
+    if not shapes.can_be_parsed(type):
+        raise ConfigError(f"values cannot be made into {type}; add `type: text`")
+    for text in (own.value, own.if_null, own.if_zero_date):
+        try:
+            shapes.parse(pa.array([text], pa.string()), type)
+        except pa.ArrowInvalid:
+            raise ConfigError(f"{text!r} is not a {type}") from None
+    if own.value is not None:
+        return Wanted(column, name, type, Shape(type, constant=True, value=own.value), declared)
+    shape = replace(edits, type=type, if_zero_date=own.if_zero_date, parses=True)
+    return Wanted(column, name, type, shape, declared)

@@ -1,50 +1,15 @@
 """Fitting a snapshot's columns to the destination table, as both change over time."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.schema.fitting import ColumnPlan, Wanted, fit_columns
-from tablehaul.schema.names import digest
 from tablehaul.schema.tables import Table
-from tablehaul.schema.types import digits_of, same_native
-
-_NAME_SIZE, _FORM_SIZE = 6, 2
-
-
-class LoadedColumns:
-    """Which columns earlier runs filled, and in which text form. A few digits a column."""
-
-    def __init__(self, stored: str) -> None:
-        size = _NAME_SIZE + _FORM_SIZE
-        entries = (stored[at : at + size] for at in range(0, len(stored), size))
-        self._forms = {entry[:_NAME_SIZE]: entry[_NAME_SIZE:] for entry in entries}
-
-    @staticmethod
-    def store(columns: Sequence[ColumnPlan]) -> str:
-        return "".join(digest(c.target.name, size=_NAME_SIZE) + _form(c) for c in columns)
-
-    def has(self, name: str) -> bool:
-        return digest(name, size=_NAME_SIZE) in self._forms
-
-    def lacks(self, column: ColumnPlan) -> bool:
-        return column.change == "add" or (bool(self._forms) and not self.has(column.target.name))
-
-    def changes_form(self, column: ColumnPlan) -> bool:
-        form = self._forms.get(digest(column.target.name, size=_NAME_SIZE))
-        return form not in (None, _form(column))
-
-
-def _form(column: ColumnPlan) -> str:
-    """As text, 1 and 1.00 differ. So what is kept as text depends on the type that it had."""
-    source, target = column.source.type, column.target.type
-    is_plain = source.measured or (source.is_text and source.kind in (None, "opaque", "uuid"))
-    is_rendered = target.is_text and not is_plain and not same_native(target, source)
-    digits = digits_of(source)
-    spelling = f"scale {digits[1]}" if digits else str(source)
-    return digest(spelling if is_rendered else "", size=_FORM_SIZE)
+from tablehaul.schema.types import same_native
 
 
 @dataclass(frozen=True)
@@ -56,6 +21,7 @@ class Fitting:
     emptied: bool
     may_be_raw: bool
     windowed: bool
+    cleared: Collection[str]
 
     def fit(self, wanted: list[Wanted]) -> tuple[list[ColumnPlan], bool]:
         """The columns, and whether they can be copied raw."""
@@ -66,7 +32,7 @@ class Fitting:
             present = set(map(rules.fold, self.old.names))
             names = rules.distinct([column.name for column in wanted], self.old.names)
             wanted = [column for column in wanted if rules.fold(names[column.name]) in present]
-        undecided = [w for w in wanted if types.needs_measuring(w.type)]
+        undecided = [w for w in wanted if not w.shape and types.needs_measuring(w.type)]
         # A window's values alone may suggest a type that the table's do not have.
         attempts = [False, True] if undecided and self.windowed and self.old else [self.windowed]
         raw = self._raw(wanted, raises=not undecided)
@@ -92,7 +58,9 @@ class Fitting:
 
     def _fitted(self, wanted: list[Wanted]) -> list[ColumnPlan]:
         types = self.route.destination.types
-        return fit_columns(wanted, types, self.old, ours=self.ours, emptied=self.emptied)
+        return fit_columns(
+            wanted, types, self.old, ours=self.ours, emptied=self.emptied, cleared=self.cleared
+        )
 
     def _raw(self, wanted: list[Wanted], *, raises: bool) -> list[ColumnPlan] | None:
         source, destination = self.route.source, self.route.destination
@@ -105,7 +73,9 @@ class Fitting:
             if raises:
                 raise
             return None
-        fits = all(c.as_text or same_native(c.target.type, c.read) for c in columns)
+        fits = all(
+            not c.shape and (c.as_text or same_native(c.target.type, c.read)) for c in columns
+        )
         return columns if fits else None
 
     def _measured(
@@ -116,7 +86,9 @@ class Fitting:
         found = self.snapshot.measure([w.source for w in undecided], beyond_window=beyond_window)
         measured = {column.name: column for column in found}
         return [
-            Wanted(column, w.name, column.type) if (column := measured.get(w.source.name)) else w
+            replace(w, source=column, type=column.type)
+            if (column := measured.get(w.source.name))
+            else w
             for w in wanted
         ]
 

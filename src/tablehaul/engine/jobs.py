@@ -48,10 +48,8 @@ class Job:
         """A digest of the settings that a cursor's position is only good for."""
         s = self.settings
         query = self.query and (" ".join(self.query.split()), s.vars)
-        types = sorted((name, own.type) for name, own in s.columns.items() if own.type)
-        renames = sorted((name, own.rename) for name, own in s.columns.items() if own.rename)
         return digest(
-            s.table, s.where, query, s.cursor, s.key, s.lookback, s.mode == "append", types, renames
+            query or s.table or self.label, s.where, s.cursor, s.key, s.lookback, s.mode == "append"
         )
 
     def is_called(self, pattern: str) -> bool:

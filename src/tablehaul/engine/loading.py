@@ -210,7 +210,7 @@ def _position_after(
         return None, False
     # Rows above the user's bound are not read now, however unchanged they will be next time.
     after = replace(after, mark=snapshot.mark if window.high is None else None, fingerprint=None)
-    columns = plan.load.columns
+    columns = plan.load.read_columns
     found = snapshot.fingerprint(columns, window) if before.fingerprint else None
     unchanged = found is not None and found == before.fingerprint and not plan.load.fill
     if found is None or after.low != window.low:

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Literal
 
 from tablehaul.connectors.messages import TAG_COLUMN, Existing, Hooks, Load, State, StateKey, Window
 from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine import ownership
-from tablehaul.engine.columns import choose_columns
-from tablehaul.engine.evolution import Fitting, LoadedColumns, describe_changes, refuse_changed_key
+from tablehaul.engine.columns import choose_columns, is_excluded
+from tablehaul.engine.evolution import Fitting, describe_changes, refuse_changed_key
+from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
 from tablehaul.engine.templates import refuse_commits, render
 from tablehaul.errors import ConfigError, DataError, UnsupportedError
 from tablehaul.schema import ordering
-from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.fitting import ColumnPlan, Wanted
 from tablehaul.schema.names import digest
 from tablehaul.schema.tables import Column
 
@@ -71,13 +73,16 @@ class _Planner:
         )
         self._tag = ownership.choose_tag(route, self._own, self._others)
         self._shared = ownership.is_shared(route, self._old)
-        self._loaded = LoadedColumns(self._earlier.loaded if self._earlier else "")
+        self._loaded = LoadedColumns(
+            self._earlier.loaded if self._earlier else "", self._settings.mask_secret
+        )
         self._scoped = self._shared or reading.is_range or self._settings.delete_sql is not None
 
     def plan(self) -> Plan:
         route, reading, old = self._route, self._reading, self._old
         max_deleted = self._guard_other_rows()
-        wanted = choose_columns(route.job, self._snapshot.table)
+        wanted = choose_columns(route, self._snapshot.table, datetime.now(UTC))
+        cleared = self._exposed(wanted)
         starts_over = self._mode == "replace" and not self._scoped
         fitting = Fitting(
             route,
@@ -87,12 +92,18 @@ class _Planner:
             emptied=starts_over and route.destination.has_transactional_ddl,
             may_be_raw=not reading.selection.order and self._settings.on_bad_row == "fail",
             windowed=not reading.is_whole,
+            # A new type empties the column, which other sources' rows may not be meant for.
+            cleared=cleared if route.job.shard or not self._shared else (),
         )
-        load = self._load(*fitting.fit(wanted))
+        load = self._load(*fitting.fit(wanted), cleared)
         ended = [s for s in self._existing.states if starts_over or old is None or s is self._own]
         return Plan(
             load,
-            (*reading.notes, *describe_changes(load.columns, wanted, old)),
+            (
+                *reading.notes,
+                *describe_changes(load.columns, wanted, old),
+                *(f"the values already in column {name!r} are cleared" for name in cleared),
+            ),
             self._earlier,
             self._next_state(load),
             self._existing.version_of(route.state_key),
@@ -100,14 +111,23 @@ class _Planner:
             tuple(state.key for state in ended if state.key.id != route.state_key.id),
         )
 
-    def _load(self, columns: list[ColumnPlan], raw: bool) -> Load:
+    def _exposed(self, wanted: list[Wanted]) -> tuple[str, ...]:
+        """Columns that hold values which are no longer meant to be in the destination."""
+        names = self._old.names if self._old else []
+        hidden = set(self._snapshot.table.names) - {column.source.name for column in wanted}
+        hidden |= {name for name in names if is_excluded(name, self._settings.exclude)}
+        hidden -= {column.source.name for column in wanted}
+        masked = [column for column in wanted if column.shape and column.shape.mask]
+        return tuple(self._loaded.exposed(names, hidden, masked))
+
+    def _load(self, columns: list[ColumnPlan], raw: bool, cleared: tuple[str, ...]) -> Load:
         route, reading, old = self._route, self._reading, self._old
         names = {column.source.name: column.target.name for column in columns}
         lacking = tuple(c.target.name for c in columns if old and self._loaded.lacks(c))
         key = self._key(columns, names, lacking)
         fill = lacking if key and self._mode != "replace" and not reading.is_range else ()
         if fill and not reading.is_whole:
-            raise NeedsAllRows(f"column {fill[0]!r} is new")
+            raise NeedsAllRows(f"column {fill[0]!r} is new, or shaped anew")
         cursor = names.get(reading.cursor or "")
         indexed = self._indexed(key, cursor)
         comments = self._comments(columns)
@@ -123,10 +143,13 @@ class _Planner:
             repeats=self._repeats(),
             rules={names[n]: own.update for n, own in self._settings.columns.items() if n in names},
             fill=fill,
+            by_whole_rows=reading.mode == "append" and not reading.key,
+            cleared=cleared,
+            is_range=reading.is_range,
             window=self._window_to_delete(columns),
             tag=self._tag if self._shared else None,
             tag_of_untagged=self._tag_of_untagged(),
-            relaxed=self._relaxed(columns),
+            relaxed=self._relaxed(columns, cleared),
             index=indexed if self._needs_index(indexed, columns) else (),
             comments=ownership.comment_changes(comments, old, self._earlier) if self._ours else {},
             hooks=self._hooks(),
@@ -148,7 +171,7 @@ class _Planner:
             columns=ownership.signature(names),
             selection=route.job.selection,
             comments=ownership.comment_digests(self._comments(load.columns)),
-            loaded=LoadedColumns.store(load.columns),
+            loaded=self._loaded.stored(load.columns, load.cleared, names),
             indexed=digest(*indexed, size=8) if indexed else earlier.indexed if earlier else "",
             tag=self._tag,
             tagged=self._shared,
@@ -160,7 +183,12 @@ class _Planner:
             state,
             origin=earlier.origin,
             selection=earlier.selection,
-            loaded=LoadedColumns.store([c for c in load.columns if not self._loaded.lacks(c)]),
+            loaded=self._loaded.stored(
+                load.columns,
+                load.cleared,
+                names,
+                stale=[c for c in load.columns if self._loaded.lacks(c)],
+            ),
             position=earlier.position,
         )
 
@@ -207,12 +235,17 @@ class _Planner:
         for name in set(reading.key) - names.keys():
             raise ConfigError(f"the key column {name!r} must be among those that are loaded")
         key = tuple(names[name] for name in reading.key)
+        if reading.mode == "replace":
+            # A row may have moved into the range from outside it.
+            primary = self._snapshot.table.key
+            plain = {column.source.name for column in columns if not column.shape}
+            usable = reading.is_range and set(primary) <= plain
+            return tuple(names[name] for name in primary) if usable else ()
         if reading.mode == "append":
             if reading.selection.window is None or self._reloads:
                 return ()
-            key = (
-                key or tuple(n for n in names.values() if n not in lacking) or tuple(names.values())
-            )
+            read = tuple(column.target.name for column in columns if column.is_read)
+            key = key or tuple(name for name in read if name not in lacking) or read
         earlier = self._earlier
         has_rows = earlier.rows > 0 if earlier else not self._shared
         if self._old and has_rows and self._mode != "replace":
@@ -244,20 +277,22 @@ class _Planner:
             raise ConfigError("to replace a range of rows, --column must hold numbers or times")
         return replace(window, cursor=replace(window.cursor, column=column.target.name))
 
-    def _relaxed(self, columns: list[ColumnPlan]) -> tuple[Column, ...]:
+    def _relaxed(self, columns: list[ColumnPlan], cleared: tuple[str, ...]) -> tuple[Column, ...]:
         """Columns that this source used to fill."""
         loading = {column.target.name for column in columns}
         dropped = [
             column
             for column in (self._old.columns if self._old else ())
-            if column.name not in loading and self._loaded.has(column.name)
+            if column.name not in loading and self._loaded.was_filling(column.name)
         ]
+        dropped = [column for column in dropped if column.name not in cleared]
         if dropped and self._settings.on_schema_change == "fail":
             raise DataError(
                 f"column {dropped[0].name!r} is gone from the source, and `on_schema_change` is "
                 "fail. Drop it from the table, or run with --rebuild."
             )
-        return tuple(column for column in dropped if not column.nullable)
+        emptied = [c for c in (self._old.columns if self._old else ()) if c.name in cleared]
+        return tuple(column for column in dropped + emptied if not column.nullable)
 
     def _require_sql(self, what: str) -> None:
         if self._route.destination.quoting is None:
@@ -270,9 +305,15 @@ class _Planner:
             self._require_sql(f"`{setting}`")
             assert destination.quoting is not None
             sql = render(setting, template, self._reading.scope, destination.quoting)
-            return refuse_commits(setting, sql, ddl_commits=not destination.has_transactional_ddl)
+            return refuse_commits(
+                setting, sql, destination.quoting, ddl_commits=not destination.has_transactional_ddl
+            )
 
         deletes = settings.delete_sql if self._mode == "replace" else None
+        if deletes and self._reading.is_range and "cursor." not in deletes:
+            raise ConfigError(
+                "with --since or --until, `delete_sql` must keep to cursor.old and cursor.new"
+            )
         return Hooks(
             deletes and rendered("delete_sql", deletes),
             tuple(filter(None, (rendered("before", sql) for sql in settings.before))),

@@ -48,7 +48,7 @@ def _preview_reading(
     ) as snapshot:
         plan = plan_load(route, reading, snapshot, existing, reloads=run.options.reloads)
         load = plan.load
-        read = snapshot.explain(load.columns)
+        read = snapshot.explain(load.read_columns)
         chunks = len(choose_chunks(route, reading, snapshot, plan)[0])
     # The types of a table that the user's DDL makes are known only once it has run.
     steps = creating_statements(run, route, existing) or route.destination.explain(load)

@@ -12,7 +12,7 @@ from tablehaul.connectors.messages import (
     Watch,
     Window,
 )
-from tablehaul.engine.columns import choose_columns, require_columns
+from tablehaul.engine.columns import choose_columns, require_columns, settings_of
 from tablehaul.engine.cursors import Position, advance, check_lookback
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
@@ -87,14 +87,19 @@ class _Chooser:
         self._connections = connections
         self._notes: list[str] = []
         self._table: Table = route.source.describe(_selection(route, scope))
-        self._loaded = tuple(
-            column.source.name for column in choose_columns(route.job, self._table)
-        )
+        wanted = choose_columns(route, self._table, run.started_at)
+        self._shapes = {column.source.name: column.shape for column in wanted if column.shape}
+        constants = {name for name, shape in self._shapes.items() if shape.constant}
+        self._loaded = tuple(c.source.name for c in wanted if c.source.name not in constants)
 
     def choose(self, whole_because: str | None) -> Reading:
         mode, cursors = self._mode_and_cursors()
         key = self._key(mode) if mode != "replace" else ()
         unique = bool(self._table.key) and set(key) >= set(self._table.key)
+        shapes = [self._shapes[name] for name in key if name in self._shapes]
+        unique &= all(shape.keeps_values_distinct for shape in shapes)
+        if any(shape.mask == "redact" for shape in shapes):
+            raise ConfigError("rows cannot be matched by a redacted column; use `mask: hash`")
         reading = Reading(_selection(self._route, self._scope), self._scope, mode, key, unique)
         if self._run.options.has_range:
             reading = self._range(reading, cursors)
@@ -147,6 +152,10 @@ class _Chooser:
             raise ConfigError(f"the {setting} column {name!r} must be among those that are loaded")
 
     def _cursor(self, name: str) -> Cursor:
+        if settings_of(name, self._job.settings).mask:
+            raise ConfigError(
+                f"column {name!r} is masked, but a cursor's values are kept in the state"
+            )
         column = next(column for column in self._table.columns if column.name == name)
         # A query's own bounds must not hide its rows from a source that goes by their values.
         wide_open = self._bounded(ordering.order_kind(column.type) or "text", None, None)
@@ -172,6 +181,8 @@ class _Chooser:
             None if value is None else ordering.spell_exactly(cursor.kind, str(value))
             for value in (options.since, options.until)
         )
+        if low and high and ordering.later(cursor.kind, low, high) != high:
+            raise ConfigError("--since is later than --until")
         scope = self._bounded(cursor.kind, low, high)
         window = Window(cursor, low, high, exact=True)
         return replace(
@@ -222,12 +233,16 @@ class _Chooser:
         # A row that the source leaves out as unchanged must not be needed for anything else.
         may_skip = limit is None and (reading.key_is_unique or reading.mode == "append")
         may_skip &= settings.checks.count_tolerance is None
+        # A row can come to pass a filter without being written, so only a window that a long
+        # transaction holds open is worth narrowing then.
+        may_skip &= not settings.where or before.low is None or before.pending is not None
         window = Window(
             cursor,
             before.low,
             limit,
             mark=before.mark if may_skip else None,
             whole_values=not reading.key_is_unique,
+            seen=before.highest,
         )
         scope = self._bounded(cursor.kind, before.low, after.highest if limit is None else limit)
         selection = replace(_selection(self._route, scope), window=window)

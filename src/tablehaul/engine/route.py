@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tablehaul.connectors.messages import TAG_COLUMN, Existing, State, StateKey
 from tablehaul.connectors.protocols import Destination, Source
 from tablehaul.engine.jobs import Job
+from tablehaul.errors import ConfigError
 from tablehaul.schema.names import TableName
 from tablehaul.schema.tables import Table
 
@@ -36,6 +37,15 @@ class Route:
     def own_state(self, existing: Existing) -> State | None:
         """Perhaps from before the source or the table was renamed in the pipeline."""
         job, current = self.job, existing.state_of(self.state_key)
+        for twin in existing.states if self.shared else ():
+            alike = (twin.origin, twin.selection) == (self.origin, job.selection)
+            is_unclaimed = current is None or current.origin != self.origin
+            is_other = twin.key.source != job.source and self.in_pipeline(twin)
+            if alike and is_unclaimed and is_other and not self.rebuild:
+                raise ConfigError(
+                    f"its rows are in the table already, as those of {twin.key.source}. "
+                    "Give each shard or source the name that it had, or run with --rebuild."
+                )
         if current is not None:
             return None if self.ad_hoc and current.origin != self.origin else current
         named_outright = job.has_literal_target and not self.ad_hoc
@@ -45,7 +55,11 @@ class Route:
             if not self.in_pipeline(state)
             and (
                 (state.key.source_table == job.label and state.origin == self.origin)
-                or (state.key.source == job.source and named_outright)
+                or (
+                    state.key.source == job.source
+                    and named_outright
+                    and (state.selection == job.selection or not state.tagged)
+                )
             )
         ]
         return min(earlier, key=lambda state: state.selection != job.selection, default=None)

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tablehaul.connectors.messages import ORDER_COLUMN, Load, Rejected
 from tablehaul.errors import BadValueError
+from tablehaul.schema import shapes
 from tablehaul.schema.values import BadCell, Batch, Limits, beyond_limits, cast_exactly
 
 _LONGEST_KEY_SHOWN = 60
@@ -18,11 +20,12 @@ OnBadRow = Callable[[BadValueError, Callable[[], Rejected]], None]
 
 class Shaper:
     def __init__(
-        self, load: Load, limits: Limits, key: Sequence[str], on_bad_row: OnBadRow
+        self, load: Load, limits: Limits, key: Sequence[str], mask_key: bytes, on_bad_row: OnBadRow
     ) -> None:
         """`key` names the source columns by which a message points at a row."""
         self._columns = columns = load.columns
         self._limits = limits
+        self._mask_key = mask_key
         self._on_bad_row = on_bad_row
         self._numbers_rows = load.repeats == "last"
         self._schema = pa.schema((column.target.name, column.staged) for column in columns)
@@ -31,6 +34,7 @@ class Shaper:
 
     def shape(self, batch: Batch, position: str, rows_before: int) -> Iterator[pa.RecordBatch]:
         """The runs of good rows. `position` is a template for a row's number, if it has no key."""
+        batch = self._edited(batch)
         known = {cell.row: cell for cell in reversed(batch.bad_cells)}
         start, size = 0, len(batch.columns[0])
         for stop in (*sorted(known), size):
@@ -50,6 +54,27 @@ class Shaper:
                 self._reject(batch, stop, known[stop], position.format(rows_before + stop + 1))
             start = stop + 1
 
+    def _edited(self, batch: Batch) -> Batch:
+        """With every column, and masked, before anything else can see it."""
+        read = iter(batch.columns)
+        arrays = []
+        for column in self._columns:
+            shape = column.shape
+            if shape is None:
+                arrays.append(next(read))
+            elif shape.constant and shape.value is None:
+                arrays.append(pa.nulls(len(batch.columns[0]), column.staged))
+            elif shape.constant:
+                [value] = shapes.parse(pa.array([shape.value]), shape.type)
+                arrays.append(pa.repeat(value, len(batch.columns[0])))
+            else:
+                array = shapes.edit_text(next(read), shape)
+                arrays.append(shapes.masked(array, shape, self._mask_key) if shape.mask else array)
+        places = [at for at, column in enumerate(self._columns) if column.is_read]
+        return Batch(
+            arrays, [replace(cell, column=places[cell.column]) for cell in batch.bad_cells]
+        )
+
     def _shape_rows(self, batch: Batch, start: int, end: int) -> pa.RecordBatch | BadCell:
         arrays = []
         for at, array in enumerate(batch.columns):
@@ -65,6 +90,11 @@ class Shaper:
         return batch.append_column(ORDER_COLUMN, pa.arange(first, first + batch.num_rows))
 
     def _shape_column(self, at: int, array: pa.Array) -> pa.Array | BadCell:
+        shape = self._columns[at].shape
+        if shape and shape.parses:
+            array = shapes.typed(array, shape, at)
+        if isinstance(array, BadCell):
+            return array
         if array.null_count and not self._columns[at].target.nullable:
             row = pc.index(array.is_null(), True).as_py()
             return BadCell(

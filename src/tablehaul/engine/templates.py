@@ -17,11 +17,6 @@ if TYPE_CHECKING:
 
 # Values pass through Jinja as numbered marks, and are spelled once it is known where they stand.
 _MARK = re.compile(r"\0(\d+)\0")
-_PIECE = re.compile(
-    r"""(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<dollars>\$(\w*)\$.*?\$\3\$)"""
-    r"""|(?P<quoted>'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`)|\0(?P<number>\d+)\0""",
-    re.DOTALL,
-)
 _ENDS_TRANSACTION = re.compile(r"(?is)(?:^|;)\s*(begin|start\s+transaction|commit|rollback|end)\b")
 _IS_DDL = re.compile(
     r"(?is)(?:^|;)\s*(create|alter|drop|truncate|rename|grant|revoke|lock|analyze|optimize)\b"
@@ -59,16 +54,25 @@ def read_query(query: str | None, file: Path | None) -> str | None:
         raise ConfigError(f"`query_file` {file}: not readable as text; save it as UTF-8") from None
 
 
+def _pieces(quoting: Quoting) -> re.Pattern[str]:
+    """Finds comments, quoted text, and the marks that stand outside both."""
+    return re.compile(
+        rf"(?s)(?P<comment>{quoting.comment_pattern})|{quoting.quoted_pattern}|\0(?P<number>\d+)\0"
+    )
+
+
 def render(setting: str, template: str, scope: Scope, quoting: Quoting) -> str:
     if "{{" in template or "{%" in template or "{#" in template:
         template = _Rendering(setting, quoting).render(template, scope)
     # So that it can stand in parentheses.
-    bare = _PIECE.sub(lambda found: (" " if found["comment"] else "x") * len(found[0]), template)
+    bare = _pieces(quoting).sub(
+        lambda found: (" " if found["comment"] else "x") * len(found[0]), template
+    )
     return template[: len(bare.rstrip("; \t\r\n"))].strip()
 
 
-def refuse_commits(setting: str, sql: str, *, ddl_commits: bool) -> str:
-    bare = _PIECE.sub(" ", sql)
+def refuse_commits(setting: str, sql: str, quoting: Quoting, *, ddl_commits: bool) -> str:
+    bare = _pieces(quoting).sub(" ", sql)
     found = _ENDS_TRANSACTION.search(bare) or (_IS_DDL.search(bare) if ddl_commits else None)
     if found:
         raise ConfigError(
@@ -120,9 +124,11 @@ class _Rendering:
         except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
             raise ConfigError(
-                f"`{self._setting}`{line}: {error}".replace("'dict object'", "there")
+                f"`{self._setting}`{line}: {error}".replace(
+                    "'dict object' has no attribute", "there is no"
+                )
             ) from None
-        return _PIECE.sub(self._spell, text)
+        return _pieces(self._quoting).sub(self._spell, text)
 
     def _mark(self, sql: str, text: str) -> str:
         self._values.append((sql, text))
@@ -165,14 +171,15 @@ class _Rendering:
         text = piece[0]
         if piece["number"]:
             return self._values[int(piece["number"])][0]
+        if piece["comment"] and text.startswith("/*") and "/*" in text[1:]:
+            raise ConfigError(f"`{self._setting}`: engines disagree on where nested comments end")
         if piece["comment"] or not _MARK.search(text):
             return _MARK.sub("?", text)
-        # Where the quotes end would depend on the engine, so the value could end up outside them.
-        before = piece.string[: piece.start()]
-        if piece["dollars"] or "\\" in text or before[-1:].lower() == "e":
+        if text[0] not in "'\"`" or "\\" in text:
             raise ConfigError(f"`{self._setting}`: put {{{{ }}}} outside these quotes")
         content = self._as_text(text[1:-1].replace(text[0] * 2, text[0]))
-        return self._quoting.literal(content) if text[0] == "'" else self._quoting.quote(content)
+        is_name = text[0] == self._quoting.quote_mark
+        return self._quoting.quote(content) if is_name else self._quoting.literal(content)
 
 
 @cache

@@ -36,9 +36,15 @@ class Transfer:
         self._run = run
         self._job = route.job
         self._staging = staging
-        self._columns = staging.load.columns
+        self._columns = staging.load.read_columns
         limits = route.destination.types.limits
-        self._shaper = Shaper(staging.load, limits, snapshot.table.key, self._on_bad_row)
+        self._shaper = Shaper(
+            staging.load,
+            limits,
+            snapshot.table.key,
+            route.job.settings.mask_secret,
+            self._on_bad_row,
+        )
         self._changed = threading.Condition()
         self._waiting: deque[Chunk] = deque()
         self._chunk_count = 0

@@ -1,7 +1,7 @@
 """Fitting a source's columns to a destination, and to the table already there."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tablehaul.errors import DataError
 from tablehaul.schema.names import NameRules
+from tablehaul.schema.shapes import Shape
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import (
     INTERVAL,
@@ -54,6 +55,8 @@ class Wanted:
     source: Column
     name: str
     type: ValueType
+    shape: Shape | None = None
+    declared: ValueType | None = None  # the destination's type, if the user names it
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,11 @@ class ColumnPlan:
     target: Column
     # `widen` keeps the column's values; `retype` is for a column whose rows are all replaced.
     change: Literal["keep", "add", "widen", "retype"]
+    shape: Shape | None = None
+
+    @property
+    def is_read(self) -> bool:
+        return not (self.shape and self.shape.constant)
 
     @property
     def as_text(self) -> bool:
@@ -73,6 +81,8 @@ class ColumnPlan:
     def staged(self) -> pa.DataType:
         """The Arrow type in which the destination gets the values."""
         # Arrow cannot cast a duration to an interval, but the engines that have intervals can.
+        if self.shape:
+            return self.target.type.arrow
         as_read = same_native(self.target.type, self.read) and not self.read.measured
         if as_read or self.target.type.arrow == INTERVAL:
             return self.read.arrow
@@ -80,9 +90,18 @@ class ColumnPlan:
 
 
 def fit_columns(
-    wanted: Sequence[Wanted], types: TypeMap, existing: Table | None, *, ours: bool, emptied: bool
+    wanted: Sequence[Wanted],
+    types: TypeMap,
+    existing: Table | None,
+    *,
+    ours: bool,
+    emptied: bool,
+    cleared: Collection[str] = (),
 ) -> list[ColumnPlan]:
-    """`ours`: tablehaul made the table. `emptied`: its rows are gone when its columns change."""
+    """`ours`: tablehaul made the table. `emptied`: its rows are gone when its columns change.
+
+    `cleared`: columns whose values are gone by then.
+    """
     rules = types.column_names
     present: Mapping[str, Column] = {
         rules.fold(column.name): column for column in (existing.columns if existing else ())
@@ -90,13 +109,18 @@ def fit_columns(
     names = rules.distinct([w.name for w in wanted], {c.name for c in present.values()})
     fitted = types.fit_all([with_headroom(column.type) for column in wanted])
     plans = []
-    for column, own in zip(wanted, fitted, strict=True):
+    for column, natural in zip(wanted, fitted, strict=True):
+        own = column.declared or natural
         old = present.get(rules.fold(names[column.name]))
         change: Literal["keep", "add", "widen", "retype"]
         if old is None:
             change, target = "add", Column(names[column.name], own)
         elif old.generated:
             continue
+        elif old.name in cleared and not _suits(old.type, column.type, own, ours):
+            change, target = "retype", replace(old, type=own, nullable=True)
+        elif column.declared and not same_native(old.type, own):
+            change, target = _redeclare(old, own, emptied), replace(old, type=own)
         elif _suits(old.type, column.type, own, ours) and not (
             # Text holds anything, but a table that is refilled can do better.
             ours and emptied and old.type.is_text and not own.is_text and not column.type.measured
@@ -107,8 +131,20 @@ def fit_columns(
             change, target = "widen" if grows else "retype", replace(old, type=own)
         else:
             change, target = "widen", replace(old, type=_widen(old, column.type, types, ours))
-        plans.append(ColumnPlan(column.source, _read_type(column, target.type), target, change))
+        read = _read_type(column, target.type)
+        plans.append(ColumnPlan(column.source, read, target, change, column.shape))
     return plans
+
+
+def _redeclare(old: Column, declared: ValueType, emptied: bool) -> Literal["widen", "retype"]:
+    if emptied:
+        return "retype"
+    if holds(declared, old.type) and declared.is_text == old.type.is_text:
+        return "widen"
+    raise DataError(
+        f"column {old.name!r} is {old.type} in the destination, and making it {declared} could "
+        "change its values. Run with --rebuild."
+    )
 
 
 def _suits(column: ValueType, value: ValueType, own: ValueType, ours: bool) -> bool:
@@ -146,6 +182,8 @@ def _read_type(column: Wanted, target: ValueType) -> ValueType:
     natural = column.source.type
     if pa.types.is_binary(natural.arrow):
         return natural
+    if column.shape:
+        return natural if natural.is_text else TEXT
     if column.type != natural:
         return column.type
     return TEXT if target.is_text and not natural.is_text else natural

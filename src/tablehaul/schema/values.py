@@ -60,13 +60,13 @@ def cast_exactly(array: pa.Array, target: pa.DataType, column: int) -> pa.Array 
     try:
         return array.cast(target)
     except pa.ArrowInvalid:
-        row = _first_failure(array, lambda part: part.cast(target))
+        row = first_failure(array, lambda part: part.cast(target))
         if target == pa.string():
             return BadCell(row, column, "the text is not valid UTF-8", cure="binary")
         return BadCell(row, column, f"the value would change if stored as {target}")
 
 
-def _first_failure(array: pa.Array, attempt: Callable[[pa.Array], object]) -> int:
+def first_failure(array: pa.Array, attempt: Callable[[pa.Array], object]) -> int:
     low, high = 0, len(array)
     while high - low > 1:
         middle = (low + high) // 2

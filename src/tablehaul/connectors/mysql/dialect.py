@@ -10,7 +10,7 @@ from tablehaul.connectors.mysql import types
 from tablehaul.connectors.mysql.session import MysqlSession
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
-from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
 from tablehaul.schema.ordering import TIME_KINDS, OrderKind
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
@@ -28,6 +28,8 @@ _LONGEST_KEPT_IN_PAGE = 255
 class MysqlDialect(Dialect):
     engine = types.ENGINE
     quote_mark = "`"
+    comment_pattern = r"(?:#|--(?=[\x01-\x20]|\Z))[^\n]*|/\*.*?\*/"
+    quoted_pattern = r"""'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|`(?:[^`]|``)*`"""
     nulls_first = ""
     ignore_duplicate = "ON DUPLICATE KEY UPDATE state_key = state_key"
     limits = Limits(days=YEARS_0_TO_9999, infinite_dates=False, nan=False, infinite_floats=False)
@@ -84,6 +86,13 @@ class MysqlDialect(Dialect):
         if type.is_text:
             return f"SHA2(CONVERT(CONCAT({expression}) USING utf8mb4), 256)"
         return f"SHA2({expression}, 256)" if pa.types.is_binary(type.arrow) else expression
+
+    def resolve_type(self, session: Session, name: str) -> ValueType:
+        """CAST knows only a few types, so a temporary table has to tell."""
+        session.execute(f"CREATE TEMPORARY TABLE {OWN_PREFIX} (v {name})")
+        declared = session.query(f"SHOW COLUMNS FROM {OWN_PREFIX}")[0][1]
+        session.execute(f"DROP TEMPORARY TABLE {OWN_PREFIX}")
+        return types.parse("json" if name.lower() == "json" else declared)
 
     def describe_query(self, session: Session, relation: str) -> list[Column]:
         assert isinstance(session, MysqlSession)

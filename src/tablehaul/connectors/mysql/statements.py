@@ -77,6 +77,9 @@ class MysqlStatements(Statements):
         """MODIFY drops whatever it does not repeat, so it starts from the column as it is."""
         name = column.target.name
         definition = self._definitions[name]
+        if column.change == "retype":
+            definition = self.column_definition(column.target, str(column.target.type))
+            return f"ALTER TABLE {self.target} MODIFY COLUMN {definition}"
         if column.change != "keep":
             definition = _TYPE.sub(lambda _: str(column.target.type), definition, count=1)
         if name in self.load.comments:

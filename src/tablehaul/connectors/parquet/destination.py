@@ -176,6 +176,8 @@ class ParquetDestination(Destination):
             removed = tuple(head.files) if complete else ()
             if self._interrupted.is_set():
                 raise CancelledError
+            if load.cleared or load.rebuild:
+                log.forget_rejected()
             states = (commit.final_state(sum(added.values())), *others)
             log.commit(
                 head,
@@ -200,7 +202,11 @@ class ParquetDestination(Destination):
         rewritten = {}
         for name, file in zip(names, files, strict=True):
             try:
-                rewritten[name] = self._stage_file(staging, name, self._batches(file))
+                kept = (
+                    batch.select([n for n in batch.schema.names if n not in staging.load.cleared])
+                    for batch in self._batches(file)
+                )
+                rewritten[name] = self._stage_file(staging, name, kept)
             except pa.ArrowException as error:
                 raise DataError(f"{file} does not fit the table's new types: {error}") from error
         if staging.load.fill and staged:
@@ -256,7 +262,7 @@ def _file_name(staging: Staging, chunk: int) -> str:
 
 def _rewrites(load: Load) -> bool:
     changed = any(column.change != "keep" for column in load.columns)
-    return load.mode == "append" and not load.is_new and (changed or bool(load.fill))
+    return load.mode == "append" and not load.is_new and bool(changed or load.fill or load.cleared)
 
 
 def _schema(load: Load) -> pa.Schema:

@@ -121,6 +121,15 @@ class CommitLog:
             raise ConflictError("another run published this table first") from None
         sync(self._commits)
 
+    def forget_rejected(self) -> None:
+        for path in map(self._path, range(1, self._last_number() + 1)):
+            content = json.loads(path.read_bytes())
+            if content["rejected"]:
+                draft = self.own / "draft"
+                draft.write_text(json.dumps({**content, "rejected": []}))
+                sync(draft)
+                draft.replace(path)
+
     def finish(self) -> None:
         """Bring the table's folder up to the last commit. Safe to repeat at any point."""
         number = self._last_number()

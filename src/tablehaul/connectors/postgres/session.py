@@ -36,6 +36,7 @@ _TRANSACTION_SETTINGS = {
     "statement_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
     "jit": "off",
+    "standard_conforming_strings": "on",
 }
 
 # Lost connections, rollbacks by the server, too many connections, lock timeouts, shutdowns.

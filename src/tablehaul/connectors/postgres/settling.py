@@ -95,19 +95,20 @@ def _situation(
     )
 
 
-def take_mark(session: Session) -> str:
+def take_mark(session: Session, partitions: str) -> str:
     """The oldest transaction that the session's snapshot does not see, and the server's start."""
     mark: str = session.value(
         "SELECT concat(txid_snapshot_xmin(txid_current_snapshot()), ' ', "
         "extract(epoch FROM pg_postmaster_start_time()))"
     )
-    return mark
+    return f"{mark}/{partitions}"
 
 
 def changed_since(earlier: str, current: str) -> str | None:
     """A condition that every row meets which the earlier snapshot lacked."""
     (old, started_then), (new, started) = earlier.split(), current.split()
-    # After a restart, the files may have been restored, and the same ids used again.
+    # After a restart, the files may have been restored, and the same ids used again. A
+    # partition that is attached brings rows that were written long ago.
     if started_then != started or not 0 <= int(new) - int(old) < _OLDEST_MARK:
         return None
     return f"age(xmin) <= age('{int(old) % 2**32}'::xid)"

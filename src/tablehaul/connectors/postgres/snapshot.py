@@ -25,6 +25,7 @@ from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot
 from tablehaul.connectors.sql.splitting import even_bounds, range_chunks
 from tablehaul.errors import TransientError
 from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.names import digest
 from tablehaul.schema.tables import Column
 from tablehaul.schema.values import BATCH_BYTES, BATCH_ROWS, BadCell, Batch, decode_text
 
@@ -54,21 +55,22 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
         self.readers = readers
         self._exported = session.value("SELECT pg_export_snapshot()") if readers > 1 else ""
         if selection.window and self._has_system_columns:
-            self.mark = take_mark(session)
+            self.mark = take_mark(session, self._storage[2])
 
     @cached_property
-    def _storage(self) -> tuple[int, bool]:
-        """The pages of the largest partition, and whether `ctid` and `xmin` can be relied on."""
+    def _storage(self) -> tuple[int, bool, str]:
+        """The largest partition's pages, whether `ctid` and `xmin` serve, and the partitions."""
         table = self._dialect.literal(self._dialect.table(self.table.name))
-        [(pages, plain)] = self._session.query(
+        [(pages, plain, parts)] = self._session.query(
             f"WITH RECURSIVE part(oid) AS (SELECT {table}::regclass::oid "
             "UNION SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = part.oid) "
             "SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int, "
             "bool_and(relkind = 'p' OR relam IN (SELECT oid FROM pg_am WHERE amname = 'heap'))"
             # They are columns, which a grant on other columns leaves out.
-            f" AND has_table_privilege({table}, 'SELECT') FROM part JOIN pg_class USING (oid)"
+            f" AND has_table_privilege({table}, 'SELECT'), array_agg(oid) FROM part JOIN pg_class "
+            f"USING (oid)"
         )
-        return pages, plain
+        return pages, plain, digest(sorted(parts))
 
     @property
     def _has_system_columns(self) -> bool:
@@ -77,6 +79,9 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
     def _in_window(self, window: Window) -> list[str]:
         conditions = super()._in_window(window)
         changed = window.mark and self.mark and changed_since(window.mark, self.mark)
+        if changed and window.seen is not None:
+            seen = self._dialect.bound(window.cursor.kind, window.seen)
+            changed = f"({changed} OR {window.cursor.expression} > {seen})"
         if changed and window.whole_values:
             value = window.cursor.expression
             values = self._sql([value], [*conditions, changed])

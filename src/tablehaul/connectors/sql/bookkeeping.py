@@ -118,6 +118,10 @@ class Bookkeeping:
             insert = self._insert(self._rejects, state.key, state.version, *details)
             session.execute(f"{insert} {self._dialect.ignore_duplicate}")
 
+    def forget_rejected(self, session: Session, keys: Iterable[StateKey]) -> None:
+        for key in keys:
+            session.execute(f"DELETE FROM {self._rejects} WHERE state_key = '{key.id}'")
+
     def receipts(self, session: Session, staging: str, chunk: int | None = None) -> list[Receipt]:
         only = "" if chunk is None else f" AND chunk = {chunk}"
         rows = session.query(

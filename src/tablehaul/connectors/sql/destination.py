@@ -38,6 +38,7 @@ from tablehaul.errors import (
     UnsupportedError,
 )
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest
+from tablehaul.schema.types import ValueType
 
 _STAGING_PREFIX = f"{OWN_PREFIX}_stage_"
 
@@ -119,6 +120,10 @@ class SqlDestination(Destination, Generic[S]):
             self._books(schema).reserve(session, state.key)
             self._books(schema).advance(session, state, expected_version)
             self._books(schema).conclude(session, state)
+
+    def resolve_type(self, name: str) -> ValueType:
+        with self._pool.session() as session:
+            return self.types.resolve_type(session, name)
 
     def create(self, target: TableName, statements: Sequence[str]) -> None:
         self._set_up(target.schema)
@@ -262,12 +267,14 @@ class SqlDestination(Destination, Generic[S]):
             if inserted + counts["settled"] != commit.rows:
                 raise DataError(
                     f"{commit.rows:,} rows were staged but {inserted + counts['settled']:,} would "
-                    "be published, so none was. Look for a trigger or rule on the table, or keys "
-                    "that it repeats."
+                    "be published, so none was. Look for a trigger or rule on the table. If it "
+                    "repeats a key, as after `mode: append`, run with --full-refresh."
                 )
             state = commit.final_state(inserted - counts["displace"])
             books.conclude(session, state, revised=state != expected)
             books.forget(session, commit.superseded)
+            if staging.load.cleared or staging.load.rebuild:
+                books.forget_rejected(session, [commit.state.key, *commit.superseded])
             books.keep_rejected(session, commit.state, commit.rejected)
             books.forget_staging(session, staging.name, noted=staging.resumable)
         return Published(inserted - counts["displace"], counts["update"] + counts["displace"])
@@ -293,7 +300,8 @@ class SqlDestination(Destination, Generic[S]):
                 raise
             raise DataError(
                 f"the table cannot be changed to follow the source. {str(error).rstrip('.')}. "
-                "Drop the view or index that is in the way, and make it again afterwards."
+                "Drop the view or index that is in the way, or keep the column as it is by giving "
+                "it that `type`."
             ) from error
         if step.role == "delete" and commit.max_deleted is not None and rows > commit.max_deleted:
             raise DataError(

@@ -18,6 +18,11 @@ from tablehaul.schema.types import ValueType
 
 class Dialect(TypeMap):
     quote_mark: ClassVar[str] = '"'
+    comment_pattern: ClassVar[str] = r"--[^\n\r]*|/\*.*?\*/"
+    quoted_pattern: ClassVar[str] = (
+        r"(?<![\w$])(?:[eE]'(?:[^'\\]|\\.|'')*'|\$(?P<tag>(?!\d)\w*)\$.*?\$(?P=tag)\$)"
+        r"""|'(?:[^']|'')*'|"(?:[^"]|"")*\""""
+    )
     ignore_duplicate: ClassVar[str] = "ON CONFLICT DO NOTHING"
     nulls_first: ClassVar[str] = " NULLS FIRST"
     row_address: ClassVar[str | None] = None  # a column that sorts rows as they are stored
@@ -95,6 +100,9 @@ class Dialect(TypeMap):
 
     def _exact(self, expression: str, type: ValueType) -> str:
         return f"CAST({expression} AS VARCHAR)"
+
+    def resolve_type(self, session: Session, name: str) -> ValueType:
+        return self.describe_query(session, f"(SELECT CAST(NULL AS {name}) AS v) AS query")[0].type
 
     @abstractmethod
     def describe_query(self, session: Session, relation: str) -> list[Column]: ...

@@ -37,8 +37,17 @@ class Matching:
     def _exact(self, column: ColumnPlan, expression: str) -> str:
         return self._dialect.exact(expression, column.target.type)
 
-    def _exact_key(self, prefix: str) -> str:
-        return ", ".join(self._exact(c, prefix + self._name(c)) for c in self._key)
+    def _exactly(self, columns: list[ColumnPlan]) -> str:
+        return ", ".join(self._exact(column, self._name(column)) for column in columns)
+
+    def delete_staged_keys(self) -> str:
+        names, values = (
+            ", ".join(map(spell, self._key)) for spell in (self._name, self._sql.staged_value)
+        )
+        staged = f"({names}) IN (SELECT {values} FROM {self._sql.staging} AS s)"
+        return (
+            f"DELETE FROM {self._sql.target} WHERE {' AND '.join([staged, *self._sql.own_rows()])}"
+        )
 
     def repeated_key(self) -> str:
         key = ", ".join(map(self._name, self._key))
@@ -102,17 +111,23 @@ class Matching:
             )
             new = _RULES[rule].format(old=old, new=new, old_order=old_order, new_order=new_order)
             assignments[self._name(column)] = new
+            if column.shape and column.shape.is_load_time and name not in load.fill:
+                continue
             differences.append(
                 f"NOT ({self._exact(column, old)} {self.null_safe_equals} "
                 f"{self._exact(column, new)})"
             )
-        if not assignments:
+        if not differences:
             return []
         condition = _any_of(differences)
         if load.repeats == "last" and load.cursor:
             # Rows with no cursor value are read every time, and rank below all others.
             cursor = self._dialect.quote(load.cursor)
             condition += f" AND (s.{cursor} IS NOT NULL OR t.{cursor} IS NULL)"
+            if load.is_range:
+                type = load.column(load.cursor).target.type
+                new, old = (self._dialect.by_value(f"{side}.{cursor}", type) for side in "st")
+                condition += f" AND ({new} < {old}) IS NOT TRUE"
         return [
             self.update(self.staged(), match, assignments, condition) for match in self.matches()
         ]
@@ -144,7 +159,9 @@ class Matching:
             f"SELECT {self._staged_as_target()}, 1 AS {_SIGN} FROM {sql.staging} AS s UNION ALL "
             f"SELECT {names}, -1 FROM {sql.target} WHERE {' AND '.join(conditions) or 'true'}"
         )
-        alike = f"PARTITION BY {self._exact_key('')}"
+        # Earlier rows have been filled by now, so those columns tell whole rows apart too.
+        filled = [c for c in map(load.column, load.fill) if c.is_read and load.by_whole_rows]
+        alike = f"PARTITION BY {self._exactly(self._key + filled)}"
         counted = (
             f"SELECT u.*, sum({_SIGN}) OVER ({alike}) AS {_SURPLUS}, "
             f"row_number() OVER ({alike} ORDER BY {_SIGN} DESC) AS {_RANK} FROM ({both}) AS u"
@@ -160,7 +177,7 @@ class Matching:
         names = [c.name for c in load.existing.columns if not c.generated]
         names = list(dict.fromkeys([*names, *load.fill, *[TAG_COLUMN] * bool(load.tag)]))
         own = " AND ".join(sql.own_rows()) or "true"
-        rank = f"row_number() OVER (PARTITION BY {self._exact_key('')}) AS {_RANK}"
+        rank = f"row_number() OVER (PARTITION BY {self._exactly(self._key)}) AS {_RANK}"
         earlier = f"SELECT t.*, {rank} FROM {sql.target} AS t WHERE {own}"
         staged = (
             f"SELECT u.*, {rank} FROM (SELECT {self._staged_as_target()} FROM {sql.staging} AS s) "

@@ -120,8 +120,15 @@ class Statements:
             steps.append(
                 Step(f"UPDATE {self.target} SET {TAG_COLUMN} = {tag} WHERE {TAG_COLUMN} IS NULL")
             )
+        is_emptied = load.mode == "replace" and not (load.window or load.hooks.delete)
+        if load.cleared and not is_emptied:
+            nulls = ", ".join(f"{self.quote(name)} = NULL" for name in load.cleared)
+            own = " AND ".join(self.own_rows()) or "true"
+            steps.append(Step(f"UPDATE {self.target} SET {nulls} WHERE {own}"))
         if load.mode == "replace":
-            return [*steps, *self.delete(), self.insert(matching.staged())]
+            # A row that the scope leaves behind would otherwise be there twice.
+            moved = [] if is_emptied or not load.key else [Step(matching.delete_staged_keys())]
+            return [*steps, *self.delete(), *moved, self.insert(matching.staged())]
         if load.mode == "merge":
             return [*steps, *self.merge(matching)]
         if not load.key:

@@ -31,9 +31,6 @@ _TYPES = {
 _TEXT_DECLARATIONS = {"number": "DECIMAL_TEXT", "json": "JSON_TEXT", "uuid": "UUID"}
 # Any decimal of this many digits survives being stored as a float.
 FLOAT_DIGITS = 15
-_QUOTED = re.compile(
-    r"""'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")*)\"""", re.DOTALL
-)
 _PLAIN_DECLARATION = re.compile(r'([A-Za-z_][\w ]*(\([-+\d, ]+\))?)?|"([^"]|"")*"')
 
 
@@ -86,6 +83,8 @@ class SqliteDialect(Dialect):
     engine = ENGINE
     quote_mark = "`"
     row_address = "_rowid_"
+    comment_pattern = r"--[^\n]*|/\*.*?\*/"
+    quoted_pattern = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`|\[[^]]*]"""
     limits = Limits(days=YEARS_0_TO_9999, infinite_dates=False, nan=False)
     column_names = NameRules(ignores_case=True)
 
@@ -109,15 +108,21 @@ class SqliteDialect(Dialect):
 
     def users_sql(self, sql: str) -> str:
         """SQLite takes a double-quoted name that it does not know for a string."""
-        return _QUOTED.sub(
-            lambda m: m[0] if m[1] is None else self.quote(m[1].replace('""', '"')), sql
-        )
+
+        def unmistakable(piece: re.Match[str]) -> str:
+            text = piece[0]
+            return self.quote(text[1:-1].replace('""', '"')) if text[0] == '"' else text
+
+        return re.sub(f"(?s){self.comment_pattern}|{self.quoted_pattern}", unmistakable, sql)
 
     def as_text(self, expression: str) -> str:
         return expression
 
     def _exact(self, expression: str, type: ValueType) -> str:
         return f"{expression} COLLATE BINARY"
+
+    def resolve_type(self, session: Session, name: str) -> ValueType:
+        return parse(name)
 
     def describe_query(self, session: Session, relation: str) -> list[Column]:
         # Only a view tells the declared types of a query's columns. The file is not touched.

@@ -1,0 +1,157 @@
+"""What a user's column settings do to values. A shaped column starts from the source's text."""
+
+import hmac
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tablehaul.schema.types import BINARY, INSTANT, LOCAL_TIME, MAX_DIGITS, TEXT, ValueType, decimal
+from tablehaul.schema.values import BadCell, first_failure
+
+Mask = Literal["hash", "redact", "null"]
+
+REDACTED = "***"
+HASHED = ValueType(pa.string(), length=64)
+
+_NAMED_TYPES = {
+    "text": TEXT,
+    "binary": BINARY,
+    "boolean": ValueType(pa.bool_()),
+    "smallint": ValueType(pa.int16()),
+    "integer": ValueType(pa.int32()),
+    "bigint": ValueType(pa.int64()),
+    "double": ValueType(pa.float64()),
+    "date": ValueType(pa.date32()),
+    "timestamp": ValueType(LOCAL_TIME),
+    "timestamptz": ValueType(INSTANT),
+    "json": ValueType(pa.string(), "json"),
+    "uuid": ValueType(pa.string(), "uuid"),
+}
+_UUID = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
+_ZERO_DATE = r"^0000-00-00( 00:00:00(\.0*)?(\+00:00)?)?$"
+
+
+def named_type(name: str) -> ValueType:
+    """Raises ValueError if it is not one of the names that every destination understands."""
+    name = name.lower().replace(" ", "")
+    if found := re.fullmatch(r"varchar\(([1-9][0-9]{0,6})\)", name):
+        return ValueType(pa.string(), length=int(found[1]))
+    found = re.fullmatch(r"(?:decimal|numeric)\(([0-9]+)(?:,([0-9]+))?\)", name)
+    if found and int(found[2] or 0) <= int(found[1]) <= MAX_DIGITS:
+        return decimal(int(found[1]), int(found[2] or 0))
+    if name not in _NAMED_TYPES:
+        known = ", ".join(
+            [*_NAMED_TYPES, "varchar(n)", f"decimal(p,s) of up to {MAX_DIGITS} digits"]
+        )
+        raise ValueError(f"should be one of {known}; for any other, use `destination_type`")
+    return _NAMED_TYPES[name]
+
+
+def can_be_parsed(type: ValueType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_timestamp)
+    plain = (pa.string(), pa.binary(), pa.bool_(), pa.date32())
+    return type.arrow in plain or any(test(type.arrow) for test in tests)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The steps, in their order. With `constant`, the column is not read at all."""
+
+    type: ValueType
+    constant: bool = False
+    value: str | None = None  # the constant
+    is_load_time: bool = False
+    strip: str | None = None
+    cut: int | None = None
+    if_zero_date: str | None = None
+    parses: bool = False  # the text has to become `type`
+    if_null: str | None = None
+    mask: Mask | None = None
+
+    @property
+    def keeps_values_distinct(self) -> bool:
+        lossy = self.strip or self.cut or self.if_null is not None or self.parses or self.constant
+        return not lossy and self.mask in (None, "hash")
+
+    def describe(self, mask_key: bytes) -> object:
+        """What has to stay the same for loaded values to stay right."""
+        witness = hmac.digest(mask_key, b"tablehaul", "sha256") if self.mask == "hash" else None
+        steps = replace(self, type=TEXT, value=None if self.is_load_time else self.value)
+        return steps, str(self.type) if self.parses else None, witness
+
+
+def edit_text(array: pa.Array, shape: Shape) -> pa.Array:
+    """Text that is not valid UTF-8 stays as it is, to be found later."""
+    if array.type == pa.string():
+        if shape.strip:
+            characters = "".join(f"\\x{{{ord(character):x}}}" for character in shape.strip)
+            array = pc.replace_substring_regex(array, f"[{characters}]", "")
+        if shape.cut:
+            array = pc.utf8_slice_codeunits(array, 0, shape.cut)
+    return array
+
+
+def masked(array: pa.Array, shape: Shape, key: bytes) -> pa.Array:
+    """Cannot fail, so that no message ever has cause to show the value."""
+    if shape.if_null is not None:
+        array = array.cast(pa.binary()).fill_null(shape.if_null.encode())
+    if shape.mask == "redact":
+        return pc.if_else(array.is_valid(), REDACTED, pa.scalar(None, pa.string()))
+    encoded = array.cast(pa.binary()).dictionary_encode()
+    hashes = [hmac.digest(key, value, "sha256").hex() for value in encoded.dictionary.to_pylist()]
+    return pa.array(hashes, pa.string()).take(encoded.indices)
+
+
+def typed(array: pa.Array, shape: Shape, column: int) -> pa.Array | BadCell:
+    """The column in the shape's type, or the first cell that would change by that."""
+    try:
+        array = parse(array, shape.type, shape.if_zero_date)
+    except pa.ArrowInvalid:
+        row = first_failure(array, lambda part: parse(part, shape.type, shape.if_zero_date))
+        return BadCell(row, column, f"the value is not exactly a {shape.type}", cure=None)
+    if shape.if_null is None:
+        return array
+    return array.fill_null(
+        parse(pa.array([shape.if_null]), replace(shape.type, arrow=array.type))[0]
+    )
+
+
+def parse(text: pa.Array, type: ValueType, if_zero_date: str | None = None) -> pa.Array:
+    """Raises ArrowInvalid unless each value means exactly one of the type."""
+    arrow = type.arrow
+    if pa.types.is_binary(arrow):
+        _require(type.length is None or pc.less_equal(pc.binary_length(text), type.length))
+        return text.cast(arrow)
+    text = text.cast(pa.string())
+    if type.is_text:
+        _require(type.length is None or pc.less_equal(pc.utf8_length(text), type.length))
+        _require(type.kind != "uuid" or pc.match_substring_regex(text, _UUID))
+        return text
+    if pa.types.is_temporal(arrow):
+        instead = pa.scalar(if_zero_date, pa.string())
+        text = pc.if_else(pc.match_substring_regex(text, _ZERO_DATE), instead, text)
+    if not pa.types.is_floating(arrow):
+        # Zeros that end a fraction say nothing.
+        text = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+($|[-+Z])|\.0*($|[-+Z])", r"\1\2\3")
+    if pa.types.is_date32(arrow):
+        text = pc.replace_substring_regex(text, "[ T]00:00:00$", "")
+    elif pa.types.is_timestamp(arrow):
+        _require(pc.invert(pc.match_substring_regex(text, rf"\.\d{{{type.fraction + 1}}}")))
+        if arrow.tz:
+            # A time with no zone is UTC.
+            text = pc.replace_substring_regex(text, r"^(\d+-\d\d-\d\d)$", r"\1 00:00:00")
+            text = pc.replace_substring_regex(text, r"^(.*[ T][\d:.]+)$", r"\1Z")
+    elif pa.types.is_integer(arrow) or pa.types.is_decimal(arrow):
+        # Arrow reads hexadecimal, and lets a very long decimal wrap around.
+        _require(pc.match_substring_regex(text, r"^[-+]?0*\d{0,38}(\.\d+)?([eE][-+]?\d\d?)?$"))
+        digits = pc.replace_substring_regex(text, r"^[-+]?[0.]*|\.|[eE].*", "")
+        _require(pc.less_equal(pc.binary_length(digits), MAX_DIGITS))
+    return text.cast(arrow)
+
+
+def _require(condition: pa.Array | bool) -> None:
+    if condition is not True and not pc.all(condition, min_count=0).as_py():
+        raise pa.ArrowInvalid("a value does not fit")

@@ -1,0 +1,278 @@
+"""Renaming, converting, editing and masking columns."""
+
+import hmac
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+import tablehaul
+from tablehaul.testing import samples
+from tablehaul.testing.process import run_command
+from tablehaul.testing.samples import INT32, INT64, TEXT, Type
+from tablehaul.testing.stores import assert_holds
+from tests.conftest import DESTINATIONS, SQL_ENGINES
+from tests.loads import Loads
+
+SECRET = "ann@example.com"
+
+
+def hashed(text, key="key"):
+    return hmac.digest(key.encode(), text.encode(), "sha256").hex()
+
+
+@pytest.fixture(
+    params=[
+        *zip(
+            [*SQL_ENGINES, "postgres"],
+            ["postgres", "duckdb", "mysql", "sqlite", "parquet"],
+            strict=True,
+        )
+    ],
+    ids="-".join,
+)
+def loads(request, new_store):
+    return Loads(*map(new_store, request.param))
+
+
+def test_names_types_constants_and_edits(loads):
+    columns = {
+        "ID": INT32,
+        "firstName": TEXT,
+        "HTTP code": TEXT,
+        "n": Type("decimal", 8, 3),
+        "gone": TEXT,
+    }
+    loads.source.create(
+        "t",
+        columns,
+        [(1, "a\tb\r\n😀cde", "200", Decimal("1.500"), "x"), (2, None, None, None, "y")],
+    )
+    loads.settings = {
+        "rename_columns": "snake_case",
+        "columns": {
+            "firstName": {"strip": "\t\r\n]", "cut": 4, "if_null": "none"},
+            "HTTP code": {"type": "integer"},
+            "n": {"rename": "Price", "type": "decimal(4,1)", "if_null": 0},
+            "gone": {"mask": None},
+            "region": {"value": "it's EU"},
+            "since": {"value": "2024-01-31", "type": "date"},
+        },
+    }
+    expected = {"id": INT32, "first_name": TEXT, "http_code": INT32, "Price": Type("decimal", 4, 1)}
+    expected |= {"gone": TEXT, "region": TEXT, "since": samples.DATE}
+    constants = (None, "it's EU", date(2024, 1, 31))
+    for _ in range(2):
+        assert loads.run().notes == ()
+        rows = [
+            (1, "ab😀c", 200, Decimal("1.5"), *constants),
+            (2, "none", None, Decimal(0), *constants),
+        ]
+        assert_holds(loads.destination, "t", expected, rows)
+
+
+@pytest.mark.parametrize(
+    ("type", "good", "value", "bad"),
+    [
+        ("boolean", "1", True, "2"),
+        ("smallint", "-7.00", -7, "40000"),
+        ("integer", "100", 100, "0x10"),
+        ("bigint", "10", 10, "1.5"),
+        ("decimal(10,2)", "1.25" + "0" * 50, Decimal("1.25"), "1.255"),
+        ("decimal(38,0)", "1e3", Decimal(1000), str(2**128 + 5)),
+        ("decimal(38,30)", "0.5", Decimal("0.5"), "9e30"),
+        ("double", "0.1", 0.1, "one"),
+        ("varchar(3)", "😀😀😀", "😀😀😀", "four"),
+        ("date", "2024-01-31 00:00:00.000", date(2024, 1, 31), "2024-01-31 12:00:00"),
+        (
+            "timestamp",
+            "2024-01-31T10:00:00.50",
+            datetime(2024, 1, 31, 10, 0, 0, 500_000),
+            "2024-01-31 10:00:00+02",
+        ),
+        (
+            "timestamptz",
+            "2024-01-31 10:00:00",
+            datetime(2024, 1, 31, 10, tzinfo=UTC),
+            "2024-01-31 10:00:00.0000001",
+        ),
+        ("uuid", None, None, "not one"),
+    ],
+)
+def test_a_conversion_never_changes_a_value(sqlite, duckdb, type, good, value, bad):
+    sqlite.create("t", {"id": INT32, "v": TEXT}, [(1, good), (2, bad)], key=["id"])
+    loads = Loads(sqlite, duckdb, columns={"v": {"type": type}})
+    assert "column 'v', row id=2: the value is not exactly" in loads.attempt().error
+    loads.settings["on_bad_row"] = "reject"
+    loads.run()
+    assert duckdb.rows("t") == [(1, value)]
+
+
+def test_types_by_source_type_and_zero_dates(mysql, duckdb):
+    mysql.sql(
+        "CREATE TABLE t (flag tinyint(1), small tinyint, price decimal(9,2), d date, ts "
+        "timestamp NULL, dt datetime)",
+        "INSERT INTO t VALUES (1, 2, 1.5, 0, 0, 0), (0, 0, 0, NULL, '2024-01-01', NULL)",
+    )
+    zero = {"if_zero_date": "1970-01-01"}
+    columns = {"d": zero, "ts": zero, "dt": {"if_null": "2000-01-01"}}
+    Loads(
+        mysql, duckdb, types={"TINYINT(1)": "boolean", "decimal": "double"}, columns=columns
+    ).run()
+    assert duckdb.rows("t") == [
+        (False, 0, 0.0, None, datetime(2024, 1, 1, tzinfo=UTC), datetime(2000, 1, 1)),
+        (True, 2, 1.5, date(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC), datetime(2000, 1, 1)),
+    ]
+    assert duckdb.sql("SELECT typeof(flag), typeof(small) FROM t")[0] == ("BOOLEAN", "TINYINT")
+
+
+@pytest.mark.parametrize(
+    ("engine", "declared", "shown"),
+    [
+        ("postgres", "int2", "smallint"),
+        ("mysql", "mediumint", "mediumint"),
+        ("duckdb", "utinyint", "UTINYINT"),
+    ],
+)
+def test_a_type_in_the_destinations_own_words(sqlite, new_store, engine, declared, shown):
+    sqlite.create("t", {"id": INT32, "v": INT64}, [(1, 200)], key=["id"])
+    loads = Loads(sqlite, new_store(engine), columns={"v": {"destination_type": declared}})
+    for _ in range(2):
+        assert loads.run().notes == ()
+    assert loads.destination.rows("t") == [(1, 200)]
+    assert (
+        tablehaul.plan(loads.pipeline).tables[0].plan.columns[1].destination_type.startswith(shown)
+    )
+    sqlite.insert("t", [(2, 2**40)])
+    assert "row id=2" in loads.attempt().error
+
+
+def test_types_that_only_postgres_has(mysql, postgres):
+    mysql.sql("CREATE TABLE t (a text, j json)", """INSERT INTO t VALUES ('10.0.0.1', '{"a":1}')""")
+    columns = {"a": {"destination_type": "inet"}, "j": {"destination_type": "jsonb"}}
+    for _ in range(2):
+        Loads(mysql, postgres, columns=columns).run()
+    assert postgres.sql("SELECT family(a), j ->> 'a' FROM t") == [(4, "1")]
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_the_load_time_does_not_make_rows_differ(duckdb, new_store, engine, mode):
+    duckdb.create(
+        "t", {"id": INT32, "v": TEXT}, [(1, "a"), (2, "a")], key=["id"] * (mode == "merge")
+    )
+    loads = Loads(
+        duckdb, new_store(engine), cursor="id", mode=mode, columns={"at": {"load_time": True}}
+    )
+    before = datetime.now(UTC)
+    loads.run()
+    duckdb.sql("UPDATE t SET v = 'b' WHERE id = 2")
+    table = loads.run()
+    assert table.inserted + table.updated == 1
+    first, *_, last = (
+        samples.canonical(r[2], samples.INSTANT) for r in loads.destination.rows("t")
+    )
+    assert before <= first < last <= datetime.now(UTC)
+
+
+def everything_in(store):
+    if hasattr(store, "sql"):
+        return str([store.read(name) for name in store.tables()])
+    records = [path.read_text() for path in store.path.rglob("*.json")]
+    return str([store.read("t"), records])
+
+
+@pytest.mark.parametrize("on_bad_row", ["fail", "reject"])
+@pytest.mark.parametrize("engine", DESTINATIONS)
+def test_a_masked_value_appears_nowhere(postgres, new_store, write_file, engine, on_bad_row):
+    postgres.sql(
+        'CREATE TABLE t ("Email" text PRIMARY KEY, phone text, n text)',
+        f"INSERT INTO t VALUES ('{SECRET}', '{SECRET}', 'bad'), ('{SECRET}.', NULL, '1')",
+    )
+    loads = Loads(
+        postgres,
+        new_store(engine),
+        columns={"phone": {"rename": "p"}, "n": {"type": "integer"}},
+        on_bad_row=on_bad_row,
+    )
+    defaults = {
+        "mask_key": "${MASK_KEY}",
+        "columns": {"email": {"mask": "hash"}, "phone": {"mask": "redact"}},
+    }
+    file = write_file(json.dumps(loads.pipeline | {"defaults": defaults}))
+    done = [
+        run_command(name, file, "--debug", env={"MASK_KEY": "the key"}) for name in ("plan", "run")
+    ]
+    seen = str(done) + (everything_in(loads.destination) if on_bad_row == "reject" else "")
+    assert SECRET not in seen and "the key" not in seen
+    assert hashed(SECRET, "the key")[:50] in seen
+    if on_bad_row == "reject":
+        assert loads.destination.rows("t") == [(hashed(f"{SECRET}.", "the key"), None, 1)]
+
+
+@pytest.mark.parametrize(
+    ("later", "kept"),
+    [
+        (
+            {"columns": {"email": {"mask": "hash"}, "pin": {"mask": "redact"}}},
+            (hashed(SECRET), "***"),
+        ),
+        ({"columns": {"email": {"mask": "null"}, "pin": {"mask": "null"}}}, (None, None)),
+        ({"exclude": ["email", "pin"]}, (None, None)),
+        (
+            {"columns": {"email": {"mask": "hash", "rename": "h"}}, "exclude": "pin"},
+            (None, None, hashed(SECRET)),
+        ),
+    ],
+    ids=["masks", "nulls", "excluded", "renamed"],
+)
+@pytest.mark.parametrize("mode", ["merge", "append"])
+def test_hiding_a_column_later_clears_what_was_loaded(loads, mode, later, kept):
+    source, destination = loads.source, loads.destination
+    mode = mode if hasattr(destination, "sql") else "append"
+    rows = [(1, "1", SECRET, 424242), (2, "2", SECRET, 424242), (3, "bad", SECRET, 424242)]
+    columns = {"id": INT32, "n": TEXT, "email": TEXT, "pin": INT32}
+    source.create("t", columns, rows, key=["id"] * (mode == "merge"))
+    loads.settings = {
+        "cursor": "id",
+        "mode": mode,
+        "lookback": 0,
+        "mask_key": "key",
+        "on_bad_row": "reject",
+    }
+    loads.settings["columns"] = {"n": {"type": "integer"}}
+    assert loads.run().rejected == 1
+    source.sql("DELETE FROM t WHERE id = 1")
+    loads.settings |= later | {"columns": loads.settings["columns"] | later.get("columns", {})}
+    assert "cleared" in loads.run().notes[-1]
+    assert loads.run().notes == ()
+    assert destination.rows("t") == [(1, 1, *[None] * len(kept)), (2, 2, *kept)]
+    assert SECRET not in everything_in(destination) and "424242" not in everything_in(destination)
+
+
+def test_a_new_mask_key_hashes_every_row_anew(postgres, duckdb):
+    postgres.create("t", {"id": INT32, "v": TEXT}, [(1, "a"), (9000, "b")], key=["id"])
+    loads = Loads(postgres, duckdb, cursor="id", columns={"v": {"mask": "hash"}})
+    for key in ("old", "new"):
+        loads.settings["mask_key"] = key
+        loads.run()
+        assert duckdb.rows("t") == [(1, hashed("a", key)), (9000, hashed("b", key))]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"columns": {"v": {"mask": "hash"}}}, "needs a `mask_key`"),
+        ({"columns": {"v": {"mask": "redact"}}, "cursor": "v"}, "kept in the state"),
+        ({"columns": {"id": {"mask": "redact"}}, "mode": "merge"}, "use `mask: hash`"),
+        ({"columns": {"id": {"if_null": "none"}}}, "'none' is not a"),
+        ({"columns": {"v": {"value": "x"}}}, "has a column 'v' already"),
+        ({"columns": {"v": {"type": "int4"}}}, "use `destination_type`"),
+        ({"columns": {"v": {"destination_type": "int); DROP TABLE t; --"}}}, "the name of a type"),
+    ],
+)
+def test_wrong_shaping_names_the_cause(postgres, duckdb, settings, message):
+    postgres.create("t", {"id": INT32, "v": TEXT}, [(1, "a")], key=["id"])
+    with pytest.raises(tablehaul.ConfigError, match=message):
+        Loads(postgres, duckdb, **settings).run()
