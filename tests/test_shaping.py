@@ -82,7 +82,11 @@ def test_names_types_constants_and_edits(loads):
         ("decimal(10,2)", "1.25" + "0" * 50, Decimal("1.25"), "1.255"),
         ("decimal(38,0)", "1e3", Decimal(1000), str(2**128 + 5)),
         ("decimal(38,30)", "0.5", Decimal("0.5"), "9e30"),
+        ("decimal(10,2)", "1e-02", Decimal("0.01"), "7e-41"),
+        ("decimal(2,2)", "-0.50", Decimal("-0.5"), "1e+00"),
         ("double", "0.1", 0.1, "one"),
+        ("double", "-Infinity", float("-inf"), "1e400"),
+        ("json", "[1e999]", "[1e999]", "[NaN]"),
         ("varchar(3)", "😀😀😀", "😀😀😀", "four"),
         ("date", "2024-01-31 00:00:00.000", date(2024, 1, 31), "2024-01-31 12:00:00"),
         (
@@ -276,3 +280,93 @@ def test_wrong_shaping_names_the_cause(postgres, duckdb, settings, message):
     postgres.create("t", {"id": INT32, "v": TEXT}, [(1, "a")], key=["id"])
     with pytest.raises(tablehaul.ConfigError, match=message):
         Loads(postgres, duckdb, **settings).run()
+
+
+def test_a_value_for_null_keeps_the_columns_type(sqlite, postgres, duckdb):
+    sqlite.sql("CREATE TABLE t AS SELECT 1 AS v UNION ALL SELECT NULL")
+    Loads(sqlite, duckdb, columns={"v": {"if_null": 0}}).run()
+    assert duckdb.rows("t") == [(0,), (1,)]
+    postgres.sql(
+        "CREATE TABLE t (n numeric, d date); INSERT INTO t VALUES (0.5, 'infinity'), (NULL, NULL)"
+    )
+    Loads(
+        postgres, duckdb, to="u", columns={"n": {"if_null": -100}, "d": {"if_null": "2000-01-01"}}
+    ).run()
+    assert duckdb.sql("SELECT n, d::text FROM u ORDER BY n") == [
+        (-100, "2000-01-01"),
+        (0.5, "infinity"),
+    ]
+
+
+@pytest.fixture
+def loaded(sqlite, duckdb):
+    """Row 1 is only in the destination."""
+    sqlite.create(
+        "t", {"id": INT32, "e": TEXT, "n": TEXT}, [(1, SECRET, "a"), (2, SECRET, "b")], key=["id"]
+    )
+    loads = Loads(sqlite, duckdb, cursor="id", mask_key="key")
+    loads.run()
+    sqlite.sql("DELETE FROM t WHERE id = 1")
+    return loads
+
+
+REDACT = {"mask": "redact"}
+
+
+@pytest.mark.parametrize(
+    ("first", "change", "then"),
+    [
+        ({}, "ALTER TABLE t RENAME e TO E", {"columns": {"E": REDACT}}),
+        ({"columns": {"e": {"rename": "z"}}}, "ALTER TABLE t DROP e", {"exclude": "e"}),
+        ({}, "ALTER TABLE t DROP e", {"columns": {"e": REDACT}}),
+        ({}, "", {"exclude": "e", "columns": {"e": {"value": "x"}}}),
+        ({"cursor": "e"}, "", {"columns": {"e": REDACT}}),
+        (
+            {"columns": {"e": {"rename": "n"}, "n": {"rename": "e"}}},
+            "",
+            {"columns": {"e": {"rename": "n", **REDACT}, "n": {"rename": "e"}}},
+        ),
+    ],
+    ids=["case", "renamed", "dropped", "constant", "cursor", "swapped"],
+)
+def test_earlier_values_are_found_wherever_they_went(loaded, first, change, then):
+    tablehaul.run(
+        loaded.pipeline
+        | {"sources": {"s": {"url": loaded.url, "tables": {"t": loaded.settings | first}}}}
+    ).raise_for_failure()
+    loaded.source.sql(change)
+    for cleared in (True, False):
+        [table] = tablehaul.run(loaded.pipeline | {"defaults": then}).raise_for_failure().tables
+        assert ("cleared" in str(table.notes)) == cleared
+    assert SECRET not in everything_in(loaded.destination)
+
+
+def test_renaming_a_hashed_column_clears_nothing(loaded):
+    loaded.source.insert("t", [(3, "gone", "c")])
+    loaded.settings["columns"] = {"e": {"mask": "hash"}}
+    loaded.run()
+    loaded.settings["columns"]["e"]["rename"] = "h"
+    for _ in range(2):
+        loaded.run()
+    assert loaded.destination.sql("SELECT e FROM t WHERE id = 3") == [(hashed("gone"),)]
+
+
+def test_an_update_rule_outlasts_a_change_of_shape(loaded):
+    loaded.source.sql("UPDATE t SET n = 'later'")
+    loaded.settings["columns"] = {"n": {"update": "never", "cut": 50}}
+    loaded.run()
+    assert [row[2] for row in loaded.destination.rows("t")] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [({"u": {"if_null": 0}}, "must not be shaped"), ({"id": {"mask": "hash"}}, "--rebuild")],
+)
+def test_a_range_is_not_replaced_by_values_that_the_two_ends_spell_differently(
+    postgres, duckdb, columns, message
+):
+    postgres.create("t", {"id": INT32, "u": INT32}, [(1, None), (2, 5)], key=["id"])
+    loads = Loads(postgres, duckdb, mask_key="key")
+    loads.run()
+    loads.settings["columns"] = columns
+    assert message in loads.attempt(since="0", column="u").error

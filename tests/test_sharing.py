@@ -110,3 +110,11 @@ def test_shards_that_swap_names_double_nothing(shards, duckdb):
     with pytest.raises(tablehaul.ConfigError, match="in the table already"):
         run(duckdb, swapped)
     assert len(duckdb.rows("t")) == 4
+
+
+def test_a_mask_also_clears_the_rows_of_a_shard_that_is_gone(shards, destination):
+    urls = {name: store.url for name, store in shards.items()}
+    run(destination, {"shop": {"shards": urls, "tables": ["t"]}})
+    tables = {"t": {"columns": {"v": {"mask": "redact"}}}}
+    run(destination, {"shop": {"shards": {"eu": urls["eu"]}, "tables": tables}})
+    assert {row[1:] for row in destination.rows("t")} == {("***", "eu"), (None, "us")}

@@ -119,7 +119,9 @@ class ColumnSettings(Settings):
     if_null: str | None = None
     if_zero_date: str | None = None
     # YAML reads `mask: null` as no value at all.
-    mask: Annotated[Mask | None, BeforeValidator(lambda mask: mask or "null")] = None
+    mask: Annotated[Mask | None, BeforeValidator(lambda mask: "null" if mask is None else mask)] = (
+        None
+    )
     update: UpdateRule = "always"
 
     @property

@@ -144,6 +144,10 @@ class State:
     tagged: bool = False  # its rows carry that tag
     position: Mapping[str, Any] | None = None
 
+    @property
+    def cursor(self) -> str | None:
+        return None if self.position is None else str(self.position["column"])
+
     def to_json(self) -> str:
         content = {k: v for k, v in asdict(self).items() if k not in ("key", "version")}
         return json.dumps(content, separators=(",", ":"))
@@ -200,6 +204,8 @@ class Load:
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
     by_whole_rows: bool = False  # an append's key is every column that is read, but for `fill`
     cleared: tuple[str, ...] = ()  # columns that this source's earlier rows must lose
+    # Shards that are no longer listed. Their rows lose those columns too, as no run of theirs will.
+    retired: tuple[State, ...] = ()
     is_range: bool = False  # so a key's latest row may not be among the staged ones
     window: Window | None = None  # a replace deletes only these rows
     tag: str | None = None
@@ -270,6 +276,12 @@ class Commit:
     @property
     def rows(self) -> int:
         return sum(receipt.rows for receipt in self.receipts)
+
+    @property
+    def erases_traces(self) -> bool:
+        """Whether earlier rejected rows, and positions of other cursors, may hold hidden values."""
+        load = self.staging.load
+        return bool(load.cleared or (load.is_new and (self.expected_version or self.superseded)))
 
     def final_state(self, inserted: int) -> State:
         """`state` counts the rows from before. Staged rows that were there already count too."""

@@ -132,6 +132,8 @@ def _shaped(
     is_edited = own.strip or own.cut or own.if_null is not None or own.if_zero_date is not None
     if own.value is None and not is_edited and type in (None, TEXT, BINARY):
         return Wanted(column, name, type or natural, declared=declared)
+    if type is None and own.value is None and own.if_zero_date is None and not edits.needs_text:
+        return Wanted(column, name, natural, edits, declared)
     if type is None:
         undecided = natural.kind in ("number", "array", "dynamic")
         type = TEXT if undecided or own.strip or own.cut else replace(natural, native=None)
@@ -140,10 +142,7 @@ def _shaped(
     if not shapes.can_be_parsed(type):
         raise ConfigError(f"values cannot be made into {type}; add `type: text`")
     for text in (own.value, own.if_null, own.if_zero_date):
-        try:
-            shapes.parse(pa.array([text], pa.string()), type)
-        except pa.ArrowInvalid:
-            raise ConfigError(f"{text!r} is not a {type}") from None
+        shapes.literal(text, type)
     if own.value is not None:
         return Wanted(column, name, type, Shape(type, constant=True, value=own.value), declared)
     shape = replace(edits, type=type, if_zero_date=own.if_zero_date, parses=True)

@@ -32,7 +32,11 @@ class Fitting:
             present = set(map(rules.fold, self.old.names))
             names = rules.distinct([column.name for column in wanted], self.old.names)
             wanted = [column for column in wanted if rules.fold(names[column.name]) in present]
-        undecided = [w for w in wanted if not w.shape and types.needs_measuring(w.type)]
+        undecided = [
+            w
+            for w in wanted
+            if not (w.shape and w.shape.needs_text) and types.needs_measuring(w.type)
+        ]
         # A window's values alone may suggest a type that the table's do not have.
         attempts = [False, True] if undecided and self.windowed and self.old else [self.windowed]
         raw = self._raw(wanted, raises=not undecided)

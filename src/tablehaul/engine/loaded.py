@@ -1,27 +1,34 @@
 """A state's record of the destination columns that it has filled: from what, and how."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from tablehaul.schema.fitting import ColumnPlan, Wanted
 from tablehaul.schema.names import digest
 from tablehaul.schema.types import digits_of, same_native
 
-# In place of a shape: the column has values from this source, but not in every row.
-_STALE = "-"
+
+def _short(part: object) -> str:
+    return digest(part, size=6)
 
 
-def _short(*parts: object) -> str:
-    return digest(*parts, size=6)
+def _source_of(name: str) -> str:
+    """Without case, as masks and exclusions are."""
+    return _short(name.lower())
 
 
 @dataclass(frozen=True)
 class _Entry:
     """Digests. Each is empty in the usual case, to keep the state small."""
 
-    source: str = ""  # if the column is renamed
+    # The source columns whose values it may hold, the current one first; if not just its namesake.
+    sources: str = ""
     form: str = ""
     shape: str = ""
+    stale: str = ""  # set if some of the source's rows lack their values
+
+    def all_sources(self, name: str) -> list[str]:
+        return self.sources.split(",") if self.sources else [_source_of(name)]
 
 
 class LoadedColumns:
@@ -29,10 +36,6 @@ class LoadedColumns:
         self._mask_key = mask_key
         parts = (entry.split(":") for entry in stored.split())
         self._entries = {name: _Entry(*rest) for name, *rest in parts}
-
-    def _entry_for(self, column: ColumnPlan) -> _Entry:
-        source, name = column.source.name, column.target.name
-        return _Entry("" if source == name else _short(source), _form(column), self._shape(column))
 
     def _shape(self, column: ColumnPlan | Wanted) -> str:
         return _short(column.shape.describe(self._mask_key)) if column.shape else ""
@@ -45,29 +48,41 @@ class LoadedColumns:
         stale: Sequence[ColumnPlan] = (),
     ) -> str:
         """The record after a load that leaves the table with the columns `names`."""
-        kept = {_short(name) for name in names if name not in cleared}
         entries = {
-            name: _Entry(entry.source, "", _STALE)
-            for name, entry in self._entries.items()
-            if name in kept
+            name: replace(self._entries[_short(name)], stale="1")
+            for name in names
+            if name not in cleared and _short(name) in self._entries
         }
-        entries |= {_short(column.target.name): self._entry_for(column) for column in filled}
-        for name in (_short(column.target.name) for column in stale):
-            entries[name] = _Entry(entries[name].source, "", _STALE)
-        return " ".join(
-            ":".join((name, *vars(e).values())).rstrip(":") for name, e in entries.items()
-        )
+        for column in filled:
+            name = column.target.name
+            earlier = entries[name].all_sources(name) if name in entries else []
+            sources = ",".join(dict.fromkeys([_source(column), *earlier]))
+            entries[name] = _Entry(
+                "" if sources == _source_of(name) else sources,
+                _form(column),
+                self._shape(column),
+                "1" * (column in stale),
+            )
+        spelled = (":".join((_short(name), *astuple(e))).rstrip(":") for name, e in entries.items())
+        return " ".join(sorted(spelled))
 
     def was_filling(self, name: str) -> bool:
         entry = self._entries.get(_short(name))
-        return entry is not None and entry.shape != _STALE
+        return entry is not None and not entry.stale
+
+    def is_new(self, column: ColumnPlan) -> bool:
+        """Whether rows that are already loaded have no value of it at all."""
+        unknown = bool(self._entries) and _short(column.target.name) not in self._entries
+        return column.change == "add" or unknown
 
     def lacks(self, column: ColumnPlan) -> bool:
-        """Whether the rows already loaded are without this column's values as they now are."""
-        if column.change == "add" or not self._entries:
-            return column.change == "add"
-        old, new = self._entries.get(_short(column.target.name)), self._entry_for(column)
-        return old is None or (old.source, old.shape) != (new.source, new.shape)
+        """Whether they are without its values as they now are."""
+        name = column.target.name
+        old = self._entries.get(_short(name))
+        if old is None or self.is_new(column):
+            return self.is_new(column)
+        same = (old.all_sources(name)[0], old.shape) == (_source(column), self._shape(column))
+        return bool(old.stale) or not same
 
     def changes_form(self, column: ColumnPlan) -> bool:
         entry = self._entries.get(_short(column.target.name))
@@ -76,16 +91,22 @@ class LoadedColumns:
     def exposed(
         self, names: Collection[str], hidden: Collection[str], masked: Sequence[Wanted]
     ) -> list[str]:
-        """Those of the table's columns whose values came from one that is now hidden or masked."""
-        left_out = {_short(name) for name in hidden}
-        shapes = {_short(column.source.name): self._shape(column) for column in masked}
+        """Those of the table's columns that hold values of one that is now hidden or masked."""
+        left_out = set(map(_source_of, hidden))
+        shapes = {_source_of(column.source.name): self._shape(column) for column in masked}
         found = []
         for name in names:
             if entry := self._entries.get(_short(name)):
-                source = entry.source or _short(name)
-                if source in left_out or shapes.get(source, entry.shape) != entry.shape:
+                current, *earlier = entry.all_sources(name)
+                is_unmasked = shapes.get(current, entry.shape) != entry.shape
+                if is_unmasked or shapes.keys() & earlier or left_out & {current, *earlier}:
                     found.append(name)
         return found
+
+
+def _source(column: ColumnPlan) -> str:
+    is_added = column.shape is not None and column.shape.value is not None
+    return "added" if is_added else _source_of(column.source.name)
 
 
 def _form(column: ColumnPlan) -> str:

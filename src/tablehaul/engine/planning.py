@@ -8,7 +8,7 @@ from typing import Literal
 from tablehaul.connectors.messages import TAG_COLUMN, Existing, Hooks, Load, State, StateKey, Window
 from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine import ownership
-from tablehaul.engine.columns import choose_columns, is_excluded
+from tablehaul.engine.columns import choose_columns, is_excluded, settings_of
 from tablehaul.engine.evolution import Fitting, describe_changes, refuse_changed_key
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.reading import Reading
@@ -114,9 +114,18 @@ class _Planner:
     def _exposed(self, wanted: list[Wanted]) -> tuple[str, ...]:
         """Columns that hold values which are no longer meant to be in the destination."""
         names = self._old.names if self._old else []
-        hidden = set(self._snapshot.table.names) - {column.source.name for column in wanted}
-        hidden |= {name for name in names if is_excluded(name, self._settings.exclude)}
-        hidden -= {column.source.name for column in wanted}
+        settings, in_source = self._settings, self._snapshot.table.names
+        # The source may have dropped the column, so any name that could have been its counts.
+        hidden = {
+            name.lower()
+            for name in (*in_source, *names, *settings.columns, *settings.exclude)
+            if name in in_source
+            or is_excluded(name, settings.exclude)
+            or settings_of(name, settings).mask
+        }
+        hidden -= {
+            c.source.name.lower() for c in wanted if not (c.shape and c.shape.value is not None)
+        }
         masked = [column for column in wanted if column.shape and column.shape.mask]
         return tuple(self._loaded.exposed(names, hidden, masked))
 
@@ -141,10 +150,16 @@ class _Planner:
             key=key,
             cursor=cursor,
             repeats=self._repeats(),
-            rules={names[n]: own.update for n, own in self._settings.columns.items() if n in names},
+            rules={
+                column.target.name: settings_of(column.source.name, self._settings).update
+                for column in columns
+                # A rule guards earlier values, and these columns have none.
+                if not (self._loaded.is_new(column) or column.target.name in cleared)
+            },
             fill=fill,
             by_whole_rows=reading.mode == "append" and not reading.key,
             cleared=cleared,
+            retired=tuple(filter(self._is_retired_shard, self._others if cleared else ())),
             is_range=reading.is_range,
             window=self._window_to_delete(columns),
             tag=self._tag if self._shared else None,
@@ -154,6 +169,13 @@ class _Planner:
             comments=ownership.comment_changes(comments, old, self._earlier) if self._ours else {},
             hooks=self._hooks(),
         )
+
+    def _is_retired_shard(self, state: State) -> bool:
+        job = self._route.job
+        is_sibling = (
+            state.key.source.startswith(f"{job.group}.") and state.key.source_table == job.label
+        )
+        return job.shard is not None and is_sibling and not self._route.in_pipeline(state)
 
     def _next_state(self, load: Load) -> State:
         route, earlier, is_range = self._route, self._earlier, self._reading.is_range
@@ -171,7 +193,7 @@ class _Planner:
             columns=ownership.signature(names),
             selection=route.job.selection,
             comments=ownership.comment_digests(self._comments(load.columns)),
-            loaded=self._loaded.stored(load.columns, load.cleared, names),
+            loaded=self._loaded.stored(load.columns, load.cleared, names if keeps_rows else ()),
             indexed=digest(*indexed, size=8) if indexed else earlier.indexed if earlier else "",
             tag=self._tag,
             tagged=self._shared,
@@ -238,9 +260,17 @@ class _Planner:
         if reading.mode == "replace":
             # A row may have moved into the range from outside it.
             primary = self._snapshot.table.key
-            plain = {column.source.name for column in columns if not column.shape}
-            usable = reading.is_range and set(primary) <= plain
-            return tuple(names[name] for name in primary) if usable else ()
+            distinct = {
+                c.source.name for c in columns if not c.shape or c.shape.keeps_values_distinct
+            }
+            key = (
+                tuple(map(names.__getitem__, primary))
+                if reading.is_range and set(primary) <= distinct
+                else ()
+            )
+            if self._old:
+                refuse_changed_key(columns, key, self._loaded, self._old)
+            return key
         if reading.mode == "append":
             if reading.selection.window is None or self._reloads:
                 return ()
@@ -272,6 +302,8 @@ class _Planner:
             return None
         self._require_sql("replacing a range of rows")
         [column] = [c for c in columns if c.source.name == window.cursor.column]
+        if column.shape:
+            raise ConfigError("to replace a range of rows, --column must not be shaped")
         # Text sorts by each engine's own rules, so the two ends would disagree on the range.
         if ordering.order_kind(column.target.type) in (None, "text"):
             raise ConfigError("to replace a range of rows, --column must hold numbers or times")

@@ -40,7 +40,7 @@ class Route:
         for twin in existing.states if self.shared else ():
             alike = (twin.origin, twin.selection) == (self.origin, job.selection)
             is_unclaimed = current is None or current.origin != self.origin
-            is_other = twin.key.source != job.source and self.in_pipeline(twin)
+            is_other = twin.key.source != job.source and (current or self.in_pipeline(twin))
             if alike and is_unclaimed and is_other and not self.rebuild:
                 raise ConfigError(
                     f"its rows are in the table already, as those of {twin.key.source}. "

@@ -65,7 +65,7 @@ class Shaper:
             elif shape.constant and shape.value is None:
                 arrays.append(pa.nulls(len(batch.columns[0]), column.staged))
             elif shape.constant:
-                [value] = shapes.parse(pa.array([shape.value]), shape.type)
+                value = shapes.literal(shape.value, shape.type)
                 arrays.append(pa.repeat(value, len(batch.columns[0])))
             else:
                 array = shapes.edit_text(next(read), shape)
@@ -91,7 +91,11 @@ class Shaper:
 
     def _shape_column(self, at: int, array: pa.Array) -> pa.Array | BadCell:
         shape = self._columns[at].shape
-        if shape and shape.parses:
+        wanted = self._schema.field(at).type
+        if shape and not shape.needs_text:
+            # First, since the value for NULL may need more digits than were measured.
+            array = cast_exactly(array, wanted, at)
+        if shape and not (shape.mask or isinstance(array, BadCell)):
             array = shapes.typed(array, shape, at)
         if isinstance(array, BadCell):
             return array
@@ -100,7 +104,6 @@ class Shaper:
             return BadCell(
                 row, at, "it is NULL, and the destination's column is NOT NULL", cure=None
             )
-        wanted = self._schema.field(at).type
         if array.type != wanted:
             array = cast_exactly(array, wanted, at)
         if isinstance(array, BadCell):

@@ -81,7 +81,7 @@ class ColumnPlan:
     def staged(self) -> pa.DataType:
         """The Arrow type in which the destination gets the values."""
         # Arrow cannot cast a duration to an interval, but the engines that have intervals can.
-        if self.shape:
+        if self.shape and self.shape.needs_text:
             return self.target.type.arrow
         as_read = same_native(self.target.type, self.read) and not self.read.measured
         if as_read or self.target.type.arrow == INTERVAL:
@@ -182,7 +182,7 @@ def _read_type(column: Wanted, target: ValueType) -> ValueType:
     natural = column.source.type
     if pa.types.is_binary(natural.arrow):
         return natural
-    if column.shape:
+    if column.shape and column.shape.needs_text:
         return natural if natural.is_text else TEXT
     if column.type != natural:
         return column.type

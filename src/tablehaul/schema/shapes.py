@@ -1,6 +1,7 @@
-"""What a user's column settings do to values. A shaped column starts from the source's text."""
+"""What a user's column settings do to values. Most start from the source's text."""
 
 import hmac
+import json
 import re
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,6 +9,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tablehaul.errors import ConfigError
 from tablehaul.schema.types import BINARY, INSTANT, LOCAL_TIME, MAX_DIGITS, TEXT, ValueType, decimal
 from tablehaul.schema.values import BadCell, first_failure
 
@@ -31,6 +33,7 @@ _NAMED_TYPES = {
     "uuid": ValueType(pa.string(), "uuid"),
 }
 _UUID = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
+_DECIMAL = r"^[-+]?0*(?P<whole>\d*)\.?(?P<fraction>\d*)(?:[eE]\+?(?P<exponent>-?\d{1,3}))?$"
 _ZERO_DATE = r"^0000-00-00( 00:00:00(\.0*)?(\+00:00)?)?$"
 
 
@@ -72,6 +75,11 @@ class Shape:
     mask: Mask | None = None
 
     @property
+    def needs_text(self) -> bool:
+        """Otherwise it only fills NULLs, in whatever type the column has."""
+        return self != Shape(self.type, if_null=self.if_null)
+
+    @property
     def keeps_values_distinct(self) -> bool:
         lossy = self.strip or self.cut or self.if_null is not None or self.parses or self.constant
         return not lossy and self.mask in (None, "hash")
@@ -108,15 +116,24 @@ def masked(array: pa.Array, shape: Shape, key: bytes) -> pa.Array:
 def typed(array: pa.Array, shape: Shape, column: int) -> pa.Array | BadCell:
     """The column in the shape's type, or the first cell that would change by that."""
     try:
-        array = parse(array, shape.type, shape.if_zero_date)
+        if shape.parses:
+            array = parse(array, shape.type, shape.if_zero_date)
     except pa.ArrowInvalid:
         row = first_failure(array, lambda part: parse(part, shape.type, shape.if_zero_date))
         return BadCell(row, column, f"the value is not exactly a {shape.type}", cure=None)
     if shape.if_null is None:
         return array
-    return array.fill_null(
-        parse(pa.array([shape.if_null]), replace(shape.type, arrow=array.type))[0]
-    )
+    return array.fill_null(literal(shape.if_null, ValueType(array.type)))
+
+
+def literal(text: str | None, type: ValueType) -> pa.Scalar:
+    """A value that the user wrote."""
+    try:
+        return parse(pa.array([text], pa.string()), type)[0]
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise ConfigError(
+            f"{text!r} is not a {type}; give the column a `type` that it is"
+        ) from None
 
 
 def parse(text: pa.Array, type: ValueType, if_zero_date: str | None = None) -> pa.Array:
@@ -126,13 +143,14 @@ def parse(text: pa.Array, type: ValueType, if_zero_date: str | None = None) -> p
         _require(type.length is None or pc.less_equal(pc.binary_length(text), type.length))
         return text.cast(arrow)
     text = text.cast(pa.string())
+    if pa.types.is_temporal(arrow) or if_zero_date is not None:
+        instead = pa.scalar(if_zero_date, pa.string())
+        text = pc.if_else(pc.match_substring_regex(text, _ZERO_DATE), instead, text)
     if type.is_text:
+        _require(type.kind != "json" or all(map(_is_json, text.drop_null().to_pylist())))
         _require(type.length is None or pc.less_equal(pc.utf8_length(text), type.length))
         _require(type.kind != "uuid" or pc.match_substring_regex(text, _UUID))
         return text
-    if pa.types.is_temporal(arrow):
-        instead = pa.scalar(if_zero_date, pa.string())
-        text = pc.if_else(pc.match_substring_regex(text, _ZERO_DATE), instead, text)
     if not pa.types.is_floating(arrow):
         # Zeros that end a fraction say nothing.
         text = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+($|[-+Z])|\.0*($|[-+Z])", r"\1\2\3")
@@ -144,14 +162,36 @@ def parse(text: pa.Array, type: ValueType, if_zero_date: str | None = None) -> p
             # A time with no zone is UTC.
             text = pc.replace_substring_regex(text, r"^(\d+-\d\d-\d\d)$", r"\1 00:00:00")
             text = pc.replace_substring_regex(text, r"^(.*[ T][\d:.]+)$", r"\1Z")
-    elif pa.types.is_integer(arrow) or pa.types.is_decimal(arrow):
-        # Arrow reads hexadecimal, and lets a very long decimal wrap around.
-        _require(pc.match_substring_regex(text, r"^[-+]?0*\d{0,38}(\.\d+)?([eE][-+]?\d\d?)?$"))
-        digits = pc.replace_substring_regex(text, r"^[-+]?[0.]*|\.|[eE].*", "")
-        _require(pc.less_equal(pc.binary_length(digits), MAX_DIGITS))
-    return text.cast(arrow)
+    elif pa.types.is_integer(arrow):
+        _require(pc.match_substring_regex(text, r"^-?\d+$"))  # Arrow also reads hexadecimal
+    elif pa.types.is_decimal(arrow):
+        _require(_fits_decimal(text, arrow))
+    values = text.cast(arrow)
+    if pa.types.is_floating(arrow):
+        _require(pc.equal(pc.is_inf(values), pc.match_substring(text, "inf", ignore_case=True)))
+    return values
+
+
+def _fits_decimal(text: pa.Array, arrow: pa.DataType) -> pa.Array:
+    """Arrow's own check lets very long and very small numbers through as other numbers."""
+    _require(pc.match_substring_regex(text, _DECIMAL))
+    whole, fraction, exponent = pc.extract_regex(text, _DECIMAL).flatten()
+    exponent = pc.if_else(pc.equal(exponent, ""), "0", exponent).cast(pa.int32())
+    return pc.and_(
+        pc.less_equal(pc.add(pc.binary_length(whole), exponent), arrow.precision - arrow.scale),
+        pc.less_equal(pc.subtract(pc.binary_length(fraction), exponent), arrow.scale),
+    )
+
+
+def _is_json(text: str) -> bool:
+    try:
+        # `int` refuses NaN and Infinity, which Python would accept.
+        json.loads(text, parse_constant=int, parse_int=str)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _require(condition: pa.Array | bool) -> None:
-    if condition is not True and not pc.all(condition, min_count=0).as_py():
+    if not (condition if isinstance(condition, bool) else pc.all(condition, min_count=0).as_py()):
         raise pa.ArrowInvalid("a value does not fit")

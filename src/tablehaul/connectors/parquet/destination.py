@@ -176,14 +176,14 @@ class ParquetDestination(Destination):
             removed = tuple(head.files) if complete else ()
             if self._interrupted.is_set():
                 raise CancelledError
-            if load.cleared or load.rebuild:
-                log.forget_rejected()
             states = (commit.final_state(sum(added.values())), *others)
             log.commit(
                 head,
                 Record(staging.name, states, added | rewritten, removed, complete, commit.rejected),
             )
             log.finish()
+            if commit.erases_traces:
+                log.erase_traces(head, commit.state.cursor)
         return Published(sum(added.values()))
 
     def _staged_path(self, staging: Staging, name: str) -> Path:

@@ -121,12 +121,17 @@ class CommitLog:
             raise ConflictError("another run published this table first") from None
         sync(self._commits)
 
-    def forget_rejected(self) -> None:
-        for path in map(self._path, range(1, self._last_number() + 1)):
-            content = json.loads(path.read_bytes())
-            if content["rejected"]:
+    def erase_traces(self, up_to: Head, cursor: str | None) -> None:
+        """Take rejected rows, and the positions of other cursors, out of the earlier records."""
+        for path in map(self._path, range(1, up_to.number + 1)):
+            content = json.loads(text := path.read_text())
+            content["rejected"] = []
+            for state in (entry["state"] for entry in content["states"]):
+                if state["position"] and state["position"]["column"] != cursor:
+                    state["position"] = None
+            if json.dumps(content) != text:
                 draft = self.own / "draft"
-                draft.write_text(json.dumps({**content, "rejected": []}))
+                draft.write_text(json.dumps(content))
                 sync(draft)
                 draft.replace(path)
 

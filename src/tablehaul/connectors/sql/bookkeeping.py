@@ -1,6 +1,7 @@
 """tablehaul's own tables in a destination schema."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -118,9 +119,18 @@ class Bookkeeping:
             insert = self._insert(self._rejects, state.key, state.version, *details)
             session.execute(f"{insert} {self._dialect.ignore_duplicate}")
 
-    def forget_rejected(self, session: Session, keys: Iterable[StateKey]) -> None:
+    def erase_traces(self, session: Session, keys: Iterable[StateKey], cursor: str | None) -> None:
         for key in keys:
-            session.execute(f"DELETE FROM {self._rejects} WHERE state_key = '{key.id}'")
+            of_key = f"WHERE state_key = '{key.id}'"
+            session.execute(f"DELETE FROM {self._rejects} {of_key}")
+            for state in self.history(session, key):
+                if state.cursor not in (None, cursor):
+                    blank = self._literal(replace(state, position=None).to_json())
+                    version = self._literal(state.version)
+                    session.execute(
+                        f"UPDATE {self._history} SET state = {blank} {of_key} AND version = "
+                        f"{version}"
+                    )
 
     def receipts(self, session: Session, staging: str, chunk: int | None = None) -> list[Receipt]:
         only = "" if chunk is None else f" AND chunk = {chunk}"

@@ -273,8 +273,12 @@ class SqlDestination(Destination, Generic[S]):
             state = commit.final_state(inserted - counts["displace"])
             books.conclude(session, state, revised=state != expected)
             books.forget(session, commit.superseded)
-            if staging.load.cleared or staging.load.rebuild:
-                books.forget_rejected(session, [commit.state.key, *commit.superseded])
+            if commit.erases_traces:
+                books.erase_traces(
+                    session,
+                    [state.key, *commit.superseded, *(s.key for s in staging.load.retired)],
+                    state.cursor,
+                )
             books.keep_rejected(session, commit.state, commit.rejected)
             books.forget_staging(session, staging.name, noted=staging.resumable)
         return Published(inserted - counts["displace"], counts["update"] + counts["displace"])

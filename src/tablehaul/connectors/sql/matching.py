@@ -102,7 +102,7 @@ class Matching:
         assignments, differences = {}, []
         for column in load.columns:
             name = column.target.name
-            rule = "always" if name in load.fill else load.rules.get(name, "always")
+            rule = load.rules.get(name, "always")
             if name in load.key or rule == "never":
                 continue
             old, new = f"t.{self._name(column)}", self._sql.staged_value(column)

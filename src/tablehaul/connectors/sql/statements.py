@@ -121,10 +121,11 @@ class Statements:
                 Step(f"UPDATE {self.target} SET {TAG_COLUMN} = {tag} WHERE {TAG_COLUMN} IS NULL")
             )
         is_emptied = load.mode == "replace" and not (load.window or load.hooks.delete)
-        if load.cleared and not is_emptied:
+        if load.cleared and (load.retired or not is_emptied):
             nulls = ", ".join(f"{self.quote(name)} = NULL" for name in load.cleared)
-            own = " AND ".join(self.own_rows()) or "true"
-            steps.append(Step(f"UPDATE {self.target} SET {nulls} WHERE {own}"))
+            tags = ", ".join(map(self.dialect.literal, (load.tag, *(s.tag for s in load.retired))))
+            where = f" WHERE {TAG_COLUMN} IN ({tags})" if load.tag else ""
+            steps.append(Step(f"UPDATE {self.target} SET {nulls}{where}"))
         if load.mode == "replace":
             # A row that the scope leaves behind would otherwise be there twice.
             moved = [] if is_emptied or not load.key else [Step(matching.delete_staged_keys())]
