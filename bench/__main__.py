@@ -47,6 +47,13 @@ class Bench:
             self._mysql_urls = {False: store.url, True: reader}
         return self._mysql_urls[case.select_only]
 
+    def _warm_up(self, case: Case) -> None:
+        """Or the first case to read a table after a pause would pay for bringing it back."""
+        store = (
+            self.postgres if case.source == "PostgreSQL" else MysqlStore(self._mysql_urls[False])
+        )
+        store.sql("SELECT count(l_comment) FROM lineitem")
+
     def run(self, case: Case) -> tuple[Timing, bool]:
         """The timing, and whether every value of the output equals the source's."""
         url = self._source_url(case)
@@ -64,6 +71,7 @@ class Bench:
                 measure(command)
                 database.sql("VACUUM")
             database.sql("CHECKPOINT")
+            self._warm_up(case)
             timing = measure(command)
             if case.output == "PostgreSQL":
                 found = data.fingerprint_postgres(database, relation)

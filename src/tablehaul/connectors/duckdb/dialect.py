@@ -45,15 +45,18 @@ class DuckdbDialect(Dialect):
         return list(map(Column, result.columns, map(types.parse, result.types)))
 
     def describe(self, session: Session, name: TableName) -> Table | None:
+        assert isinstance(session, DuckdbSession)
         named = f"{self.in_schema(name.schema)} AND lower({self.literal(name.name)})"
         is_table = f"{named} = lower(table_name)"
+        if not session.has_relation(self.table(name)):
+            return None
         found = session.query(
             "SELECT 'table', comment, estimated_size, has_primary_key FROM duckdb_tables() "
-            f"WHERE {is_table} UNION ALL SELECT 'view', comment, NULL, false FROM duckdb_views() "
-            f"WHERE {named} = lower(view_name)"
+            f"WHERE {is_table}"
+        ) or session.query(
+            f"SELECT 'view', comment, NULL, false FROM duckdb_views() WHERE {named} = "
+            f"lower(view_name)"
         )
-        if not found:
-            return None
         [(kind, comment, rows, has_key)] = found
         details = {
             column: rest

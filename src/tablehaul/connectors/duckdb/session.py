@@ -96,6 +96,15 @@ class DuckdbSession(Session):
     def _query(self, sql: str) -> list[Row]:
         return self.connection.execute(sql).fetchall()
 
+    def has_relation(self, name: str) -> bool:
+        """Several times quicker than asking the catalog's views."""
+        with self.translating():
+            try:
+                self.connection.execute(f"DESCRIBE {name}").fetchall()
+            except duckdb.CatalogException:
+                return False
+        return True
+
     def _interrupt(self) -> None:
         self.connection.interrupt()
 

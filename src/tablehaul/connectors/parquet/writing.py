@@ -19,20 +19,30 @@ def write_file(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch])
     """
     groups = _row_groups((_conform(batch, schema) for batch in batches), schema)
     group = next(groups)
-    with pq.ParquetWriter(
-        path,
-        schema,
-        compression="snappy",
-        use_dictionary=_columns_with_few_values(group),
-        store_decimal_as_integer=True,
-    ) as writer:
+    with (
+        pa.OSFile(str(path), "wb") as file,
+        pq.ParquetWriter(
+            file,
+            schema,
+            compression="snappy",
+            use_dictionary=_columns_with_few_values(group),
+            store_decimal_as_integer=True,
+        ) as writer,
+    ):
         while group is not None:
             if group.num_rows:
                 writer.write_table(group, row_group_size=group.num_rows)
+                _start_writing_out(file.fileno())
             del group  # before the next one is gathered
             group = next(groups, None)
     sync(path)
     return int(pq.read_metadata(path).num_rows)
+
+
+def _start_writing_out(descriptor: int) -> None:
+    """So that the disk works meanwhile, and the final sync has little to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync(path: Path) -> None:
