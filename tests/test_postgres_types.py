@@ -238,6 +238,8 @@ def test_numbers_of_unusual_sizes(postgres, duckdb, mysql):
         ("interval", "2562047788:00:00", "duckdb", "range"),
         ("timestamptz", "-infinity", "parquet", "infinite"),
         ("date[]", "{2024-01-01,infinity}", "parquet", "infinite"),
+        ("float8", "-0", "sqlite", "sign"),
+        ("float4", "-0", "mysql", "sign"),
         ("time", "24:00:00", "parquet", "24:00"),
         ("date", "0044-03-15 BC", "mysql", "so far"),
         ("date", "10000-01-01", "sqlite", "so far"),

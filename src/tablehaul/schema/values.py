@@ -48,6 +48,7 @@ class Limits:
     end_of_day: bool = True  # the time 24:00:00
     nan: bool = True
     infinite_floats: bool = True
+    negative_zero: bool = True
     nul_in_text: bool = True
 
 
@@ -104,6 +105,9 @@ def _violations(array: pa.Array, limits: Limits) -> Iterator[tuple[pa.Array, str
             yield pc.is_nan(array), "NaN", "text"
         if not limits.infinite_floats:
             yield pc.is_inf(array), "an infinite number", "text"
+        if not limits.negative_zero:
+            bits = array.view(pa.int64() if kind == pa.float64() else pa.int32())
+            yield pc.equal(bits, -(2 ** (kind.bit_width - 1))), "the sign of -0.0", "text"
     elif pa.types.is_date32(kind) or pa.types.is_timestamp(kind):
         yield from _date_violations(array, limits)
     elif pa.types.is_time64(kind) and not limits.end_of_day:

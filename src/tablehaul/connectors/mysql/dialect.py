@@ -32,7 +32,13 @@ class MysqlDialect(Dialect):
     quoted_pattern = r"""'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|`(?:[^`]|``)*`"""
     nulls_first = ""
     ignore_duplicate = "ON DUPLICATE KEY UPDATE state_key = state_key"
-    limits = Limits(days=YEARS_0_TO_9999, infinite_dates=False, nan=False, infinite_floats=False)
+    limits = Limits(
+        days=YEARS_0_TO_9999,
+        infinite_dates=False,
+        nan=False,
+        infinite_floats=False,
+        negative_zero=False,
+    )
     column_names = NameRules(
         max_characters=64,
         ignores_case=True,

@@ -85,7 +85,7 @@ class SqliteDialect(Dialect):
     row_address = "_rowid_"
     comment_pattern = r"--[^\n]*|/\*.*?\*/"
     quoted_pattern = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`|\[[^]]*]"""
-    limits = Limits(days=YEARS_0_TO_9999, infinite_dates=False, nan=False)
+    limits = Limits(days=YEARS_0_TO_9999, infinite_dates=False, nan=False, negative_zero=False)
     column_names = NameRules(ignores_case=True)
 
     def fit(self, value: ValueType) -> ValueType:
