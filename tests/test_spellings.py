@@ -98,6 +98,7 @@ def test_the_usual_spellings(desk, texts, type, values):
         (["03/04/2025"], "`format`"),
         (["1,234"], "`format`"),
         (["101,102,103", "104", "105,106"], "lists or codes"),
+        (["101,102,103", "7"], "lists or codes"),
         (["555 123 456", "601 987 654"], "lists or codes"),
         (["61 234 567", "62 345 678"], "lists or codes"),
         (["31/01/25"], "century"),
@@ -110,6 +111,11 @@ def test_the_usual_spellings(desk, texts, type, values):
 def test_what_is_in_doubt_stays_text(desk, texts, remark):
     loaded = desk.load(column(*texts))
     assert loaded.column("v") == texts and remark in loaded.notes
+
+
+def test_a_list_after_many_bare_numbers_is_no_number(desk):
+    texts = ["7", "8", "9", "1234"] * 200_000 + ["101,102,103"]
+    assert set(desk.load(column(*texts)).column("v")) == set(texts)
 
 
 def test_groups_of_digits_are_numbers_when_told_or_when_the_table_has_numbers(desk, duckdb):

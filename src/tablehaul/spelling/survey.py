@@ -21,6 +21,7 @@ _ONLY_LOOKS_LIKE_A_NUMBER = r"^(\+[\d ]+|\(\d+\)|\d+-|\d+[eE]\d+|([12]?\d?\d\.){
 _THREES = r"^\d{3}(,\d{3})*$|^\d{3}([ .]\d{3})*$"
 _SPACED = r"^\d{1,2}( \d{3}){2,}$"
 _SHORT_YEAR = r"^\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d($| )"
+_ONE_GROUP = len("123")
 _GLANCE = 32
 
 
@@ -150,7 +151,10 @@ class Survey:
         found = measure_numbers(text) if is_known and not self._are_clocks else None
         if found is None or found[0] > 18 or (found[1] and self.numbers.proven != {numbers.POINT}):
             return False
-        self._add_codes(text)
+        if found[1]:
+            self._add_codes(text)
+        else:
+            self._lengths.add(_ONE_GROUP)
         for format, digits in self._digits.items():
             self._digits[format] = max(digits[0], found[0]), max(digits[1], found[1])
         return True
@@ -163,6 +167,11 @@ class Survey:
     def _add_codes(self, text: pa.Array) -> None:
         if not self._may_be_codes:
             return
+        # A bare number may as well be a list of one.
+        is_bare = pc.ascii_is_decimal(text)
+        if some(is_bare):
+            self._lengths.add(_ONE_GROUP)
+            text = text.filter(pc.invert(is_bare))
         is_code = pc.match_substring_regex(text, f"{_THREES}|{_SPACED}")
         self._may_be_codes = not some(pc.or_(pc.invert(is_code), pc.ends_with(text, "000")))
         self._lengths |= set(pc.unique(pc.binary_length(text)).drop_null().to_pylist())
