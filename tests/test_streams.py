@@ -38,7 +38,8 @@ def paged(path, params, headers):
 @pytest.mark.parametrize(
     ("http", "requests"),
     [
-        ({"paging": "offset", "page_param": "at"}, 4),
+        ({"paging": "offset", "page_param": "at"}, 5),
+        ({"paging": "offset", "page_param": "at", "overlap": False}, 4),
         ({"paging": "offset", "page_param": "at", "total": "/page/total"}, 3),
         ({"paging": "token", "page_param": "at", "next": "/page/token"}, 3),
         ({"paging": "link", "next": "page.url"}, 3),
@@ -305,20 +306,40 @@ def test_a_large_arrow_table_is_spooled_once(duckdb, monkeypatch):
     assert sizes[-1] < 3 * table.nbytes
 
 
-def test_a_record_that_goes_between_pages_hides_no_other(duckdb):
-    records = list(RECORDS)
-
+@pytest.mark.parametrize("told", [{}, {"total": "/total"}], ids=["no total", "total"])
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        (RECORDS[1:], range(1, 7)),
+        ([*RECORDS[1:], {"id": 7}], range(1, 8)),
+        ([{"id": -1}, *RECORDS], range(7)),
+    ],
+    ids=["one goes", "one goes and one comes", "one comes in front"],
+)
+def test_records_that_move_between_pages_arrive_once(duckdb, told, changed, expected):
     def answer(path, params, headers):
-        if params["at"] == "3" and len(records) == 7:
-            del records[0]
+        records = changed if len(api.requests) > 1 else RECORDS
         return {"total": len(records), "items": records[int(params["at"]) :][:3]}
 
     with serving(answer) as api:
-        http = {"paging": "offset", "page_param": "at", "total": "/total"}
+        http = {"paging": "offset", "page_param": "at", **told}
         table = {"path": "t", "records": "/items", "http": http}
         sources = {"s": {"url": api.url, "tables": {"t": table}}}
         tablehaul.run({"destination": duckdb.url, "sources": sources}).raise_for_failure()
-    assert duckdb.rows("t") == [(n,) for n in range(1, 7)]
+    assert duckdb.rows("t") == [(n,) for n in expected]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_pages_of_records_that_differ_each_time(duckdb, size):
+    def answer(path, params, headers):
+        return [r | {"seen": len(api.requests)} for r in RECORDS[int(params["at"]) :][:size]]
+
+    with serving(answer) as api:
+        loads = Loads(
+            api, duckdb, path="t", key="id", http={"paging": "offset", "page_param": "at"}
+        )
+        loads.run()
+    assert loads.ids() == list(range(7))
 
 
 def test_a_function_gets_the_current_modules_of_its_own_folder(duckdb, write_file):

@@ -185,6 +185,8 @@ class HttpSettings(Settings):
     """Where a page has the next token or link, such as `/meta/next`."""
     total: Text | None = None
     """Where a page has the number of all records."""
+    overlap: bool = True
+    """With offsets, each page is asked to repeat the last record of the one before."""
     cursor_param: Text | None = None
     """The parameter that asks for records from a cursor value up."""
     cursor_value: Text = "{cursor}"

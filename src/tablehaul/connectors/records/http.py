@@ -17,7 +17,7 @@ from tablehaul.config.files import HttpSettings
 from tablehaul.config.secrets import names_a_secret, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
-from tablehaul.connectors.records.paging import document_in, next_url, refuse_error, steady_total
+from tablehaul.connectors.records.paging import Overlap, document_in, next_url, refuse_error
 from tablehaul.connectors.records.snapshot import Part
 from tablehaul.connectors.records.streams import Since, Streams
 from tablehaul.connectors.records.unpacking import blaming, contents
@@ -108,19 +108,22 @@ class Http(Streams):
                 str(http.page_param), first.params.get(str(http.page_param), "0")
             )
         seen: set[str] = set()
-        total = None
+        overlap = Overlap(settings.key or ()) if http.paging == "offset" and http.overlap else None
         with httpx.Client(timeout=http.timeout, headers={"User-Agent": "tablehaul"}) as client:
             while url is not None:
                 name = f"{first.path}, page {len(seen) + 1}"
                 with self._page(client, url, first, settings) as (response, body), blaming(name):
-                    count = 0
                     label = name if http.paging != "none" else first.path
+                    count, held = 0, []
                     for part in _page_parts(
                         Input(first.path, body, settings, names), label, response, settings.format
                     ):
                         records = part.records()
                         count += len(records.numbers) + len(records.malformed)
-                        yield Part(records, part.input)
+                        if overlap:
+                            held.append(Part(records, part.input))
+                        else:
+                            yield Part(records, part.input)
                     body.seek(0)
                     mark = digest(url) if http.paging != "offset" else digest(body.read())
                     if count and mark in seen:
@@ -129,8 +132,10 @@ class Http(Streams):
                         )
                     seen.add(mark)
                     refuse_error(document := document_in(body), count)
-                    following = next_url(http, url, response, document, count)
-                    total = steady_total(http, document, total)
+                    if overlap:
+                        yield from overlap.rest_of(held)
+                    step_back = overlap.step_back if overlap else 0
+                    following = next_url(http, url, response, document, count, step_back)
                     if following == url:
                         raise DataError("it leads to itself; check `next`")
                     if following and _origin(following) != _origin(first):

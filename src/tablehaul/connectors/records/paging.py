@@ -2,13 +2,20 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import IO, Any
 
 import httpx
+import pyarrow as pa
 
 from tablehaul.config.files import HttpSettings
+from tablehaul.connectors.records.snapshot import Part
 from tablehaul.errors import DataError, TransientError
+from tablehaul.formats.base import Records
 from tablehaul.formats.batches import steps_of
+
+_Mark = dict[str, str]  # what a record is known by
 
 _LARGEST_DOCUMENT = 64 << 20
 _SAYS_THERE_IS_MORE = re.compile(
@@ -44,7 +51,12 @@ def refuse_error(document: Any, count: int) -> None:
 
 
 def next_url(
-    http: HttpSettings, url: httpx.URL, response: httpx.Response, document: Any, count: int
+    http: HttpSettings,
+    url: httpx.URL,
+    response: httpx.Response,
+    document: Any,
+    count: int,
+    step_back: int,
 ) -> httpx.URL | None:
     param = str(http.page_param)
     if (http.next or http.total) and document is None:
@@ -58,7 +70,7 @@ def next_url(
             raise DataError(f"the records end at {offset:,}, but `total` is {total}")
         # A short page proves nothing, since a server may give fewer rows than were asked for.
         is_last = offset >= int(total) if http.total else not count
-        return None if is_last else url.copy_set_param(param, offset)
+        return None if is_last else url.copy_set_param(param, offset - step_back)
     following = _at(document, http.next) if http.next else response.links.get("next", {}).get("url")
     if http.paging == "none" or following is None or following is False or following == "":
         is_told = http.paging == "none" and "paging" in http.model_fields_set
@@ -75,14 +87,45 @@ def next_url(
     )
 
 
-def steady_total(http: HttpSettings, document: Any, before: int | None) -> int | None:
-    """When a record goes, those after it move up, and one may slip into a page already read."""
-    if http.paging != "offset" or not http.total:
-        return None
-    total = int(str(_at(document, http.total)))
-    if before is not None and total < before:
-        raise TransientError(f"`total` fell from {before:,} to {total:,} between two pages.")
-    return total
+class Overlap:
+    """Offsets count places, which shift when records come and go between two pages.
+
+    So each page is asked to start with the last record of the one before, and is read after it.
+    """
+
+    def __init__(self, key: Sequence[str]) -> None:
+        self._key = key
+        self._last: _Mark | None = None
+
+    @property
+    def step_back(self) -> int:
+        return int(self._last is not None)
+
+    def rest_of(self, page: list[Part]) -> Iterator[Part]:
+        marks = [self._marks(part.records()) for part in page]
+        everything = list(chain.from_iterable(marks))
+        if self._last is not None and self._last not in everything:
+            raise TransientError(
+                "its records moved between two pages, so one could be missed. If they differ each "
+                "time that they are asked for, give the table a `key`, or set `overlap: false`."
+            )
+        known = 0 if self._last is None else everything.index(self._last) + 1
+        # After a page of one record, an overlap would never get further.
+        can_overlap = len(everything) > 1 and not any(part.records().malformed for part in page)
+        self._last = everything[-1] if can_overlap else None
+        for part, own in zip(page, marks, strict=True):
+            keep = pa.array([at >= known for at in range(len(own))], pa.bool_())
+            yield Part(part.records().filtered(keep), part.input)
+            known -= len(own)
+
+    def _marks(self, records: Records) -> list[_Mark]:
+        has_key = self._key and all(name in records.columns for name in self._key)
+        names = self._key if has_key else list(records.columns)
+        columns = {name: records.columns[name].values.to_pylist() for name in names}
+        return [
+            {name: str(values[at]) for name, values in columns.items() if values[at] is not None}
+            for at in range(len(records.numbers))
+        ]
 
 
 def _sign_of_more(content: Any, levels: int) -> str | None:
