@@ -168,6 +168,70 @@ def test_a_trigger_that_drops_rows_fails_the_load(source, postgres):
     assert postgres.rows("t") == []
 
 
+def before(event, effect):
+    """A PostgreSQL trigger on the table t."""
+    return [
+        f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {effect}; END'",
+        f"CREATE TRIGGER f BEFORE {event} ON t FOR EACH ROW EXECUTE FUNCTION f()",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("engine", "statements", "mode", "message"),
+    [
+        ("postgres", before("UPDATE", "RETURN NULL"), "merge", "skips 1 of the updates"),
+        ("postgres", ["CREATE RULE r AS ON UPDATE TO t DO INSTEAD NOTHING"], "merge", "skips 1"),
+        (
+            "sqlite",
+            ["CREATE TRIGGER f BEFORE UPDATE ON t BEGIN SELECT RAISE(IGNORE); END"],
+            "merge",
+            "skips 1",
+        ),
+        ("postgres", before("INSERT", "NEW.id = -NEW.id; RETURN NEW"), "merge", "trigger"),
+        ("postgres", before("INSERT", "NEW.id = -NEW.id; RETURN NEW"), "append", "cannot be found"),
+        (
+            "postgres",
+            ["INSERT INTO t VALUES (2, 'two')", *before("INSERT", "RETURN NULL")],
+            "merge",
+            "trigger",
+        ),
+        (
+            "mysql",
+            ["CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW SET NEW.id = -NEW.id"],
+            "merge",
+            "cannot be found",
+        ),
+        (
+            "sqlite",
+            ["CREATE TRIGGER f AFTER INSERT ON t BEGIN DELETE FROM t WHERE id = 3; END"],
+            "merge",
+            "cannot be found",
+        ),
+    ],
+)
+def test_a_trigger_that_would_hide_or_double_a_row_fails_the_load(
+    source, new_store, engine, statements, mode, message
+):
+    destination = new_store(engine)
+    copy(source, destination, cursor="v", mode=mode)
+    destination.sql(*statements)
+    rows = destination.rows("t")
+    source.sql("UPDATE t SET v = 'v' WHERE id = 2", "INSERT INTO t VALUES (3, 'w')")
+    with pytest.raises(tablehaul.DataError, match=message):
+        copy(source, destination, cursor="v", mode=mode)
+    assert destination.rows("t") == rows
+
+
+def test_a_trigger_may_fill_a_column_of_its_own(source, postgres):
+    copy(source, postgres, cursor="v")
+    postgres.sql(
+        "ALTER TABLE t ADD own int", *before("INSERT OR UPDATE", "NEW.own = 7; RETURN NEW")
+    )
+    source.sql("UPDATE t SET v = 'v' WHERE id = 2", "INSERT INTO t VALUES (3, 'w')")
+    copy(source, postgres, cursor="v")
+    assert postgres.rows("t") == [(1, "one", None), (2, "v", 7), (3, "w", 7)]
+
+
 def test_merge_updates_inserts_and_keeps(source, destination):
     copy(source, destination, cursor="v")
     destination.sql("ALTER TABLE t ADD COLUMN own int", "UPDATE t SET own = 7")

@@ -13,7 +13,7 @@ import tablehaul
 from tablehaul.engine.events import Inline, RowsRead
 from tablehaul.testing.process import COMMAND
 from tablehaul.testing.stores import staging_left
-from tests.conftest import DESTINATIONS, SERVERS, SQL_ENGINES
+from tests.conftest import DESTINATIONS, LAKES, SERVERS, SQL_ENGINES
 from tests.forking import run_command
 from tests.loads import Loads
 
@@ -226,8 +226,59 @@ def test_a_renamed_file_is_not_doubled_and_a_repeated_one_is_not_lost(desk, duck
     assert loads.ids() == [1, 2]
     path.unlink()
     os.utime(desk.write("d.csv", "id\n2\n"), (1, 1))
+    loads.settings["renamed_files"] = "add"
     loads.run()
     assert loads.ids() == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "likeness", "if_replaced", "if_added"),
+    [
+        ("b.csv", b"id\n1\n", "has the content of", [1], [1, 1]),
+        ("b.csv", b"id\n1\n2\n", "starts with the content of", [1, 2], [1, 1, 2]),
+        (
+            "a.csv.gz",
+            gzip.compress(b"id\n2\n"),
+            "has, but for its packing, the name of",
+            [2],
+            [1, 2],
+        ),
+    ],
+    ids=["copied", "grown", "packed"],
+)
+@pytest.mark.parametrize("choice", ["replace", "add"])
+def test_a_file_that_may_be_an_earlier_one_stops_the_table(
+    desk, duckdb, name, content, likeness, if_replaced, if_added, choice
+):
+    def append(**keys):
+        files = desk.folder / "*.csv*"
+        tablehaul.copy(files, duckdb.url, to="t", mode="append", settings=keys).raise_for_failure()
+        return [row[0] for row in duckdb.rows("t")]
+
+    os.utime(first := desk.write("a.csv", "id\n1\n"), (1, 1))
+    assert append() == [1]
+    first.unlink()
+    desk.write(name, content)
+    with pytest.raises(tablehaul.DataError, match=f"{name} {likeness} a.csv.*`renamed_files"):
+        append()
+    for _ in range(2):
+        assert append(renamed_files=choice) == (if_added if choice == "add" else if_replaced)
+
+
+@pytest.mark.parametrize("engine", DESTINATIONS + LAKES)
+def test_only_a_file_that_had_rows_can_be_back(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="append")
+    for day, text in enumerate(["id\n1\n", "id\n", "id\n", "id\n2\n"]):
+        os.utime(path := desk.write(f"{day}.csv", text), (day, day))
+        loads.run()
+        path.unlink()
+    assert loads.ids() == [1, 2]
+    desk.write("again.csv", "id\n2\n3\n")
+    with pytest.raises(tablehaul.DataError, match="`renamed_files"):
+        loads.run()
+    loads.settings["renamed_files"] = "replace"
+    loads.run()
+    assert loads.ids() == [1, 2, 3]
 
 
 def test_logs_that_are_rotated_and_packed(desk, duckdb):
@@ -245,11 +296,6 @@ def test_logs_that_are_rotated_and_packed(desk, duckdb):
     shutil.copystat(old, packed)  # as gzip does
     old.unlink()
     assert append() == [1, 2]
-    os.utime(desk.write("app.csv.3", "id\n3\n"), (1, 1))
-    assert append() == [1, 2, 3]
-    old.with_name("app.csv.3").unlink()
-    desk.write("app.csv.3.gz", gzip.compress(b"id\n4\n"))
-    assert append() == [1, 2, 3, 4]
 
 
 def test_one_file_after_another_by_copy(desk, duckdb):

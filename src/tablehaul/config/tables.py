@@ -197,6 +197,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
     changed_files: Literal["replace", "add", "all"] = "replace"
     """In an append, whether a changed file's rows take the place of its earlier ones. With
     `all`, each run reads every file."""
+    renamed_files: Literal["fail", "replace", "add"] = "fail"
+    """In an append, what becomes of a file that may be an earlier one [under another
+    name](files.md#files-that-keep-arriving)."""
     allow_empty: bool = False
     """In a replace, no file or an empty one empties the table."""
     function: Callable[..., Any] | Text | None = None

@@ -273,6 +273,9 @@ class FileSource(Source):
     def content_digest(self, file: SourceFile) -> str: ...
 
     @abstractmethod
+    def digests_of_starts(self, file: SourceFile, sizes: Sequence[int]) -> list[str]: ...
+
+    @abstractmethod
     def is_there(self, file: LoadedFile) -> bool: ...
 
 
@@ -334,6 +337,10 @@ class Destination(Connector):
 
     @abstractmethod
     def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int: ...
+
+    def has_rows_of(self, target: TableName, label: str) -> bool:
+        """Whether any row has this in FILE_COLUMN. True too if it cannot tell."""
+        return True
 
     def highest(self, target: TableName, column: Column) -> str | None:
         """None too if it cannot tell."""

@@ -10,10 +10,10 @@ from tablehaul.connectors.messages import Existing, LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
+from tablehaul.engine.renames import find_renamed
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.errors import DataError
-from tablehaul.formats.compression import split_suffix
 from tablehaul.frozen import frozen
 from tablehaul.storage.patterns import natural_order
 
@@ -42,11 +42,6 @@ def _was_passed_over(file: LoadedFile | None) -> bool:
 def _turn(file: LoadedFile) -> tuple[str, list[str | int]]:
     """The order of loading, which decides a merge."""
     return file.run, natural_order(file.name)
-
-
-def _written_at(stamp: str) -> str:
-    """Only a local file's stamp has it. An object store renames by copying."""
-    return "".join(stamp.split(":")[1:2])
 
 
 def _root(file: LoadedFile | SourceFile) -> str:
@@ -167,7 +162,8 @@ class FileChoice:
         if any(_REWRITTEN.search(each.file.name) for each in due if not each.known):
             replaced += gone
         elif is_labelled:
-            renamed = self._renamed([each for each in due if each.is_news], gone)
+            news = [(each.file, each.digest) for each in due if each.is_news]
+            renamed = find_renamed(self._route, self._source, news, gone)
             replaced += renamed
             # So that it is new again, should it come back.
             records += [replace(file, stamp="", digest="") for file in renamed]
@@ -208,22 +204,6 @@ class FileChoice:
             else max((self._place(e.file) for e in seen), default=None),
             notes=tuple(notes),
         )
-
-    def _renamed(self, new: Sequence[_Seen], gone: Sequence[LoadedFile]) -> list[LoadedFile]:
-        """Or packed, or unpacked. All keep the time of writing, which a later file would not."""
-
-        def marks(file: LoadedFile | SourceFile, digest: str) -> set[tuple[str, str]]:
-            written = _written_at(file.stamp)
-            return (
-                {(written, digest), (written, split_suffix(file.address)[0])} if written else set()
-            )
-
-        now = {mark for each in new for mark in marks(each.file, each.digest)}
-        return [
-            file
-            for file in gone
-            if file.label and marks(file, file.digest) & now and not self._source.is_there(file)
-        ]
 
     def _place(self, file: SourceFile) -> str:
         if self._route.job.settings.position_by == "name":

@@ -26,6 +26,7 @@ _RECORD_KEYS = {
     "all_files",
     "max_files",
     "changed_files",
+    "renamed_files",
     "allow_empty",
 }
 _DATABASE_KEYS = {

@@ -29,6 +29,7 @@ class Table:
     kind: TableKind = "table"
     estimated_rows: int | None = None
     may_repeat_key: bool = False  # the engine does not enforce it, or a read may see a row twice
+    may_have_triggers: bool = False  # or rules, which can drop or change a row that is written
 
     @property
     def names(self) -> list[str]:

@@ -3,10 +3,11 @@
 import fcntl
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
@@ -16,10 +17,18 @@ from tablehaul.connectors.files import require_writable
 from tablehaul.errors import TransientError, file_errors
 from tablehaul.storage.base import Entry, Storage, within
 
+_DIGEST_LENGTH = 32
+
 
 def _entry(path: str, status: os.stat_result) -> Entry:
     stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
     return Entry(path, status.st_size, status.st_mtime, stamp)
+
+
+def size_and_time_in(stamp: str) -> tuple[int, int] | None:
+    """A local file's size and time of writing. None for an object's stamp."""
+    found = re.fullmatch(r"(\d+):(-?\d+):-?\d+", stamp)
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def _sync(path: str | Path) -> None:
@@ -79,7 +88,18 @@ class LocalStorage(Storage):
 
     def content_digest(self, entry: Entry) -> str:
         with self.open(entry) as file, file_errors(entry.path):
-            return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()[:32]
+            return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()[
+                :_DIGEST_LENGTH
+            ]
+
+    def digests_of_starts(self, entry: Entry, sizes: Sequence[int]) -> list[str]:
+        digests, running = [], hashlib.sha256()
+        with self.open(entry) as file, file_errors(entry.path):
+            for size in sizes:
+                while block := file.read(min(size - file.tell(), 1 << 20)):
+                    running.update(block)
+                digests.append(running.hexdigest()[:_DIGEST_LENGTH])
+        return digests
 
     def draft(self, folder: str) -> Path:
         draft = Path(folder, f".draft-{secrets.token_hex(6)}")

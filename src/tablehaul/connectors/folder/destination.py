@@ -20,8 +20,9 @@ from tablehaul.connectors.folder.log import CommitLog, Head
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.publishing import StagedTable, rewrites, schema_of
 from tablehaul.connectors.folder.runs import FolderRunHistory
-from tablehaul.connectors.folder.snapshot import FilesSnapshot, stored_rows
+from tablehaul.connectors.folder.snapshot import FilesSnapshot, has_label, stored_rows
 from tablehaul.connectors.messages import (
+    FILE_COLUMN,
     Commit,
     Existing,
     Load,
@@ -134,6 +135,14 @@ class FolderDestination(Destination):
         """Only tablehaul's own files count, since no other is ever removed."""
         rows = sum(file.rows for file in self._log(target).head().files.values())
         return rows if at_most is None else min(at_most, rows)
+
+    def has_rows_of(self, target: TableName, label: str) -> bool:
+        log = self._log(target)
+        head = self._settled_head(log)
+        if not head.files:
+            return False
+        read = stored_rows(self._storage, log.folder, list(head.files), self._output, head.schema)
+        return has_label(read([FILE_COLUMN]), label)
 
     def history(self, key: StateKey) -> list[State]:
         return [state for state in self._log(key.target).history() if state.key.id == key.id]

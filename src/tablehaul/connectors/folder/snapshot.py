@@ -1,6 +1,6 @@
 """A table's files, read back to be compared with their source."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 
@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tablehaul.connectors.folder.output import Output
-from tablehaul.connectors.messages import Chunk, Window
+from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Window
 from tablehaul.connectors.protocols import Reader, Snapshot
 from tablehaul.errors import TransientError
 from tablehaul.formats.types import from_schema
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName
 from tablehaul.schema.values import Batch
+from tablehaul.spelling.arrays import some
 from tablehaul.storage.base import Storage, within
 
 
@@ -48,6 +49,13 @@ class FilesSnapshot(Snapshot, Reader):
         if (window := self._window) is None:
             return self._read(names)
         return (_within(batch, window) for batch in self._read([*names, window.cursor.column]))
+
+
+def has_label(batches: Iterable[pa.RecordBatch], label: str) -> bool:
+    return any(
+        FILE_COLUMN in batch.schema.names and some(pc.equal(batch.column(FILE_COLUMN), label))
+        for batch in batches
+    )
 
 
 def stored_rows(

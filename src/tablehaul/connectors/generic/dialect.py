@@ -192,7 +192,11 @@ class GenericDialect(Dialect):
             key = inspector.get_pk_constraint(name.name, name.schema)["constrained_columns"]
         is_enforced = self.name in (*MYSQL, "postgresql", "sqlite", "oracle", "firebird")
         return Table(
-            name, columns, tuple(map(self._reflected, key)), may_repeat_key=not is_enforced
+            name,
+            columns,
+            tuple(map(self._reflected, key)),
+            may_repeat_key=not is_enforced,
+            may_have_triggers=True,
         )
 
     def _reflected(self, name: str) -> str:

@@ -17,12 +17,13 @@ from tablehaul.config.urls import Address
 from tablehaul.connectors.folder.destination import other_states, with_files
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.runs import FolderRunHistory
-from tablehaul.connectors.folder.snapshot import FilesSnapshot
+from tablehaul.connectors.folder.snapshot import FilesSnapshot, has_label
 from tablehaul.connectors.lake.books import Books, follows
 from tablehaul.connectors.lake.publishing import LakeLoad, needs_deciding
 from tablehaul.connectors.lake.tables import Change, LakeTable
 from tablehaul.connectors.messages import (
     DELETED_COLUMN,
+    FILE_COLUMN,
     Commit,
     Existing,
     Load,
@@ -136,6 +137,11 @@ class LakeDestination(Destination):
     def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int:
         rows = self._open(target).rows()
         return rows if at_most is None else min(at_most, rows)
+
+    def has_rows_of(self, target: TableName, label: str) -> bool:
+        table = self._open(target)
+        batches = (batch for file in table.files() for batch in table.read(file, [FILE_COLUMN]))
+        return has_label(batches, label)
 
     def history(self, key: StateKey) -> list[State]:
         return [state for state in self._books(key.target).history() if state.key.id == key.id]

@@ -177,6 +177,7 @@ class MysqlDialect(Dialect):
             None if is_view else comment or None,
             "view" if is_view else "table",
             rows,
+            may_have_triggers=True,  # only some users are shown them
         )
 
     def _with_json(self, session: Session, name: TableName, columns: list[Column]) -> list[Column]:

@@ -26,6 +26,7 @@ from tablehaul.schema.names import NameRules, TableName, digest
 
 class PostgresStatements(Statements):
     grants: Sequence[str] = ()  # of a table that is rebuilt
+    skips_updates = True
     insert_options = " OVERRIDING SYSTEM VALUE"
 
     def staged_type(self, column: ColumnPlan) -> str:

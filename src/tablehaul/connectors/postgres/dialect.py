@@ -80,13 +80,15 @@ class PostgresDialect(Dialect):
     def describe(self, session: Session, name: TableName) -> Table | None:
         found = session.query(
             "SELECT c.oid, relkind, reltuples::bigint, obj_description(c.oid, 'pg_class'), "
-            "(SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p') "
+            "(SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'), "
+            "relhasrules OR relhassubclass "
+            "OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal) "
             "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
             f"WHERE nspname = {self.literal(name.schema)} AND relname = {self.literal(name.name)}"
         )
         if not found:
             return None
-        [(oid, kind, rows, comment, key)] = found
+        [(oid, kind, rows, comment, key, may_have_triggers)] = found
         attributes = session.query(
             "SELECT attnum, attname, format_type(atttypid, atttypmod), atttypid, atttypmod, "
             "NOT attnotnull, col_description(attrelid, attnum), attgenerated <> '' "
@@ -104,6 +106,7 @@ class PostgresDialect(Dialect):
             comment,
             "table" if kind in "rp" else "view",
             rows if rows >= 0 else None,
+            may_have_triggers=may_have_triggers,
         )
 
     def _builtin(self, session: Session, oid: int, size: int) -> str:

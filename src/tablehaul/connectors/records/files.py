@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import field
 from functools import cached_property
@@ -243,6 +243,9 @@ class Files(FileSource):
 
     def content_digest(self, file: SourceFile) -> str:
         return self._storage.content_digest(_entry(file))
+
+    def digests_of_starts(self, file: SourceFile, sizes: Sequence[int]) -> list[str]:
+        return self._storage.digests_of_starts(_entry(file), sizes) if sizes else []
 
     @contextmanager
     def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:

@@ -12,6 +12,7 @@ from typing import ClassVar, Generic
 
 from tablehaul.connectors.messages import (
     DELETED_COLUMN,
+    FILE_COLUMN,
     TAG_COLUMN,
     Commit,
     Existing,
@@ -205,6 +206,12 @@ class BaseSqlDestination(Destination, Generic[S]):
             rows = self.types.limited(rows, at_most)
         with self._pool.session() as session:
             return int(session.value(f"SELECT count(*) FROM ({rows}) some_rows"))
+
+    def has_rows_of(self, target: TableName, label: str) -> bool:
+        is_labelled = f"{self.types.quote(FILE_COLUMN)} = {self.types.literal(label)}"
+        rows = f"SELECT 1 AS n FROM {self.types.scanned(target)} WHERE {is_labelled}"
+        with self._pool.session() as session:
+            return bool(session.query(self.types.limited(rows, 1)))
 
     def highest(self, target: TableName, column: Column) -> str | None:
         kind = order_kind(column.type)

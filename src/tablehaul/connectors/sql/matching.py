@@ -146,11 +146,23 @@ class Matching:
         return f"{self.staged()} WHERE {' AND '.join(absent)}"
 
     def update_changed(self) -> list[str]:
-        """A row that would stay as it is, is not written."""
+        assignments, condition = self._changes()
+        return [
+            self.update(self.staged(), match, assignments, condition)
+            for match in self.matches()
+            if condition
+        ]
+
+    def count_changed(self) -> list[str]:
+        condition = self._changes()[1]
+        return [f"{count} WHERE {condition}" for count in self.count_matched() if condition]
+
+    def _changes(self) -> tuple[dict[str, str], str]:
+        """What an update sets, and where. A row that would stay as it is, is not written."""
         load = self._load
         if load.assignments:
             own = {self._dialect.quote(name): sql for name, sql in load.assignments.items()}
-            return [self.update(self.staged(), match, own, "1 = 1") for match in self.matches()]
+            return own, "1 = 1"
         assignments, differences = {}, []
         for column in load.columns:
             name = column.target.name
@@ -170,7 +182,7 @@ class Matching:
             assignments[name] = "NULL"
             differences.append(f"t.{name} IS NOT NULL")
         if not differences:
-            return []
+            return {}, ""
         condition = _joined(differences, "OR")
         if load.repeats == "last" and load.cursor:
             # Rows with no cursor value are read every time, and rank below all others.
@@ -180,9 +192,7 @@ class Matching:
                 type = load.column(load.cursor).target.type
                 new, old = (self._dialect.by_value(f"{side}.{cursor}", type) for side in "st")
                 condition += f" AND ({new} >= {old} OR {new} IS NULL OR {old} IS NULL)"
-        return [
-            self.update(self.staged(), match, assignments, condition) for match in self.matches()
-        ]
+        return assignments, condition
 
     def _differs(self, column: ColumnPlan, old: str, new: str) -> str:
         return f"NOT ({self._dialect.same(self._exact(column, old), self._exact(column, new))})"

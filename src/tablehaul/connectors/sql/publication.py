@@ -56,6 +56,17 @@ class Publication:
                 "be published, so none was. Look for a trigger or rule on the table. If it "
                 "repeats a key, as after `mode: append`, run with --full-refresh."
             )
+        if (skipped := counts["due"] - counts["update"] - counts["amend"]) > 0:
+            raise DataError(
+                f"a trigger or rule on the table skips {skipped:,} of the updates, so nothing was "
+                "published. To keep a column as it is, give it `update: never` instead."
+            )
+        if counts["astray"]:
+            raise DataError(
+                f"once they are written, {counts['astray']:,} of the rows cannot be found in the "
+                "table, so none was published. Look for a trigger or rule that drops them "
+                "or changes their key."
+            )
 
     def _take_all(self, session: Session, steps: list[Step]) -> None:
         for step in steps:
@@ -71,7 +82,7 @@ class Publication:
         return counts["settled"] + counts.get("present", self.inserted + counts["amend"])
 
     def take(self, session: Session, step: Step) -> int:
-        if step.role in ("moved", "settled", "present"):
+        if step.role in ("moved", "settled", "present", "due", "astray"):
             return int(session.value(step.sql))
         if step.role == "refuse":
             for row in session.query(step.sql):

@@ -36,6 +36,7 @@ class Statements:
     all_rows: ClassVar[str] = ""  # for an engine that wants a WHERE
     # Where DDL is transactional, a first load renames its staging table into place.
     can_rename: ClassVar[bool] = True
+    skips_updates: ClassVar[bool] = False  # if a trigger says so
     matching: ClassVar[type[Matching]] = Matching
 
     def __init__(self, dialect: Dialect, load: Load, staging: str, table_options: str = "") -> None:
@@ -162,7 +163,8 @@ class Statements:
             moved = [] if is_emptied or not load.key else [Step(matching.delete_staged_keys())]
             return [*steps, *self.delete(), *moved, self.insert(matching.staged())]
         if load.mode == "merge":
-            return [*steps, *self.merge(matching)]
+            lacking = self._still_lacking(matching.unmatched())
+            return [*steps, *self._updates_due(matching), *self.merge(matching), *lacking]
         for start in range(0, len(load.displaced), _LABELS_AT_ONCE):
             labels = ", ".join(
                 map(self.dialect.literal, load.displaced[start : start + _LABELS_AT_ONCE])
@@ -184,7 +186,21 @@ class Statements:
             *steps,
             Step(f"SELECT a.n - b.n FROM {counts}", "settled"),
             self.insert(new, cast=False),
+            *self._still_lacking(new),
         ]
+
+    @property
+    def _may_meet_triggers(self) -> bool:
+        return self.load.existing is not None and self.load.existing.may_have_triggers
+
+    def _updates_due(self, matching: Matching) -> list[Step]:
+        """The user's own assignments reach every row, so a trigger may well skip some."""
+        is_checked = self._may_meet_triggers and self.skips_updates and not self.load.assignments
+        return [Step(sql, "due") for sql in matching.count_changed() if is_checked]
+
+    def _still_lacking(self, rows: str) -> list[Step]:
+        """The next run would insert such a row again."""
+        return [Step(f"SELECT count(*) FROM {rows}", "astray")] * self._may_meet_triggers
 
     def backup(self) -> list[Step]:
         if self.load.backup is None:

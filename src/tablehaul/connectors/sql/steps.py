@@ -16,6 +16,8 @@ Role = Literal[
     "settled",  # a query for the number of staged rows that need no INSERT
     "amend",  # an update that comes before any count
     "present",  # a query for the staged rows that the table now has, if counts leave doubt
+    "due",  # a query for the number of rows that the updates have to reach
+    "astray",  # a query for the number of staged rows that the table still lacks
     "refuse",  # a query that must find nothing
     "hook",
     "other",

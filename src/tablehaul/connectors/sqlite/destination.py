@@ -40,6 +40,7 @@ class SqliteMatching(Matching):
 class SqliteStatements(Statements):
     # Whatever the table's constraints say: REPLACE and IGNORE would drop rows without a word.
     insert_into = "INSERT OR ABORT INTO"
+    skips_updates = True
     matching = SqliteMatching
 
     @property

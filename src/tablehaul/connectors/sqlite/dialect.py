@@ -184,4 +184,14 @@ class SqliteDialect(Dialect):
             )
             for column, declared, not_null, _, hidden in rows
         )
-        return Table(name, columns, key, kind="view" if kind == "view" else "table")
+        triggers = session.query(
+            "SELECT 1 FROM sqlite_master WHERE type = 'trigger' "
+            f"AND tbl_name = {literal} COLLATE NOCASE"
+        )
+        return Table(
+            name,
+            columns,
+            key,
+            kind="view" if kind == "view" else "table",
+            may_have_triggers=bool(triggers),
+        )

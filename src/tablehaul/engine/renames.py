@@ -1,0 +1,67 @@
+"""Telling a file that is back under another name from a second file with the same rows."""
+
+from collections.abc import Iterator, Sequence
+
+from tablehaul.connectors.messages import LoadedFile, SourceFile
+from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.route import Route
+from tablehaul.errors import DataError
+from tablehaul.formats.compression import split_suffix
+from tablehaul.storage.local import size_and_time_in
+
+# Of the files that are gone, only the last to be written are likely to have grown.
+_MOST_THAT_GREW = 200
+
+
+def find_renamed(
+    route: Route,
+    source: FileSource,
+    new: Sequence[tuple[SourceFile, str]],
+    gone: Sequence[LoadedFile],
+) -> list[LoadedFile]:
+    """Those of the files that are gone whose rows a new one, given with its digest, has too."""
+    choice = route.job.settings.renamed_files
+    candidates = [file for file in gone if file.label and file.digest]
+    renamed: dict[str, LoadedFile] = {}
+    doubts = []
+    for old, file, likeness in _lookalikes(source, new, candidates):
+        if old.address in renamed or source.is_there(old):
+            continue
+        if choice == "replace" or _kept_its_time(old, file):
+            renamed[old.address] = old
+        elif choice == "fail":
+            doubts.append((old, file, likeness))
+    for old, file, likeness in {doubt[0].address: doubt for doubt in doubts}.values():
+        if old.address not in renamed and route.destination.has_rows_of(route.target, old.label):
+            raise DataError(
+                f"{file.name} {likeness} {old.name}, which was loaded and is gone. If it is that "
+                "file again, set `renamed_files: replace`; if its rows are others, "
+                "`renamed_files: add`."
+            )
+    return list(renamed.values())
+
+
+def _kept_its_time(old: LoadedFile, file: SourceFile) -> bool:
+    """As renaming and packing do on a disk. An object store renames by copying."""
+    before, now = size_and_time_in(old.stamp), size_and_time_in(file.stamp)
+    return before is not None and now is not None and before[1] == now[1]
+
+
+def _lookalikes(
+    source: FileSource, new: Sequence[tuple[SourceFile, str]], gone: Sequence[LoadedFile]
+) -> Iterator[tuple[LoadedFile, SourceFile, str]]:
+    by_digest: dict[str, list[LoadedFile]] = {}
+    by_stem: dict[str, list[LoadedFile]] = {}
+    for old in gone:
+        by_digest.setdefault(old.digest, []).append(old)
+        by_stem.setdefault(split_suffix(old.address)[0], []).append(old)
+    stamps = sorted(filter(None, (size_and_time_in(old.stamp) for old in gone)), key=lambda s: s[1])
+    sizes = sorted({size for size, _ in stamps[-_MOST_THAT_GREW:]})
+    for file, digest in new:
+        for old in by_digest.get(digest, ()):
+            yield old, file, "has the content of"
+        for old in by_stem.get(split_suffix(file.address)[0], ()):
+            yield old, file, "has, but for its packing, the name of"
+        for start in source.digests_of_starts(file, [n for n in sizes if 0 < n < file.size]):
+            for old in by_digest.get(start, ()):
+                yield old, file, "starts with the content of"
