@@ -14,12 +14,12 @@ from pathlib import Path
 import pytest
 
 import tablehaul
-from tablehaul.connectors.support import support_table
 from tablehaul.testing.process import COMMAND, run_command
 from tablehaul.testing.samples import INT32, TEXT
 from tablehaul.testing.stores import copy, staging_left
 from tests.conftest import DESTINATIONS, SERVERS
 from tests.stores import in_transaction
+from tests.support import support_table
 
 
 def start(*arguments, **options):

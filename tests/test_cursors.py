@@ -480,3 +480,31 @@ def test_a_row_that_moved_into_a_replaced_range_is_there_once(merge):
     assert_equal(merge)
     merge.settings["delete_sql"] = "DELETE FROM {{ target }}"
     assert "must keep to cursor.old" in merge.attempt(column="ts", since="2024-01-06").error
+
+
+@pytest.mark.parametrize(
+    ("defaults", "own"),
+    [({"mode": "append"}, {}), ({}, {"mode": "append"}), ({"deletes": "soft"}, {})],
+)
+def test_an_inherited_cursor_that_is_renamed_stops_the_table(sqlite, duckdb, defaults, own):
+    sqlite.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, u integer)", "INSERT INTO t VALUES (1, 1), (2, 2)"
+    )
+    pipeline = Loads(sqlite, duckdb, **own).pipeline | {"defaults": {"cursor": "u", **defaults}}
+    tablehaul.run(pipeline).raise_for_failure()
+    sqlite.sql("DELETE FROM t WHERE id = 1", "ALTER TABLE t RENAME u TO modified")
+    assert "no column 'u', but was loaded by a cursor" in tablehaul.run(pipeline).tables[0].error
+    assert [row[0] for row in duckdb.rows("t")] == [1, 2]
+
+
+@pytest.mark.parametrize("keys", [{"cursor": "id"}, {"mode": "append"}])
+@pytest.mark.parametrize("told", [{"mode": "replace"}, {"full_refresh": True}])
+def test_gathered_rows_are_replaced_only_when_told(sqlite, duckdb, keys, told):
+    sqlite.sql("CREATE TABLE t (id integer PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)")
+    Loads(sqlite, duckdb, **keys).run()
+    sqlite.sql("DELETE FROM t WHERE id = 1")
+    assert "write `mode: replace`" in tablehaul.copy(sqlite.url, duckdb.url).tables[0].error
+    assert duckdb.rows("t") == [(1,), (2,)]
+    for options in (told, {}):
+        tablehaul.copy(sqlite.url, duckdb.url, **options).raise_for_failure()
+        assert duckdb.rows("t") == [(2,)]

@@ -226,6 +226,13 @@ def test_a_pipeline_stands_by_itself(aws_server, postgres, new_store, deploy, wr
         ("${PASSWORD}", "hunter2", "would be uploaded as it is written"),
         ("${PASSWORD}", "${file:password}", "the job has no such secret"),
         ("format: delta", "catalog: {uri: 'postgresql://me:hunter2@db/c'}", "as it is written"),
+        *(
+            ("db/shop", f"db/shop?{name}=hunter2", "as it is written")
+            for name in ("apikey", "api-key", "sig", "pwd", "odbc_connect")
+        ),
+        ("cursor: id", "http: {token: hunter2}", "as it is written"),
+        ("cursor: id", "http: {params: {api_key: hunter2}}", "as it is written"),
+        ("cursor: id", "path: 'x?api_key=hunter2'", "as it is written"),
         ("db/shop", "db/shop?sslrootcert=/rds.pem", "no local files"),
         ("s3://lake/raw", "lake", "keeps no local files"),
         ("cursor: id", "function: 'a.py:b'", "only the pipeline file"),

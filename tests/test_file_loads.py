@@ -1,5 +1,6 @@
 """Files that keep arriving, folders of tables, and tables that are already there."""
 
+import bz2
 import gzip
 import os
 import shutil
@@ -525,3 +526,19 @@ def test_keys_that_are_equal_as_numbers_stay_apart(duckdb, write_file):
 def test_a_title_over_one_column_is_not_taken_for_its_header(duckdb, write_file, text):
     [table] = tablehaul.copy(write_file(text, "t.csv"), duckdb.url).tables
     assert "could be a title or the header" in table.error
+
+
+def test_a_file_that_bzip2_has_packed_is_not_doubled(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="append", path="*.csv*")
+    plain = desk.write("a.csv", "id\n1\n")
+    os.utime(plain, (7.5, 7.5))
+    loads.run()
+    os.utime(desk.write("a.csv.bz2", bz2.compress(plain.read_bytes())), (7, 7))
+    plain.unlink()
+    loads.run()
+    assert loads.ids() == [1]
+
+
+def test_a_mistyped_database_is_not_made_a_folder(desk):
+    with pytest.raises(tablehaul.ConfigError, match=r"Did you mean \.duckdb"):
+        tablehaul.copy(desk.write("a.csv", "id\n1\n"), desk.folder / "warehouse.ducdkb")

@@ -173,3 +173,53 @@ def test_a_stray_apostrophe_does_not_unquote_a_value(new_store, duckdb, engine, 
     source.create("t", COLUMNS, [])
     Loads(source, duckdb, query=start + " {{ vars.n }} AS v, 'x' AS z", vars={"n": "6*7"}).run()
     assert duckdb.rows("t")[0][-2] == "6*7"
+
+
+DRAINED = ["postgres", "mysql", "sqlite"]
+
+
+@pytest.fixture(params=DRAINED)
+def draining(request, new_store):
+    source = new_store(request.param)
+    source.create("t", COLUMNS, ROWS, key=["id"])
+    return Loads(source, new_store("duckdb"), source_after="DELETE FROM t")
+
+
+def test_draining_takes_no_unread_row_away(draining):
+    draining.settings.update(cursor="id", mode="append")
+    for new in (9, 8, 0):
+        draining.source.insert("t", [(new, None, "new"), (new + 100, None, "new")])
+        draining.run()
+        assert draining.source.rows("t") == []
+    assert draining.ids() == [0, 1, 2, 3, 8, 9, 100, 108, 109]
+
+
+def test_a_range_drains_nothing(draining):
+    draining.settings.update(cursor="id", mode="append")
+    draining.run(since="3")
+    assert (draining.ids(), len(draining.source.rows("t"))) == ([3], 3)
+
+
+def test_draining_up_to_the_cursor(draining):
+    draining.settings.update(cursor="id", mode="append", cursor_query="SELECT 2")
+    assert "Limit it with {{ cursor.new }}" in draining.attempt().error
+    draining.settings["source_after"] = "DELETE FROM t WHERE id <= {{ cursor.new }}"
+    draining.run()
+    assert (draining.ids(), draining.source.sql("SELECT id FROM t")) == ([1, 2], [(3,)])
+
+
+@pytest.mark.parametrize(
+    ("engine", "keys", "message"),
+    [
+        ("sqlite", {"source_after": "DELETE FROM t"}, "`mode: append` to keep them"),
+        ("sqlite", {"source_before": "SELECT {{ cursor.old }}"}, "before the cursor's values"),
+        ("duckdb", {"source_after": "SELECT 1"}, "cannot write to this source"),
+    ],
+)
+def test_statements_in_a_source_that_are_refused(new_store, engine, keys, message):
+    source = new_store(engine)
+    source.create("t", COLUMNS, ROWS, key=["id"])
+    loads = Loads(source, new_store("duckdb"), **keys)
+    assert message in tablehaul.check(loads.pipeline).tables[0].error
+    assert message in loads.attempt().error
+    assert (len(source.rows("t")), "t" in loads.destination.tables()) == (3, False)

@@ -420,3 +420,40 @@ def test_a_misspelt_name_in_the_defaults_leaks_nothing(sqlite, duckdb, hiding):
     sqlite.sql("CREATE TABLE t AS SELECT 1 AS id, 'a@example.com' AS email")
     [table] = tablehaul.copy(sqlite.url, duckdb.url, settings=hiding).tables
     assert "column 'email' may be meant" in table.error and "t" not in duckdb.tables()
+
+
+@pytest.mark.parametrize(
+    "hiding", [{"exclude": "mail"}, {"exclude": "ma*"}, {"columns": {"mail": {"mask": "redact"}}}]
+)
+def test_so_does_a_renamed_column_that_the_defaults_hide(sqlite, duckdb, hiding):
+    sqlite.sql(
+        "CREATE TABLE t AS SELECT 1 AS id, 'secret' AS mail", "CREATE TABLE other AS SELECT 1 AS id"
+    )
+    tablehaul.copy(sqlite.url, duckdb.url, settings=hiding).raise_for_failure()
+    sqlite.sql("ALTER TABLE t RENAME mail TO contact", "ALTER TABLE other ADD contact text")
+    tables = {t.table: t for t in tablehaul.copy(sqlite.url, duckdb.url, settings=hiding).tables}
+    assert "'contact' may be it, renamed" in tables["t"].error and tables["other"].status == "ok"
+    assert "secret" not in duckdb.rows("t")[0]
+
+
+def test_a_table_keeps_what_a_wildcard_hides_unless_it_is_excepted(sqlite, duckdb):
+    for name in ("own", "other", "excepted"):
+        sqlite.sql(f"CREATE TABLE {name} AS SELECT 1 AS id, 'a' AS mail, 'b' AS pw")
+    hiding = {"exclude": "pw", "columns": {"mail": {"mask": "redact"}}, "except": "excepted"}
+    tables = {"*": hiding, "own": {"mode": "append"}, "oth*": {}, "excepted": {}}
+    pipeline = {"destination": duckdb.url, "sources": {"s": {"url": sqlite.url, "tables": tables}}}
+    tablehaul.run(pipeline, verify=True).raise_for_failure()
+    assert duckdb.rows("own") == duckdb.rows("other") == [(1, "***")]
+    assert duckdb.rows("excepted") == [(1, "a", "b")]
+
+
+@pytest.mark.parametrize("engine", ["postgres", "duckdb"])
+def test_a_hidden_value_is_not_quoted_by_a_failing_filter(new_store, sqlite, engine):
+    source = new_store(engine)
+    source.sql("CREATE TABLE t AS SELECT 1 AS id, 'o''secret\"secret' AS mail")
+    loads = Loads(source, sqlite, exclude="mail", where="mail::int > 0")
+    failed = loads.attempt()
+    assert "***" in failed.error and "secret" not in f"{failed.error} {failed.exception.__cause__}"
+    assert "secret" not in str(sqlite.rows("_tablehaul_runs"))
+    loads.settings["where"] = "mial > 0"
+    assert "mial" in loads.attempt().error

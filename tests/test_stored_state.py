@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import tablehaul
-from tablehaul.connectors.files import file_identity
 from tablehaul.connectors.messages import STATE_FORMAT
+from tablehaul.storage.paths import file_identity
 from tests.lakes import DeltaStore
 from tests.stores import ParquetStore, SqliteStore
 

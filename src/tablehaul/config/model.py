@@ -128,7 +128,7 @@ class DestinationSettings(ConnectionSettings):
     def address(self) -> Address:
         address = replace(self.completed(self.url).resolve(), is_one_file=self.one_file)
         for name, value in self.catalog.items():
-            if names_a_secret(name) or name == "credential":
+            if names_a_secret(name):
                 remember_password(value)
         if address.engine == "files" and self.format in TABLE_FORMATS and address.store != "-":
             address = replace(address, engine=self.format)

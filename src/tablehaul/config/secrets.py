@@ -11,8 +11,15 @@ _REFERENCE = re.compile(
     r"\$(\$\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{(file|aws|airflow):([^}]+)\}|\$\{"
 )
 _URL_PASSWORD = re.compile(r"(://?[^:/\s]*:)\S+@")
-_SECRET_ENDINGS = ("password", "secret", "token", "key", "sig", "signature")
-_OPTION_PASSWORD = re.compile(rf"(?i)([?&]\w*(?:{'|'.join(_SECRET_ENDINGS)})=)[^&\s]+")
+# How their names end. An ODBC string holds the password, and `sslkey` only names a file.
+_SECRET_NAME = (
+    r"(?:password|passwd|pwd|passphrase|secret|token|credential|sig|signature|odbc_connect"
+    r"|(?<!ssl)(?<!ssl[-_])key)"
+)
+SECRET_OPTION = re.compile(rf"(?i)([?&][\w.-]*{_SECRET_NAME}=)([^&]*)")
+_OPTION_PASSWORD = re.compile(rf"(?i)([?&][\w.-]*{_SECRET_NAME}=)[^&\s]+")
+# A variable's value may well be the name of a column.
+_NAMES_COLUMNS = re.compile(r"(?i)(^|primary_|sort_|dist_|merge_|partition_|unique_)key$")
 
 # Parts of a stored login that messages have to show.
 _PLAIN_FIELDS = (
@@ -61,7 +68,7 @@ def _variable(name: str | None, default: str | None, base: Path) -> str:
             f"the environment variable {name} is not set. "
             f"Export it, put it in .env, or give a default: ${{{name}:-value}}"
         )
-    if name.lower().endswith(("password", "secret", "token")):
+    if names_a_secret(name) and not _NAMES_COLUMNS.search(name):
         remember_password(found)
     return found
 
@@ -80,7 +87,7 @@ def escape(text: str) -> str:
 
 
 def names_a_secret(option: str) -> bool:
-    return option.lower().endswith(_SECRET_ENDINGS)
+    return re.search(rf"(?i){_SECRET_NAME}$", option) is not None
 
 
 def remember_password(password: str) -> None:

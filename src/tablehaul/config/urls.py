@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
-from tablehaul.config.secrets import escape, expand, names_a_secret, remember_password
+from tablehaul.config.secrets import (
+    SECRET_OPTION,
+    escape,
+    expand,
+    names_a_secret,
+    remember_password,
+)
 from tablehaul.errors import ConfigError
 from tablehaul.frozen import frozen
 
@@ -37,7 +43,6 @@ _BUCKET_SCHEMES = {
 }
 # An `@` in the last option's value, as in `?user=me@example`, does not end the password.
 _OPTION_WITH_AT = re.compile(r"[^?]*/[^?]*\?(?:[\w-]+=[^&]*&)*[\w-]+=[^&@]*@[^/:@]*")
-_PASSWORD_OPTION = re.compile(r"(?i)([?&]\w*(?:password|secret|token|_key)=)([^&]*)")
 _LOGIN_THEN_PASSWORD = re.compile(r"[^:]+://(?:\$\{[^}]*\}|[^:/])*:")
 
 
@@ -154,7 +159,7 @@ class Url:
         login, rest = _split_login(self.text[scheme.end() :])
         user, _, password = login.partition(":")
         login = f"{user}:{hidden(password)}@" if password else f"{login}@" if login else ""
-        rest = _PASSWORD_OPTION.sub(lambda found: found[1] + hidden(found[2]), rest)
+        rest = SECRET_OPTION.sub(lambda found: found[1] + hidden(found[2]), rest)
         return scheme[0] + login + rest
 
 

@@ -234,6 +234,7 @@ class State:
     tagged: bool = False  # its rows carry that tag
     unmarked: Unmarked | None = None  # but for these
     position: Mapping[str, Any] | None = None
+    gathers: bool = False  # it merges or appends, so it may have rows that the source has not
 
     @property
     def cursor(self) -> str | None:

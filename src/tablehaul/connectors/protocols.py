@@ -229,6 +229,7 @@ class Source(Connector):
 
 
 class DatabaseSource(Source):
+    takes_changes: ClassVar[bool] = True  # see `changing`
     quoting: Quoting
 
     @abstractmethod

@@ -13,7 +13,7 @@ from tablehaul.compat.sections import Findings, read_section
 from tablehaul.compat.translation import Asked
 from tablehaul.config.document import read_document, read_limited
 from tablehaul.config.outline import read_outline
-from tablehaul.config.secrets import escape, names_a_secret
+from tablehaul.config.secrets import SECRET_OPTION, escape, names_a_secret
 from tablehaul.config.urls import Url
 from tablehaul.engine.templates import read_query
 from tablehaul.errors import ConfigError
@@ -176,8 +176,9 @@ def _obstacle(text: str, path: tuple[str, ...]) -> str | None:
     key, has_reference = path[-1], re.search(r"\$\{(?!\w+:-)", text)
     is_secret = (
         key in ("password", "mask_key")
-        or path[-2:] == ("ssh", "key")
-        or ({"options", "catalog"} & set(path) and (names_a_secret(key) or key == "credential"))
+        or path[-2:] in (("ssh", "key"), ("http", "token"))
+        or ({"options", "catalog", "params"} & set(path) and names_a_secret(key))
+        or (key == "path" and any("${" not in value for _, value in SECRET_OPTION.findall(text)))
         or ("headers" in path and re.search(r"(?i)auth|key|token", key))
         or ("owners" in path and text.startswith("http"))
     )

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from tablehaul.config.secrets import describe_error
 from tablehaul.engine.events import RunFinished, RunStarted, TableFinished, TablesFound
+from tablehaul.engine.hiding import without_hidden_values
 from tablehaul.engine.jobs import Failure
 from tablehaul.engine.results import Result, TableResult
 from tablehaul.engine.route import Route
@@ -173,7 +174,9 @@ class _Work:
             results = [
                 _failed(
                     replace(self._unfinished(route), status="failed"),
-                    error if culprit in (None, route.job.name) else knock_on,
+                    without_hidden_values(route, error)
+                    if culprit in (None, route.job.name)
+                    else knock_on,
                 )
                 for route in routes
             ]

@@ -1,14 +1,22 @@
 """Keeping masked and excluded values out of a table while its source's columns change."""
 
+import re
+from collections.abc import Sequence
 from difflib import get_close_matches
 from itertools import product
 
+from tablehaul.config.tables import TableSettings
 from tablehaul.engine.columns import is_excluded, settings_of
 from tablehaul.engine.jobs import Job
 from tablehaul.engine.loaded import LoadedColumns
-from tablehaul.errors import ConfigError
+from tablehaul.engine.route import Route
+from tablehaul.errors import ConfigError, ConnectorError
 from tablehaul.schema.fitting import Wanted
 from tablehaul.schema.tables import Table
+
+_EACH_QUOTED = re.compile(r"""(?s)(?<!\w)(["'])(.*?)\1(?!\w)""")
+# From the first quote to the last, since a value may hold some.
+_ALL_QUOTED = re.compile(r"""(?s)(?<!\w)["'].*["'](?!\w)""")
 
 
 def exposed_columns(
@@ -36,7 +44,9 @@ def exposed_columns(
     exposed = tuple(loaded.exposed(names, hidden, masked))
 
     secret = [n for n in source.names if n.lower() in hidden] + [c.source.name for c in masked]
-    _refuse_lost_secret(job, source, [name for name in loaded.appeared if name not in secret])
+    _refuse_lost_secret(
+        job, loaded, source, [name for name in loaded.appeared if name not in secret]
+    )
     for name in () if emptied else secret:
         for former in loaded.former_names(names, name):
             if former not in exposed and not settings_of(former, settings).keep:
@@ -52,8 +62,7 @@ def exposed_columns(
 def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
     """A name in `defaults` is skipped where a table lacks it, which would hide a typing slip."""
     settings = job.settings
-    masks = [name for name, own in settings.columns.items() if own.mask]
-    lacking = set(map(str.lower, (*masks, *settings.exclude))) - set(map(str.lower, source.names))
+    lacking = set(map(str.lower, _hidden_names(settings))) - set(map(str.lower, source.names))
     for meant, name in product(sorted(lacking), plain):
         is_near = abs(len(meant) - len(name)) <= 1 and get_close_matches(
             meant, [name.lower()], 1, 0.8
@@ -65,16 +74,48 @@ def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
             )
 
 
-def _refuse_lost_secret(job: Job, source: Table, new_and_plain: list[str]) -> None:
-    if job.own is None:
-        return
-    masks = [name for name, own in job.own.columns.items() if own.mask]
-    in_source = set(map(str.lower, source.names))
-    for gone in (*masks, *job.own.exclude):
-        for name in new_and_plain if "*" not in gone and gone.lower() not in in_source else ():
-            if not settings_of(name, job.settings).keep:
-                raise ConfigError(
-                    f"the hidden column {gone!r} is not in the source, and the new column "
-                    f"{name!r} may be it, renamed. Mask or `exclude` that one too; if it is "
-                    f"unrelated, give it `keep: true` under `columns`."
-                )
+def _refuse_lost_secret(
+    job: Job, loaded: LoadedColumns, source: Table, new_and_plain: list[str]
+) -> None:
+    settings, in_source = job.settings, set(map(str.lower, source.names))
+    # An inherited name counts only if this table had such a column.
+    named = [
+        *filter(loaded.has_gone, _hidden_names(settings)),
+        *(_hidden_names(job.own) if job.own else ()),
+    ]
+    gone = [repr(name) for name in named if "*" not in name and name.lower() not in in_source]
+    if loaded.has_lost_an_unread_column:
+        gone += [f"like {pattern!r}" for pattern in settings.exclude if "*" in pattern]
+    for hidden, name in product(gone, new_and_plain):
+        if not settings_of(name, settings).keep:
+            raise ConfigError(
+                f"the hidden column {hidden} is not in the source, and the new column "
+                f"{name!r} may be it, renamed. Mask or `exclude` that one too; if it is "
+                f"unrelated, give it `keep: true` under `columns`."
+            )
+
+
+def _hidden_names(settings: TableSettings) -> list[str]:
+    return [*(name for name, own in settings.columns.items() if own.mask), *settings.exclude]
+
+
+def refuse_redacted_key(key: Sequence[str], settings: TableSettings) -> None:
+    if any(settings_of(name, settings).mask == "redact" for name in key):
+        raise ConfigError("rows cannot be matched by a redacted column; use `mask: hash`")
+
+
+def refuse_masked_cursor(name: str, settings: TableSettings) -> None:
+    if settings_of(name, settings).mask:
+        raise ConfigError(f"column {name!r} is masked, but a cursor's values are kept in the state")
+
+
+def without_hidden_values(route: Route, error: Exception) -> Exception:
+    """A database quotes the value on which the user's own SQL fails, and it may be a hidden one."""
+    settings = route.job.settings
+    has_own_sql = settings.where or settings.query or settings.query_file
+    if type(error) is not ConnectorError or not (has_own_sql and _hidden_names(settings)):
+        return error
+    known = f"{settings.where} {route.job.query} {route.job.table} {route.origin} {route.target}"
+    if all(text in known for _, text in _EACH_QUOTED.findall(str(error))):
+        return error
+    return ConnectorError(_ALL_QUOTED.sub("***", str(error)))

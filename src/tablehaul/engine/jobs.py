@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tablehaul.config.files import ReadSettings
 from tablehaul.config.model import SourceSettings
-from tablehaul.config.tables import TableSettings
+from tablehaul.config.tables import ColumnSettings, TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.engine.templates import read_query
 from tablehaul.errors import ConfigError, ConnectorError, did_you_mean
@@ -186,6 +186,11 @@ def find_jobs(
     source = group if shard is None else f"{group}.{shard}"
     listings = catalog.by_name
     schema = catalog.default_schema
+    hiding = {
+        entry: keys
+        for entry, keys in settings.tables.items()
+        if "*" in entry and (keys.exclude or any(c.mask for c in keys.columns.values()))
+    }
 
     def label(name: TableName) -> str:
         return str(TableName(name.name) if name.schema == schema else name)
@@ -194,6 +199,7 @@ def find_jobs(
         own, name = settings.tables[entry], listing.name
         renamed = own.table is not None or own.is_unlisted
         stem, called = (split_name(entry)[-1], entry) if renamed else (name.name, label(name))
+        others = {pattern: keys for pattern, keys in hiding.items() if pattern != entry}
         return Job(
             group,
             shard,
@@ -201,7 +207,7 @@ def find_jobs(
             stem,
             called,
             listing.size,
-            own.over(defaults),
+            own.over(_hiding_as_wildcards_do(others, defaults, name, schema)),
             own if named else None,
             reads_records,
             entry,
@@ -255,6 +261,29 @@ def find_jobs(
                     label(name), job(listing, pattern, named=catalog.only_table is not None)
                 )
     return list(jobs.values()), failures
+
+
+def _hiding_as_wildcards_do(
+    others: Mapping[str, TableSettings],
+    defaults: TableSettings,
+    name: TableName,
+    schema: str | None,
+) -> TableSettings:
+    """The defaults, with the exclusions and masks of each wildcard that covers the table."""
+    for pattern, entry in others.items():
+        is_excepted = any(_matches(other, name, name.schema) for other in entry.except_)
+        if _matches(pattern, name, schema) and not is_excepted:
+            masks = {
+                n: ColumnSettings.model_construct(mask=c.mask)
+                for n, c in entry.columns.items()
+                if c.mask
+            }
+            key = entry.mask_key or defaults.mask_key
+            hiding = TableSettings.model_construct(
+                exclude=entry.exclude, columns=masks, mask_key=key
+            )
+            defaults = hiding.over(defaults)
+    return defaults
 
 
 def look_up(entry: str, catalog: Catalog, *, in_any_case: bool) -> Listing | None:

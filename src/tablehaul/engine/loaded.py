@@ -27,7 +27,7 @@ class _Entry:
     """Digests. Each is empty in the usual case, to keep the state small."""
 
     # The source columns whose values it may hold, the current one first; if not just its namesake.
-    # With a `?`, one that may be one of those under a new name.
+    # `a1b2c3,?d4e5f6` says that d4e5f6 appeared as a1b2c3 went, and so may be its new name.
     sources: str = ""
     form: str = ""
     shape: str = ""
@@ -42,6 +42,8 @@ class LoadedColumns:
         self._mask_key = mask_key
         self._unread = ""
         self.appeared: list[str] = []
+        self._gone: set[str] = set()
+        self.has_lost_an_unread_column = False
         parts = (entry.split(":") for entry in stored.split())
         self._entries = {name: _Entry(*rest) for name, *rest in parts}
 
@@ -94,8 +96,10 @@ class LoadedColumns:
             for name in names
             if self.was_filling(name)
         }
-        before = {*current.values(), *self._entries.get(_UNREAD, _Entry()).sources.split(",")}
-        gone = before - now.keys() - {_ADDED}
+        unread = set(self._entries.get(_UNREAD, _Entry()).sources.split(",")) - {""}
+        before = {*current.values(), *unread}
+        self._gone = gone = before - now.keys() - {_ADDED}
+        self.has_lost_an_unread_column = bool(gone & unread)
         self.appeared = [n for n in in_source if self._entries and _source_of(n) not in before]
         new = [f"?{_source_of(name)}" for name in self.appeared]
         for name in names if new else ():
@@ -104,6 +108,10 @@ class LoadedColumns:
                 sources = ",".join(dict.fromkeys([*entry.all_sources(name), *new]))
                 self._entries[_short(name)] = replace(entry, sources=sources)
         self._unread = ",".join(sorted(now.keys() - set(map(_source_of, read))))
+
+    def has_gone(self, column: str) -> bool:
+        """From the source, since the last load."""
+        return _source_of(column) in self._gone
 
     def former_names(self, names: Sequence[str], column: str) -> list[str]:
         """Those of the table's columns that may hold the source column's earlier values."""

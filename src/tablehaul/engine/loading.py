@@ -15,7 +15,7 @@ from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.source_hooks import source_hooks
 from tablehaul.engine.staging import TableStaging, choose_reading, rereading, stage_in_turn
-from tablehaul.engine.templates import render
+from tablehaul.engine.templates import Scope, render
 from tablehaul.engine.transfer import Transfer
 from tablehaul.errors import (
     CancelledError,
@@ -37,11 +37,13 @@ def load_together(run: Run, routes: Sequence[Route]) -> list[TableResult]:
     """Tables of one source, in one transaction."""
     subject = routes[0].job.name if len(routes) == 1 else routes[0].job.source
     load = _Load(run, routes, run.id)
-    with source_hooks(run, routes):
+    with source_hooks(run, routes) as finish:
         results, steps = run.retrying(subject, load.attempt), count(1)
+        scopes = load.scopes
         while load.has_more:
             load = _Load(run, routes, f"{run.id}+{next(steps)}")
             results = list(map(_added, results, run.retrying(subject, load.attempt)))
+        finish(scopes)
     return results
 
 
@@ -77,6 +79,7 @@ class _Load:
         self._in_doubt: list[TableResult] | None = None
         # A resumed load has to catch up, and files with other columns are merged after these.
         self.has_more = False
+        self.scopes: list[Scope] = []  # with the cursor's bounds of each table's last reading
 
     def _inspect(self) -> tuple[list[Existing], list[str | None]]:
         tables = [route.destination.inspect(route.target) for route in self._routes]
@@ -129,6 +132,7 @@ class _Load:
             with route.at_fault():
                 reading = choose_reading(run, route, existing, self._again[at])
             stagings.append(TableStaging(run, route, existing, reading, self._version))
+        self.scopes = [staging.reading.scope for staging in stagings]
         try:
             self._stage(stagings)
             return self._publish(stagings)

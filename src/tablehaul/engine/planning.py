@@ -34,6 +34,8 @@ from tablehaul.schema.shapes import Shape
 from tablehaul.schema.tables import Column
 from tablehaul.schema.types import INSTANT, TEXT, ValueType
 
+_BUT_NOT_THE_PAST = "but not from old files or backups"
+
 
 class NeedsAllRows(ReadAgain):
     """A window will not do. Its text is the reason."""
@@ -133,7 +135,10 @@ class _Planner:
                 *reading.notes,
                 *describe_names(load.columns, wanted),
                 *describe_changes(load.columns, old),
-                *(f"the values already in column {name!r} are cleared" for name in cleared),
+                *(
+                    f"the values already in column {name!r} are cleared, {_BUT_NOT_THE_PAST}"
+                    for name in cleared
+                ),
                 *(
                     f"`{key}` has no effect in this destination"
                     for key in unheeded_keys(route)
@@ -327,6 +332,7 @@ class _Planner:
             tag=self._claim.tag,
             tagged=self._claim.shared,
             unmarked=self._claim.unmarked_to_keep(load),
+            gathers=self._reading.mode != "replace",
         )
         if not is_range or earlier is None or lost:
             return state
@@ -342,6 +348,7 @@ class _Planner:
                 stale=[c for c in load.columns if self._loaded.lacks(c)],
             ),
             position=earlier.position,
+            gathers=earlier.gathers,
         )
 
     def _comments(self, columns: Sequence[ColumnPlan]) -> dict[str, str | None]:

@@ -12,8 +12,9 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.arrivals import FileChoice
-from tablehaul.engine.columns import settings_of, source_names
+from tablehaul.engine.columns import source_names
 from tablehaul.engine.cursors import Position, check_lookback
+from tablehaul.engine.hiding import refuse_masked_cursor, refuse_redacted_key
 from tablehaul.engine.reading import Reading, Rereading, scope_of, stored_position, supported
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
@@ -51,8 +52,7 @@ def choose_records(run: Run, route: Route, existing: Existing, again: Rereading)
             raise ConfigError(
                 "a merge needs a `key`. If the rows never change, use `mode: append`."
             )
-    if any(settings_of(name, settings).mask == "redact" for name in key):
-        raise ConfigError("rows cannot be matched by a redacted column; use `mask: hash`")
+    refuse_redacted_key(key, settings)
     selection = Selection(
         route.job.table, order=cursors or key if mode == "merge" else (), records=records
     )
@@ -80,8 +80,7 @@ def _with_window(
     route: Route, existing: Existing, reading: Reading, again: Rereading, reloads: bool
 ) -> Reading:
     name, settings = str(reading.cursor), route.job.settings
-    if settings_of(name, settings).mask:
-        raise ConfigError(f"column {name!r} is masked, but a cursor's values are kept in the state")
+    refuse_masked_cursor(name, settings)
     stored = again.whole_because or (None if reloads else stored_position(route, existing))
     if settings.deletes != "ignore" and reading.mode == "merge" and not again.is_next_run:
         stored = None  # only all the records tell which are gone

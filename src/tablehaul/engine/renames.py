@@ -44,7 +44,11 @@ def find_renamed(
 def _kept_its_time(old: LoadedFile, file: SourceFile) -> bool:
     """As renaming and packing do on a disk. An object store renames by copying."""
     before, now = size_and_time_in(old.stamp), size_and_time_in(file.stamp)
-    return before is not None and now is not None and before[1] == now[1]
+    if before is None or now is None:
+        return False
+    # bzip2 keeps only the whole seconds.
+    is_repacked = split_suffix(old.address)[0] == split_suffix(file.address)[0]
+    return now[1] == before[1] or (is_repacked and now[1] == before[1] - before[1] % 10**9)
 
 
 def _lookalikes(

@@ -15,8 +15,9 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
-from tablehaul.engine.columns import choose_columns, require_columns, settings_of
+from tablehaul.engine.columns import choose_columns, require_columns
 from tablehaul.engine.cursors import Position, advance, check_lookback
+from tablehaul.engine.hiding import refuse_masked_cursor, refuse_redacted_key
 from tablehaul.engine.jobs import Job
 from tablehaul.engine.reading import (
     EMPTIED,
@@ -28,6 +29,7 @@ from tablehaul.engine.reading import (
 )
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
+from tablehaul.engine.source_hooks import check_source_hooks
 from tablehaul.engine.templates import Bound, Scope, render
 from tablehaul.engine.watermarks import find_watermark
 from tablehaul.errors import ConfigError, ConnectorError, TransientError
@@ -40,6 +42,8 @@ def choose_rows(
 ) -> Reading:
     job, settings, scope = route.job, route.job.settings, scope_of(run, route)
     mode = settings.mode or "replace"
+    if run.command not in ("verify", "spot_check"):
+        again = replace(again, whole_because=again.whole_because or check_source_hooks(route))
     if settings.cursor_query and not settings.cursor and mode != "replace":
         return _by_watermark(run, route, existing, scope, again)
     if not (
@@ -113,8 +117,7 @@ class _Chooser:
         unique &= not self._table.may_repeat_key
         shapes = [self._shapes[name] for name in key if name in self._shapes]
         unique &= all(shape.keeps_values_distinct for shape in shapes)
-        if any(shape.mask == "redact" for shape in shapes):
-            raise ConfigError("rows cannot be matched by a redacted column; use `mask: hash`")
+        refuse_redacted_key(key, self._job.settings)
         reading = Reading(
             _selection(self._job, self._source, self._scope), self._scope, mode, key, unique
         )
@@ -145,12 +148,23 @@ class _Chooser:
         if missing and job.own and job.own.cursor:
             require_columns("cursor", cursors, self._table)
         elif missing:
+            self._refuse_lost_cursor(missing[0])
             # An inherited mode was meant for tables that have the cursor.
             mode, cursors = job.own.mode if job.own else None, ()
             how = "replaced" if mode in (None, "replace") else "read"
             self._notes.append(f"it has no column {missing[0]!r}, so it is {how} whole")
         mode = supported(self._route, mode or ("merge" if cursors else "replace"))
         return mode, cursors if mode != "replace" or self._has_range else ()
+
+    def _refuse_lost_cursor(self, name: str) -> None:
+        """Without one, an append would double its rows, and a replace lose the deleted ones."""
+        own, state = self._job.own, self._route.own_state(self._existing)
+        had_one = state and state.cursor and state.rows and not self._reloads
+        if (own and own.mode == "append") or (had_one and not (own and own.mode)):
+            raise ConfigError(
+                f"it has no column {name!r}{', but was loaded by a cursor' * bool(had_one)}. Give "
+                "the table a `cursor` of its own, or `cursor: null` and a `mode`."
+            )
 
     def _key(self, mode: Mode) -> tuple[str, ...]:
         job, table = self._job, self._table
@@ -174,10 +188,7 @@ class _Chooser:
             raise ConfigError(f"the {setting} column {name!r} must be among those that are loaded")
 
     def _cursor(self, name: str) -> Cursor:
-        if settings_of(name, self._job.settings).mask:
-            raise ConfigError(
-                f"column {name!r} is masked, but a cursor's values are kept in the state"
-            )
+        refuse_masked_cursor(name, self._job.settings)
         column = next(column for column in self._table.columns if column.name == name)
 
         def if_it_is(kind: ordering.OrderKind) -> Cursor:

@@ -13,9 +13,9 @@ from io import BufferedReader
 from pathlib import Path
 from typing import IO, cast
 
-from tablehaul.connectors.files import require_writable
 from tablehaul.errors import TransientError, file_errors
 from tablehaul.storage.base import Entry, Storage, within
+from tablehaul.storage.paths import require_writable
 
 _DIGEST_LENGTH = 32
 

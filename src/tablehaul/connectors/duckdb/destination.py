@@ -9,7 +9,6 @@ from tablehaul.config.urls import Address
 from tablehaul.connectors.duckdb import types
 from tablehaul.connectors.duckdb.dialect import DuckdbDialect
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
-from tablehaul.connectors.files import file_identity, make_room_for, require_writable
 from tablehaul.connectors.messages import TAG_COLUMN, Load, RawBlock, Staging
 from tablehaul.connectors.protocols import Context, Source
 from tablehaul.connectors.sql.destination import SqlDestination
@@ -18,6 +17,7 @@ from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
 from tablehaul.errors import ConfigError
 from tablehaul.schema.names import NameRules, TableName
+from tablehaul.storage.paths import file_identity, make_room_for, require_writable
 
 _SETTINGS = {"preserve_insertion_order": "false"}
 _FEWEST_ROWS_AVERAGED = 4

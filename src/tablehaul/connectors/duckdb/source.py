@@ -10,7 +10,6 @@ from tablehaul.config.urls import Address
 from tablehaul.connectors.duckdb import types
 from tablehaul.connectors.duckdb.dialect import DuckdbDialect
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
-from tablehaul.connectors.files import file_identity, require_file
 from tablehaul.connectors.messages import Catalog, Chunk, Horizon, RawBlock, Selection, Watch
 from tablehaul.connectors.protocols import Context, Reader, Snapshot
 from tablehaul.connectors.sql.dialect import Dialect
@@ -23,6 +22,7 @@ from tablehaul.schema.names import TableName
 from tablehaul.schema.tables import Column, Listing
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import BATCH_BYTES, Batch, pieces_of
+from tablehaul.storage.paths import file_identity, require_file
 
 # DuckDB's own unit: it holds this many rows at once in any case.
 _FETCH_ROWS = 2048
@@ -46,6 +46,7 @@ class DuckdbSource(SqlSource[DuckdbSession]):
     engine = types.ENGINE
     workers_see = "same"
     has_raw_form = True
+    takes_changes = False  # a process cannot open a file both to read and to write
 
     def __init__(
         self, address: Address, context: Context, database: Database | None = None

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 
@@ -44,12 +45,22 @@ _MOST_REJECTS_SHOWN = 100
 _PENDING = "pending"
 
 
+_DATABASE_SUFFIXES = (".duckdb", ".sqlite")
+
+
 def names_one_file(address: Address) -> bool:
     if address.store == "-" or (address.path and address.path.is_file()):
         return True
     name = str(address).rpartition("/")[2]
     if name.lower().endswith((".xz", ".lz4", ".7z", ".br")):
         raise UnsupportedError(f"{name}: files are compressed as .gz, .bz2 or .zst")
+    suffix = address.path.suffix if address.path and not address.path.exists() else ""
+    if not split_extension(name)[1] and (
+        meant := get_close_matches(suffix, _DATABASE_SUFFIXES, 1, 0.8)
+    ):
+        raise ConfigError(
+            f"{name} would be a folder. Did you mean {meant[0]}? If not, make the folder first."
+        )
     return bool(split_extension(name)[1] or split_suffix(name)[1]) and not (
         address.path and address.path.is_dir()
     )

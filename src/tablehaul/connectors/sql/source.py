@@ -30,6 +30,9 @@ class SqlSource(DatabaseSource, Generic[S]):
         """A session that cannot write, and that spells values as a snapshot's does."""
         return self._pool.session()
 
+    def _changing_session(self) -> AbstractContextManager[S]:
+        return self._pool.session()
+
     def _clocks(self, session: S) -> tuple[datetime, datetime]:
         """The source's time, in UTC and in its own zone."""
         return datetime.now(UTC).replace(tzinfo=None), datetime.now()
@@ -106,7 +109,7 @@ class SqlSource(DatabaseSource, Generic[S]):
     @contextmanager
     def changing(self) -> Iterator[Callable[[Sequence[str]], None]]:
         def change(statements: Sequence[str]) -> None:
-            with self._pool.session() as session, session.transaction(self.begin_changes):
+            with self._changing_session() as session, session.transaction(self.begin_changes):
                 for sql in statements:
                     session.run(sql)
 

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tablehaul.config.urls import Address
-from tablehaul.connectors.files import file_identity, make_room_for, require_writable
 from tablehaul.connectors.messages import Load, RawBlock, Staging
 from tablehaul.connectors.protocols import Context, Source
 from tablehaul.connectors.sql.destination import SqlDestination
@@ -19,6 +18,7 @@ from tablehaul.errors import ConfigError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName, digest
 from tablehaul.schema.tables import Column
+from tablehaul.storage.paths import file_identity, make_room_for, require_writable
 
 
 class SqliteMatching(Matching):

@@ -2,14 +2,13 @@
 
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from operator import itemgetter
 
 import pyarrow as pa
 
 from tablehaul.config.urls import Address
-from tablehaul.connectors.files import file_identity, require_file
 from tablehaul.connectors.messages import (
     Catalog,
     Chunk,
@@ -34,6 +33,7 @@ from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Listing
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import BATCH_BYTES, Batch, decode_text
+from tablehaul.storage.paths import file_identity, require_file
 
 _FETCH_ROWS = 32
 # Python's objects take several times the room of Arrow's values.
@@ -51,6 +51,10 @@ class SqliteSource(SqlSource[SqliteSession]):
         self.quoting = self._dialect = SqliteDialect()
         self._path = address.file
         self._pool = Pool(lambda: SqliteSession(require_file(self._path), context, read_only=True))
+        self._context = context
+
+    def _changing_session(self) -> AbstractContextManager[SqliteSession]:
+        return closing(SqliteSession(require_file(self._path), self._context, read_only=False))
 
     def landmark(self, selection: Selection | None) -> str:
         """SQLite's locks and its log do not work between machines."""

@@ -1,4 +1,4 @@
-"""What connectors to local files share."""
+"""Checks on the paths of local files and databases."""
 
 from os import W_OK, access
 from pathlib import Path

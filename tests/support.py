@@ -1,4 +1,4 @@
-"""The manual's table of connectors. `python -m tablehaul.connectors.support` prints it."""
+"""The manual's table of connectors. `python -m tests.support` prints it."""
 
 from tablehaul import plugins
 from tablehaul.connectors.protocols import DatabaseSource
