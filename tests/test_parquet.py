@@ -59,6 +59,8 @@ def test_a_folder_removed_by_hand_is_loaded_again(sqlite, parquet):
     copy(sqlite, parquet, mode="append")
     shutil.rmtree(parquet.path / "t")
     copy(sqlite, parquet, mode="append")
+    assert parquet.rows("t") == [(1,)]
+    shutil.rmtree(parquet.path / "t")
     copy(sqlite, parquet)
     assert parquet.rows("t") == [(1,)]
 

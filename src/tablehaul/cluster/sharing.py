@@ -10,7 +10,6 @@ from tablehaul.cluster.places import open_relay, origin_of
 from tablehaul.cluster.tasks import Fetch, Fetched, request_of, request_witness, with_texts
 from tablehaul.connectors.messages import Chunk, Selection, Staging
 from tablehaul.connectors.protocols import DatabaseSource, Snapshot, TakeSnapshot
-from tablehaul.connectors.records.snapshot import without_secrets
 from tablehaul.connectors.records.streams import Streams
 from tablehaul.engine.capacity import readers_for
 from tablehaul.engine.route import Route
@@ -99,7 +98,7 @@ def _stage_stream(run: Run, staging: TableStaging) -> None:
             stack.enter_context(run.connections(route.job, 1))
             stack.enter_context(run.workers.take(1))
             relay, folder = stack.enter_context(open_relay(run, route, "records"))
-            bare = without_secrets(sought.settings, is_stream=True)
+            bare = sought.settings.without_secrets(is_stream=True)
             bare = bare.model_copy(update={"function": sought.settings.function})
             task = Fetch(
                 origin,

@@ -28,9 +28,10 @@ from tablehaul.cluster.tasks import (
     with_texts,
     witness_of,
 )
-from tablehaul.config.files import HttpSettings
+from tablehaul.config.http import HttpSettings
 from tablehaul.config.loading import destination_of
-from tablehaul.config.secrets import describe_error, expand
+from tablehaul.config.references import expand
+from tablehaul.config.secrets import describe_error
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Chunk, Rejected, Selection
 from tablehaul.connectors.protocols import Context, Reader, Snapshot, Source

@@ -142,7 +142,7 @@ class _Verifier:
                 raise TransientError("a run has published the table meanwhile.")
             if self._range:
                 source.select_anew(replace(self._range, order=everything.order))
-            if quick := self._by_counts(plan, source, copy):
+            if quick := self._by_counts(source, copy):
                 return replace(succeeded(route, reading.mode, ()), verification=quick)
             keeps: Sequence[Side] = ("source", "copy") if self._asked.repair else ()
             with open_ledger(self._basis(plan, source), keeps) as ledger:
@@ -202,9 +202,7 @@ class _Verifier:
             )
         return replace(window, cursor=replace(window.cursor, column=column.target.name))
 
-    def _by_counts(
-        self, plan: Plan, source: Snapshot, copy: Snapshot | None
-    ) -> Verification | None:
+    def _by_counts(self, source: Snapshot, copy: Snapshot | None) -> Verification | None:
         """None if the numbers alone do not tell, so that the keys have to."""
         rows = source.count() if self._asked.counts else None
         copied = 0 if copy is None or rows is None else copy.count()

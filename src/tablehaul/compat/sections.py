@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tablehaul.config.document import Document, KeyPath, Plain, read_foreign, read_limited
-from tablehaul.config.secrets import escape, expand
+from tablehaul.config.references import escape, expand
 from tablehaul.errors import ConfigError, UnsupportedError, did_you_mean
 from tablehaul.frozen import frozen
 

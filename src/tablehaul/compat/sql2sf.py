@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tablehaul.compat.sections import Findings, Ref, Section, read_section
 from tablehaul.compat.translation import Asked, Keys, Translation, server_url
-from tablehaul.config.secrets import escape
+from tablehaul.config.references import escape
 from tablehaul.errors import ConfigError, did_you_mean
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import TableName

@@ -11,7 +11,7 @@ from tablehaul.compat.sections import Findings, Ref, has_reference
 from tablehaul.config.document import Document
 from tablehaul.config.loading import pipeline_of
 from tablehaul.config.model import Pipeline
-from tablehaul.config.secrets import escape
+from tablehaul.config.references import escape
 from tablehaul.config.urls import Url
 from tablehaul.connectors.protocols import DatabaseSource, Destination
 from tablehaul.engine.events import Listener

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from tablehaul.config.secrets import expand
+from tablehaul.config.references import expand
 from tablehaul.errors import ConfigError
 
 KeyPath = tuple[str | int, ...]

@@ -8,9 +8,10 @@ from pydantic import ValidationError
 
 from tablehaul.config import model, tables
 from tablehaul.config.base import Settings, as_list
-from tablehaul.config.files import HttpSettings, WriteSettings
+from tablehaul.config.files import WriteSettings
+from tablehaul.config.http import HttpSettings
 from tablehaul.config.monitoring import HistorySettings, SmtpSettings
-from tablehaul.config.secrets import expand
+from tablehaul.config.references import expand
 from tablehaul.config.urls import Url
 from tablehaul.errors import ConfigError, did_you_mean
 

@@ -18,7 +18,8 @@ from pydantic import (
 from tablehaul.config.base import Names, Settings, Text
 from tablehaul.config.monitoring import HistorySettings, Owners, SmtpSettings, channel_of
 from tablehaul.config.outline import as_table_mapping
-from tablehaul.config.secrets import escape, names_a_secret, remember_password
+from tablehaul.config.references import escape
+from tablehaul.config.secrets import names_a_secret, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import TABLE_FORMATS, Address, Url
 from tablehaul.errors import ConfigError
@@ -179,6 +180,10 @@ class Pipeline(Settings):
     @property
     def folder(self) -> Path:
         return self._folder
+
+    def source_of_places(self) -> dict[str, str]:
+        """For each source or shard, the name that it has under `sources`."""
+        return {place: name for name, s in self.sources.items() for place in s.places(name)}
 
     def as_written(self, value: str) -> str:
         return self._written.get(value) or escape(value)

@@ -15,6 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from tablehaul.config import files, model, monitoring, tables
 from tablehaul.config.base import Settings
+from tablehaul.config.http import HttpSettings
 
 SECTIONS: dict[type[Settings], str] = {
     model.Pipeline: "Top level",
@@ -25,7 +26,7 @@ SECTIONS: dict[type[Settings], str] = {
     tables.CheckSettings: "checks",
     tables.SplitSettings: "split",
     files.WriteSettings: "write",
-    files.HttpSettings: "http",
+    HttpSettings: "http",
     model.SshSettings: "ssh",
     monitoring.HistorySettings: "history",
     monitoring.SmtpSettings: "smtp",

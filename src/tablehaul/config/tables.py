@@ -18,7 +18,8 @@ from pydantic import (
 )
 
 from tablehaul.config.base import Names, Settings, SomeNames, Text, as_time
-from tablehaul.config.files import HttpSettings, Pattern, ReadSettings, WriteSettings, Zone
+from tablehaul.config.files import Pattern, ReadSettings, WriteSettings, Zone
+from tablehaul.config.http import HttpSettings
 from tablehaul.config.monitoring import Duration
 from tablehaul.config.takeover import TakeoverSettings
 from tablehaul.schema.names import split_name
@@ -327,6 +328,18 @@ class TableSettings(ReadSettings, TakeoverSettings):
     def is_unlisted(self) -> bool:
         """It says itself where its rows are, so that its name is in no catalog."""
         return self.has_query or self.path is not None or self.function is not None
+
+    def without_secrets(self, *, is_stream: bool) -> Self:
+        """What is left is enough to type and convert the records."""
+        blank: dict[str, Any] = {
+            "mask_key": None,
+            "http": HttpSettings.model_construct(),
+            "path": None,
+            "vars": {},
+        }
+        return self.model_copy(
+            update=blank | {"function": None, "options": {}} if is_stream else blank
+        )
 
     def over(self, defaults: Self) -> Self:
         """Exclusions add up, and nested settings are merged key by key."""

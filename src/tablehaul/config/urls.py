@@ -2,20 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
-from tablehaul.config.secrets import (
-    SECRET_OPTION,
-    escape,
-    expand,
-    names_a_secret,
-    remember_password,
-)
-from tablehaul.errors import ConfigError
+from tablehaul.config.references import escape, expand
+from tablehaul.config.secrets import SECRET_OPTION, names_a_secret, remember_password
+from tablehaul.errors import ConfigError, did_you_mean
 from tablehaul.frozen import frozen
 
 if TYPE_CHECKING:
@@ -94,6 +89,13 @@ class Address:
         return (
             self.path.stem if self.path else (self.database or "").rpartition("/")[2]
         ) or self.engine
+
+    def refuse_options_but(self, known: Collection[str]) -> None:
+        for name in self.options:
+            if name not in known:
+                raise ConfigError(
+                    f"{self}: unknown URL option {name!r}.{did_you_mean(name, known)}"
+                )
 
     def is_same_place(self, other: "Address") -> bool:
         if self.path and other.path:

@@ -13,7 +13,8 @@ from tablehaul.compat.sections import Findings, read_section
 from tablehaul.compat.translation import Asked
 from tablehaul.config.document import read_document, read_limited
 from tablehaul.config.outline import read_outline
-from tablehaul.config.secrets import SECRET_OPTION, escape, names_a_secret
+from tablehaul.config.references import escape
+from tablehaul.config.secrets import SECRET_OPTION, names_a_secret
 from tablehaul.config.urls import Url
 from tablehaul.engine.templates import read_query
 from tablehaul.errors import ConfigError

@@ -1,7 +1,7 @@
 """Telling which of a table's files are new or have changed, by the record of those loaded."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -44,6 +44,12 @@ def _turn(file: LoadedFile) -> tuple[str, list[str | int]]:
     return file.run, natural_order(file.name)
 
 
+def _overtaken(seen: Sequence[_Seen], gone: Sequence[LoadedFile]) -> set[str]:
+    """A file that is gone may have had later rows for these files' keys."""
+    last = max(map(_turn, gone), default=None)
+    return {each.file.address for each in seen if each.known and last and _turn(each.known) < last}
+
+
 def _root(file: LoadedFile | SourceFile) -> str:
     return file.address.rpartition(file.name)[0]
 
@@ -59,6 +65,10 @@ class FileChoice:
         self._starts_over = reloads or existing.table is None
         self._reloads = reloads
         self._is_shared = is_shared(route, existing)
+        self._is_labelled = False  # each row says which file it is from
+        self._passed: dict[str, LoadedFile] = {}
+        self._rewound: set[str] = set()
+        self._changed_unread: list[SourceFile] = []
 
     def _read_record(self, mode: Mode) -> None:
         route, own = self._route, self._own
@@ -78,23 +88,12 @@ class FileChoice:
         settings, mode, sought = self._route.job.settings, reading.mode, reading.selection.records
         assert sought is not None
         self._read_record(mode)
-        if settings.pick == "latest" and files:
-            files = [max(files, key=lambda file: (file.modified, natural_order(file.name)))]
-        if mode == "replace" and settings.start_at:
-            files = [file for file in files if self._place(file) > settings.start_at]
-        seen = self._recognised(
-            files, mode != "replace" or sum(f.size for f in files) < _ALWAYS_DIGESTED_BYTES
-        )
-        passed, rewound = self._around_the_start(seen, mode)
-        seen = [replace(each, known=passed.get(each.file.address, each.known)) for each in seen]
-        is_labelled = mode == "append" and settings.changed_files == "replace"
-        # Nothing tells which rows the earlier tool loaded from them.
-        stale = [e for e in seen if is_labelled and e.is_news and _was_passed_over(e.known)]
-        for each in stale:
-            assert each.known is not None
-            passed[each.file.address] = replace(each.known, digest=each.digest)
-            seen[seen.index(each)] = replace(each, known=passed[each.file.address])
-        seen.sort(key=lambda each: each.known.run if each.known and not each.is_news else "~")
+        self._is_labelled = mode == "append" and settings.changed_files == "replace"
+        files = self._picked(files, mode)
+        is_digested = mode != "replace" or sum(f.size for f in files) < _ALWAYS_DIGESTED_BYTES
+        seen = self._pass_over(self._recognised(files, is_digested), mode)
+        # In the order in which they were loaded, and then the others.
+        seen.sort(key=lambda e: (e.is_news, e.known.run if e.known and not e.is_news else ""))
         present = {each.known.address for each in seen if each.known}
         gone = [file for file in self._loaded if file.address not in present]
 
@@ -104,38 +103,87 @@ class FileChoice:
         # Only all the files tell which keys are gone.
         finds_deletes = mode == "merge" and settings.deletes != "ignore"
         reads_all = finds_deletes and bool(because or gone or any(each.is_news for each in seen))
-        # A file that is gone may have had later rows for these files' keys.
-        last_gone = (
-            max(map(_turn, gone), default=None) if mode == "merge" and not finds_deletes else None
-        )
-        overtaken = {
-            each.file.address
-            for each in seen
-            if each.known and last_gone and _turn(each.known) < last_gone
-        }
-
-        def is_due(each: _Seen) -> bool:
-            if (
-                each.is_news
-                or reads_all
-                or (settings.changed_files == "all" and not _was_passed_over(each.known))
-            ):
-                return True
-            is_ours = each.known is not None and each.known.run != _PASSED_OVER
-            is_wanted = because or each.file.address in rewound
-            can_repeat = mode == "merge" or (is_labelled and is_ours)
-            return bool(is_wanted and can_repeat and each.file.address not in overtaken)
-
-        due = list(filter(is_due, seen))
+        overtaken = _overtaken(seen, gone) if mode == "merge" and not finds_deletes else set()
+        due = [e for e in seen if reads_all or self._is_due(e, mode, bool(because), overtaken)]
         most = settings.max_files or len(due)
         later, due = {each.file.address for each in due[most:]}, due[:most]
         seen = [each for each in seen if each.file.address not in later]
-        may_go_in_steps = mode == "merge" and not (
-            reads_all or self._reloads or again.is_next_run or self._route.is_atomic
-        )
         chosen = {each.file.address for each in due[: again.most_files]}
         postponed = {each.file.address for each in due} - chosen
 
+        everything, records = self._labelled(seen, chosen, postponed)
+        replaced = [each.known for each in due if each.known]
+        if any(_REWRITTEN.search(each.file.name) for each in due if not each.known):
+            replaced += gone
+        elif self._is_labelled:
+            news = [(each.file, each.digest) for each in due if each.is_news]
+            renamed = find_renamed(self._route, self._source, news, gone)
+            replaced += renamed
+            # So that it is new again, should it come back.
+            records += [replace(file, stamp="", digest="") for file in renamed]
+        is_one_step = reads_all or self._reloads or again.is_next_run or self._route.is_atomic
+        sought = replace(sought, has_labels=self._is_labelled)
+        selected = replace(
+            sought,
+            files=tuple(f for f in everything if f.address in chosen),
+            needs_like_files=mode == "merge" and not is_one_step,
+        )
+        return replace(
+            reading,
+            selection=replace(reading.selection, records=selected),
+            everything=replace(reading.selection, records=replace(sought, files=tuple(everything))),
+            files=tuple(records),
+            displaced=tuple(map(_label_of, replaced))
+            if self._is_labelled and not again.is_next_run
+            else (),
+            forgets_files=self._starts_over or reads_all,
+            is_partial=bool(self._loaded),
+            has_all_files=bool(because) or len(due) == len(files),
+            has_more_files=bool(postponed),
+            has_lost_later_files=bool(overtaken),
+            is_reshaping=bool(
+                because or self._passed or (mode == "replace" and settings.allow_empty)
+            ),
+            last_file=None
+            if mode == "replace" and not self._follows_start
+            else max((self._place(e.file) for e in seen), default=None),
+            notes=tuple(self._notes(seen, due, because)),
+        )
+
+    def _picked(self, files: Sequence[SourceFile], mode: Mode) -> Sequence[SourceFile]:
+        settings = self._route.job.settings
+        if settings.pick == "latest" and files:
+            files = [max(files, key=lambda file: (file.modified, natural_order(file.name)))]
+        if mode == "replace" and settings.start_at:
+            files = [file for file in files if self._place(file) > settings.start_at]
+        return files
+
+    def _pass_over(self, seen: Sequence[_Seen], mode: Mode) -> list[_Seen]:
+        """Those before `start_at` count as loaded."""
+        self._passed, self._rewound = self._around_the_start(seen, mode)
+        result = []
+        for each in seen:
+            known = self._passed.get(each.file.address, each.known)
+            has_changed = known is not None and known.digest != each.digest
+            # Nothing tells which rows the earlier tool loaded from it.
+            if known and has_changed and self._is_labelled and _was_passed_over(known):
+                known = self._passed[each.file.address] = replace(known, digest=each.digest)
+                self._changed_unread.append(each.file)
+            result.append(replace(each, known=known))
+        return result
+
+    def _is_due(self, each: _Seen, mode: Mode, wants_all: bool, overtaken: set[str]) -> bool:
+        was_ours = not _was_passed_over(each.known)
+        if each.is_news or (was_ours and self._route.job.settings.changed_files == "all"):
+            return True
+        is_wanted = wants_all or each.file.address in self._rewound
+        can_repeat = mode == "merge" or (self._is_labelled and was_ours)
+        return is_wanted and can_repeat and each.file.address not in overtaken
+
+    def _labelled(
+        self, seen: Sequence[_Seen], chosen: set[str], postponed: set[str]
+    ) -> tuple[list[SourceFile], list[LoadedFile]]:
+        """The files with their labels, and the records that the commit has to write."""
         labels = {file.label for file in self._loaded}
         # Counted, since neither clocks nor the starts of runs tell the order of their commits.
         turn = max((int(file.run.partition(" ")[0]) for file in self._loaded), default=0) + 1
@@ -143,67 +191,28 @@ class FileChoice:
         for each in seen:
             file, known = each.file, each.known
             label = known.label if known else file.address if file.name in labels else file.name
-            everything.append(file := replace(file, label=label if is_labelled else ""))
+            everything.append(file := replace(file, label=label if self._is_labelled else ""))
             run = known.run if known and not each.is_news else f"{turn:09d} {self._run_id}"
-            record = LoadedFile(
-                file.address,
-                file.name,
-                file.stamp,
-                each.digest,
-                file.label if file.address in chosen else label,
-                run,
-            )
+            label = file.label if file.address in chosen else label
+            record = LoadedFile(file.address, file.name, file.stamp, each.digest, label, run)
             if file.address in postponed:
                 # So that it counts as changed in the next step, which has the new settings.
                 records += [replace(record, stamp="", digest="")] if known else []
-            elif file.address in chosen or file.address in passed or record != known:
+            elif file.address in chosen or file.address in self._passed or record != known:
                 records.append(record)
-        replaced = [each.known for each in due if each.known]
-        if any(_REWRITTEN.search(each.file.name) for each in due if not each.known):
-            replaced += gone
-        elif is_labelled:
-            news = [(each.file, each.digest) for each in due if each.is_news]
-            renamed = find_renamed(self._route, self._source, news, gone)
-            replaced += renamed
-            # So that it is new again, should it come back.
-            records += [replace(file, stamp="", digest="") for file in renamed]
-        sought = replace(sought, has_labels=is_labelled)
-        selected = replace(
-            sought,
-            files=tuple(f for f in everything if f.address in chosen),
-            needs_like_files=may_go_in_steps,
-        )
-        moved = sum(
-            each.known is not None and each.known.address != each.file.address for each in seen
-        )
-        notes = [f"its files are read again: {because}"] * bool(because and self._loaded)
-        notes += [f"{moved:,} of its files were loaded before, from another folder"] * bool(moved)
-        changed = [e.file.name for e in due if is_labelled and e.known and e.is_news]
-        notes += [
-            f"{name} has changed, so its rows replace its earlier ones" for name in changed[:3]
-        ]
-        notes += [
-            f"{e.file.name} has changed, but lies before `start_at` and is not read" for e in stale
-        ]
-        return replace(
-            reading,
-            selection=replace(reading.selection, records=selected),
-            everything=replace(reading.selection, records=replace(sought, files=tuple(everything))),
-            files=tuple(records),
-            displaced=tuple(map(_label_of, replaced))
-            if is_labelled and not again.is_next_run
-            else (),
-            forgets_files=self._starts_over or reads_all,
-            is_partial=bool(self._loaded),
-            has_all_files=bool(because) or len(due) == len(files),
-            has_more_files=bool(postponed),
-            has_lost_later_files=bool(overtaken),
-            is_reshaping=bool(because or passed or (mode == "replace" and settings.allow_empty)),
-            last_file=None
-            if mode == "replace" and not self._follows_start
-            else max((self._place(e.file) for e in seen), default=None),
-            notes=tuple(notes),
-        )
+        return everything, records
+
+    def _notes(
+        self, seen: Sequence[_Seen], due: Sequence[_Seen], because: str | None
+    ) -> Iterator[str]:
+        if because and self._loaded:
+            yield f"its files are read again: {because}"
+        if moved := sum(e.known is not None and e.known.address != e.file.address for e in seen):
+            yield f"{moved:,} of its files were loaded before, from another folder"
+        for each in [e for e in due if self._is_labelled and e.known and e.is_news][:3]:
+            yield f"{each.file.name} has changed, so its rows replace its earlier ones"
+        for file in self._changed_unread:
+            yield f"{file.name} has changed, but lies before `start_at` and is not read"
 
     def _place(self, file: SourceFile) -> str:
         if self._route.job.settings.position_by == "name":

@@ -15,6 +15,7 @@ from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.tables import Table
 
 
 class Claim:
@@ -50,8 +51,24 @@ class Claim:
         told_to = settings.mode == "replace" or (settings.delete_sql and not route.rebuild)
         if table is None or self._mode != "replace" or told_to or self.adopts:
             return None
-        if self.own and self.own.gathers and self.own.rows and not self._reloads:
-            self._refuse_losing_gathered_rows(self.own)
+        most = self._count_own_rows(table)
+        own = self.own
+        if (
+            own
+            and own.gathers
+            and most
+            and not (self._reloads or route.has_lost_its_rows(own, table))
+        ):
+            raise DataError(
+                f"{route.target} was merged or appended to, so it may hold rows that the source "
+                "no longer has. To replace them, write `mode: replace` (--mode replace), or run "
+                "once with --full-refresh."
+            )
+        return most
+
+    def _count_own_rows(self, table: Table) -> int:
+        """Raises if a replace would take others along."""
+        route = self._route
         own, tag = [self.own] if self.own else [], None
         if route.rebuild:
             own += [s for s in self._existing.states if s is not self.own and route.in_pipeline(s)]
@@ -62,14 +79,6 @@ class Claim:
         elif self.shared and TAG_COLUMN in table.names:
             return own[0].rows
         return ownership.refuse_foreign_rows(route, self._existing, own, tag, by_flag=self._reloads)
-
-    def _refuse_losing_gathered_rows(self, own: State) -> None:
-        if not self._route.has_lost_its_rows(own, self._existing.table):
-            raise DataError(
-                f"{self._route.target} was merged or appended to, so it may hold rows that the "
-                "source no longer has. To replace them, write `mode: replace` (--mode replace), or "
-                "run once with --full-refresh."
-            )
 
     def _refuse_doubling_adopted_rows(self) -> None:
         """A load that goes by marks alone would add the source's unmarked rows once more."""

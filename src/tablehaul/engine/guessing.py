@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tablehaul.config.secrets import escape
+from tablehaul.config.references import escape
 from tablehaul.config.urls import Url
 from tablehaul.connectors.messages import Existing
 from tablehaul.connectors.protocols import Snapshot

@@ -7,7 +7,7 @@ from itertools import product
 
 from tablehaul.config.tables import TableSettings
 from tablehaul.engine.columns import is_excluded, settings_of
-from tablehaul.engine.jobs import Job
+from tablehaul.engine.job import Job
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
 from tablehaul.errors import ConfigError, ConnectorError

@@ -1,21 +1,18 @@
 """From the table names and wildcards of a source to the tables that they mean."""
 
-import hmac
-import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 
 from tablehaul.config.files import ReadSettings
 from tablehaul.config.model import SourceSettings
 from tablehaul.config.tables import ColumnSettings, TableSettings
 from tablehaul.connectors.messages import Catalog
-from tablehaul.engine.templates import read_query
+from tablehaul.engine.job import Job
+from tablehaul.engine.wildcards import covers, wildcard
 from tablehaul.errors import ConfigError, ConnectorError, did_you_mean
 from tablehaul.frozen import frozen
-from tablehaul.schema.names import OWN_PREFIX, TableName, digest, split_name
+from tablehaul.schema.names import OWN_PREFIX, TableName, split_name
 from tablehaul.schema.tables import Listing
 
-_READING_KEYS = ReadSettings.model_fields.keys() - {"max_record_size", "max_expansion"}
 _RECORD_KEYS = {
     *ReadSettings.model_fields,
     "path",
@@ -43,101 +40,12 @@ _DATABASE_KEYS = {
 
 
 @frozen
-class Job:
-    """One source table, and all that the pipeline says about it."""
-
-    group: str  # the source's name in the pipeline
-    shard: str | None
-    table: TableName  # for a query, only its name
-    stem: str  # what {table} stands for
-    label: str  # the name without the source's default schema
-    size: int
-    settings: TableSettings
-    # The settings written for this table by name. Inherited ones may name columns that it lacks.
-    own: TableSettings | None
-    reads_records: bool = False  # its source is no database
-    entry: str = ""  # its name or wildcard under `tables`
-
-    @property
-    def source(self) -> str:
-        return self.group if self.shard is None else f"{self.group}.{self.shard}"
-
-    @property
-    def name(self) -> str:
-        return f"{self.source}.{self.label}"
-
-    @property
-    def has_literal_target(self) -> bool:
-        return self.settings.to is not None and "{table}" not in self.settings.to
-
-    @cached_property
-    def query(self) -> str | None:
-        return read_query(self.settings.query, self.settings.query_file)
-
-    @property
-    def selection(self) -> str:
-        """A digest of the settings that a cursor's position is only good for."""
-        s = self.settings
-        if self.reads_records:
-            of_columns = {
-                name: c.model_dump(exclude_defaults=True) for name, c in s.columns.items()
-            }
-            shaping = (
-                of_columns,
-                s.rename_columns,
-                s.types,
-                hmac.digest(s.mask_secret, b"tablehaul", "sha256"),
-            )
-            reading = {
-                name: getattr(s, name) for name in sorted(s.model_fields_set & _READING_KEYS)
-            }
-            asked = (s.path, s.http.params, s.http.start) if s.http.model_fields_set else ()
-            return digest(
-                s.table or self.label,
-                s.where,
-                s.cursor,
-                s.key,
-                s.select,
-                s.exclude,
-                shaping,
-                reading,
-                asked,
-            )
-        query = self.query and (" ".join(self.query.split()), s.vars)
-        return digest(
-            query or s.table or self.label, s.where, s.cursor, s.key, s.lookback, s.mode == "append"
-        )
-
-    def is_called(self, pattern: str) -> bool:
-        if pattern in (self.label, self.name, f"{self.group}.{self.label}"):
-            return True
-        if self.settings.table or self.settings.is_unlisted:
-            return wildcard(pattern, self.label)
-        in_default_schema = self.label == str(TableName(self.table.name))
-        return _matches(pattern, self.table, self.table.schema if in_default_schema else None)
-
-
-@frozen
 class Failure:
     """An entry of the pipeline that led to no job."""
 
     source: str
     label: str
     error: Exception
-
-
-def wildcard(pattern: str, text: str) -> bool:
-    """Only `*` is special: names may hold `?` and brackets."""
-    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text, re.DOTALL) is not None
-
-
-def _matches(pattern: str, name: TableName, default_schema: str | None) -> bool:
-    *qualifiers, table = split_name(pattern) or [""]
-    if len(qualifiers) > 1 or not wildcard(table, name.name):
-        return False
-    if qualifiers:
-        return wildcard(qualifiers[0], name.schema or "")
-    return name.schema == default_schema
 
 
 def _most_exact_first(pattern: str) -> int:
@@ -153,10 +61,10 @@ def entry_for(entries: Mapping[str, TableSettings], label: str, known_as: str | 
         return known_as
     name = TableName(*reversed(split_name(label)[-2:] or [""]))
     for pattern in sorted((entry for entry in entries if "*" in entry), key=_most_exact_first):
-        is_covered = pattern == known_as or _matches(pattern, name, None)
+        is_covered = pattern == known_as or covers(pattern, name, None)
         # A label lacks the default schema, which `public.*` spells out.
         full = TableName(name.name, name.schema or [None, *split_name(pattern)][-2])
-        if is_covered and not any(_matches(e, full, full.schema) for e in entries[pattern].except_):
+        if is_covered and not any(covers(e, full, full.schema) for e in entries[pattern].except_):
             return pattern
     return None
 
@@ -250,13 +158,13 @@ def find_jobs(
     )
     for pattern in sorted(patterns, key=_most_exact_first):
         entry_settings = settings.tables[pattern].over(defaults)
-        matching = [t for t in candidates if _matches(pattern, t.name, schema)]
+        matching = [t for t in candidates if covers(pattern, t.name, schema)]
         if not matching and entry_settings.enabled:
             warn(f"{source}: no table matches {pattern!r}")
         for listing in matching:
             name = listing.name
             # An exclusion without a schema applies in every schema that the wildcard covers.
-            if not any(_matches(other, name, name.schema) for other in entry_settings.except_):
+            if not any(covers(other, name, name.schema) for other in entry_settings.except_):
                 jobs.setdefault(
                     label(name), job(listing, pattern, named=catalog.only_table is not None)
                 )
@@ -271,8 +179,8 @@ def _hiding_as_wildcards_do(
 ) -> TableSettings:
     """The defaults, with the exclusions and masks of each wildcard that covers the table."""
     for pattern, entry in others.items():
-        is_excepted = any(_matches(other, name, name.schema) for other in entry.except_)
-        if _matches(pattern, name, schema) and not is_excepted:
+        is_excepted = any(covers(other, name, name.schema) for other in entry.except_)
+        if covers(pattern, name, schema) and not is_excepted:
             masks = {
                 n: ColumnSettings.model_construct(mask=c.mask)
                 for n, c in entry.columns.items()

@@ -6,7 +6,7 @@ from functools import partial
 
 from tablehaul.connectors.messages import TAG_COLUMN, Existing, State, StateKey
 from tablehaul.connectors.protocols import DatabaseSource, Destination, Source
-from tablehaul.engine.jobs import Job
+from tablehaul.engine.job import Job
 from tablehaul.errors import ConfigError, ReadAgain, TablehaulError
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import TableName

@@ -7,10 +7,12 @@ from dataclasses import replace
 from tablehaul.config.tables import PLACEHOLDER
 from tablehaul.connectors.messages import State
 from tablehaul.connectors.protocols import DatabaseSource, Destination
-from tablehaul.engine.jobs import Failure, Job, find_jobs, may_offer, wildcard
+from tablehaul.engine.job import Job
+from tablehaul.engine.jobs import Failure, find_jobs, may_offer
 from tablehaul.engine.naming import choose_targets, literal_target
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
+from tablehaul.engine.wildcards import wildcard
 from tablehaul.errors import (
     ConfigError,
     ConflictError,
@@ -55,7 +57,7 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
             f for f in missing if _is_asked_for(f, options.tables) and _is_chosen(run, f.label)
         ]
 
-    groups = {place: name for name, s in pipeline.sources.items() for place in s.places(name)}
+    groups = pipeline.source_of_places()
     names = {(job.source, job.label) for job in jobs}
 
     def group_left_out(state: State) -> str | None:

@@ -18,7 +18,7 @@ from tablehaul.engine import starting
 from tablehaul.engine.columns import choose_columns, require_columns
 from tablehaul.engine.cursors import Position, advance, check_lookback
 from tablehaul.engine.hiding import refuse_masked_cursor, refuse_redacted_key
-from tablehaul.engine.jobs import Job
+from tablehaul.engine.job import Job
 from tablehaul.engine.reading import (
     EMPTIED,
     Reading,

@@ -23,7 +23,8 @@ from tablehaul.connectors.tunnel import Tunnel
 from tablehaul.engine.audience import Audience
 from tablehaul.engine.capacity import Slots, default_workers, readers_for
 from tablehaul.engine.events import Event, Listener, Notice
-from tablehaul.engine.jobs import Job, may_offer
+from tablehaul.engine.job import Job
+from tablehaul.engine.jobs import may_offer
 from tablehaul.engine.progress import Progress
 from tablehaul.errors import (
     CancelledError,

@@ -10,13 +10,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from tablehaul.config.model import SourceSettings
-from tablehaul.config.secrets import escape
+from tablehaul.config.references import escape
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Url
 from tablehaul.connectors.messages import Selection
 from tablehaul.connectors.protocols import Context, DatabaseSource
 from tablehaul.connectors.registry import destination_class, source_class
-from tablehaul.engine.jobs import Job, find_jobs
+from tablehaul.engine.job import Job
+from tablehaul.engine.jobs import find_jobs
 from tablehaul.errors import ConfigError, ConnectorError
 from tablehaul.frozen import frozen
 from tablehaul.schema.tables import Column, Table

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from tablehaul.connectors.runs import RunRecord, oldest_first
-from tablehaul.engine.jobs import wildcard
+from tablehaul.engine.wildcards import wildcard
 from tablehaul.frozen import frozen
 from tablehaul.history.identity import Entries
 from tablehaul.history.pending import RUNNING

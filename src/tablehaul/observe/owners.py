@@ -21,7 +21,7 @@ _MOST_TABLES_NAMED = 10
 
 def owner_listeners(pipeline: Pipeline) -> Iterator["OwnerNotices"]:
     """One for each receiver, so that a dead one holds up no other."""
-    groups = {place: name for name, s in pipeline.sources.items() for place in s.places(name)}
+    groups = pipeline.source_of_places()
     place = _place(pipeline.destination)
     chatty = {name for name, source in pipeline.sources.items() if source.notify == "always"}
     mail: dict[str, list[str]] = {}

@@ -10,7 +10,7 @@ from tablehaul.compat.druzhba import state
 from tablehaul.compat.druzhba.tables import Database, Names, table_keys
 from tablehaul.compat.sections import Findings, Ref, Section, read_section
 from tablehaul.compat.translation import Asked, Keys, Translation, in_destination, server_url
-from tablehaul.config.secrets import escape
+from tablehaul.config.references import escape
 from tablehaul.config.urls import Url
 from tablehaul.connectors.protocols import Destination
 from tablehaul.engine.results import Result
@@ -61,7 +61,7 @@ def translate(folder: Path, asked: Asked, flags: Flags = Flags()) -> Translation
             sources |= {source.alias: keys} if keys["tables"] else {}
     if not sources:
         raise ConfigError(f"{folder}: no table is enabled")
-    destination, places = _destination(root, asked, flags), _places(root, asked)
+    destination, places = _destination(root, asked), _places(root, asked)
     root.refuse_others()
 
     indexed = {name: table for name, table in tracked.items() if table.is_indexed}
@@ -183,7 +183,7 @@ def _url(section: Section) -> Ref | None:
     return given or (Ref(f"${{{variable}}}") if variable else None)
 
 
-def _destination(root: Section, asked: Asked, flags: Flags) -> Keys:
+def _destination(root: Section, asked: Asked) -> Keys:
     connection, s3 = root.section("connection"), root.section("s3")
     host, port, database, user, password = (
         connection.reference(key) for key in ("host", "port", "database", "user", "password")

@@ -13,7 +13,7 @@ from tablehaul.compat.embulk.parsers import encoding
 from tablehaul.compat.sections import Section, typed
 from tablehaul.compat.translation import Keys, as_written
 from tablehaul.config.files import ReadSettings
-from tablehaul.config.secrets import expand
+from tablehaul.config.references import expand
 from tablehaul.config.urls import Url
 from tablehaul.errors import ConfigError, ConnectorError
 from tablehaul.formats.base import Input

@@ -8,7 +8,7 @@ from typing import Any
 
 from tablehaul.compat.sections import Findings, Section, read_section, typed
 from tablehaul.config.document import read_foreign, read_limited
-from tablehaul.config.secrets import escape
+from tablehaul.config.references import escape
 from tablehaul.errors import ConfigError, file_errors
 
 SECRET_KEY = r"(?i:\w*(?:password|secret|token|passphrase|access_key|private_?key)\w*)"

@@ -8,7 +8,7 @@ from tablehaul.compat.embulk.config import read_config, write_diff
 from tablehaul.compat.embulk.connections import DATABASES
 from tablehaul.compat.embulk.filters import apply_filter
 from tablehaul.compat.embulk.inputs import Input, database_input, file_input
-from tablehaul.compat.embulk.outputs import Output, database_output, file_output
+from tablehaul.compat.embulk.outputs import database_output, file_output
 from tablehaul.compat.sections import Section
 from tablehaul.compat.translation import (
     Asked,
@@ -65,7 +65,7 @@ def translate(file: Path, asked: Asked, diff: Path | None) -> Translation:
         table = _into_one_file(given, table, asked)
     else:
         _heed_hooks(given, table, target, asked, remembers=diff is not None)
-        _into_a_table(given, output, table, source, destination, file, asked)
+        _into_a_table(given, table, source, destination, file, asked)
     _finish_columns(given, table)
     name = _source_name(file)
     # One config may load one table after another, by a variable.
@@ -162,7 +162,6 @@ def _heed_hooks(
 
 def _into_a_table(
     given: Input,
-    output: Output,
     table: Keys,
     source: Section,
     destination: Keys,

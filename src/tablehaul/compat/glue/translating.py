@@ -11,7 +11,7 @@ from tablehaul.compat.glue.aws import Extract, Topic, Tracking
 from tablehaul.compat.sections import Findings, Ref, Section, read_section
 from tablehaul.compat.translation import Asked, Keys, Translation, server_url
 from tablehaul.config.document import read_limited
-from tablehaul.config.secrets import escape
+from tablehaul.config.references import escape
 from tablehaul.errors import ConfigError, did_you_mean
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import split_name

@@ -20,7 +20,6 @@ from tablehaul.errors import (
     ConnectorError,
     TablehaulError,
     TransientError,
-    did_you_mean,
 )
 from tablehaul.schema.names import TableName
 
@@ -33,8 +32,7 @@ _RETRY = bigquery.DEFAULT_RETRY.with_timeout(30)
 
 
 def check_url(address: Address) -> None:
-    for name in address.options.keys() - _OPTIONS:
-        raise ConfigError(f"{address}: unknown URL option {name!r}.{did_you_mean(name, _OPTIONS)}")
+    address.refuse_options_but(_OPTIONS)
     if len(address.hosts) != 1:
         raise ConfigError("write it as bigquery://project/dataset")
 

@@ -19,6 +19,7 @@ _CELLS_AT_ONCE = 200
 
 class MssqlDialect(Dialect):
     engine = types.ENGINE
+    bound_types = _TIME_TYPES
     comment_pattern = queries.COMMENT
     quoted_pattern = queries.QUOTED
     count_all = "count_big(*)"
@@ -49,10 +50,6 @@ class MssqlDialect(Dialect):
         if selection.query is None:
             return self.table(selection.table)
         return f"(\n{queries.as_derived_table(selection.query)}\n) query"
-
-    def bound(self, kind: OrderKind, value: str) -> str:
-        literal = super().bound(kind, value)
-        return f"CAST({literal} AS {_TIME_TYPES[kind]})" if kind in _TIME_TYPES else literal
 
     def ordered(self, column: Column, kind: OrderKind) -> str:
         name, family = self.quote(column.name), types.family(column.type)

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,6 @@ from tablehaul.errors import (
     ConnectorError,
     TablehaulError,
     TransientError,
-    did_you_mean,
 )
 from tablehaul.schema.values import BATCH_BYTES, BATCH_ROWS
 
@@ -201,8 +201,7 @@ def _connect(address: Address, **overrides: int) -> Any:
 
 def _connect_by(way: socket.socket | None, address: Address, overrides: Mapping[str, int]) -> Any:
     options = {name.replace("-", "_"): value for name, value in address.options.items()}
-    for name in options.keys() - _OPTIONS:
-        raise ConfigError(f"{address}: unknown URL option {name!r}.{did_you_mean(name, _OPTIONS)}")
+    replace(address, options=options).refuse_options_but(_OPTIONS)
     host, port = address.hosts[0] if address.hosts else (None, None)
     try:
         seconds = {name: float(options[name]) for name in _SECONDS if name in options}

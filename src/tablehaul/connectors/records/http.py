@@ -13,7 +13,7 @@ from typing import IO
 
 import httpx
 
-from tablehaul.config.files import HttpSettings
+from tablehaul.config.http import HttpSettings
 from tablehaul.config.secrets import names_a_secret, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog

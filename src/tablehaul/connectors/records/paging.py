@@ -9,7 +9,7 @@ from typing import IO, Any
 import httpx
 import pyarrow as pa
 
-from tablehaul.config.files import HttpSettings
+from tablehaul.config.http import HttpSettings
 from tablehaul.connectors.records.snapshot import Part
 from tablehaul.errors import DataError, TransientError
 from tablehaul.formats.base import Records

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablehaul.config.files import HttpSettings
 from tablehaul.config.tables import ColumnSettings, TableSettings
 from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Selection, SourceFile, Window
 from tablehaul.connectors.protocols import Reader, Snapshot
@@ -274,7 +273,7 @@ class RecordSnapshot(Snapshot, Reader):
     def share(self) -> "RecordSnapshot":
         """With all that the sample decided, and nothing that is open."""
         shared = copy.copy(self)
-        shared._settings = without_secrets(self._settings, is_stream=not self._sought.files)
+        shared._settings = self._settings.without_secrets(is_stream=not self._sought.files)
         shared._sought = replace(self._sought, settings=shared._settings)
         shared._selection = replace(self._selection, records=shared._sought)
         shared._inputs, shared._filter, shared.workers = {}, None, 0
@@ -416,19 +415,6 @@ class RecordSnapshot(Snapshot, Reader):
                     values if self._highest is None else pa.concat_arrays([values, self._highest])
                 )
                 self._highest = pa.array([top]) if top.is_valid else None
-
-
-def without_secrets(settings: TableSettings, *, is_stream: bool) -> TableSettings:
-    """What is left is enough to type and convert the records."""
-    blank: dict[str, Any] = {
-        "mask_key": None,
-        "http": HttpSettings.model_construct(),
-        "path": None,
-        "vars": {},
-    }
-    return settings.model_copy(
-        update=blank | {"function": None, "options": {}} if is_stream else blank
-    )
 
 
 def _bad_cell(row: int, at: int, text: str, plan: ColumnPlan, spelling: Spelling) -> BadCell:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tablehaul.config.secrets import escape
+from tablehaul.config.references import escape
 from tablehaul.config.urls import Address, Url
 from tablehaul.connectors.redshift.session import STAGING_OPTIONS
 from tablehaul.errors import ConfigError

@@ -9,7 +9,6 @@ from tablehaul.connectors.redshift.session import RedshiftSession
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
 from tablehaul.schema.names import NameRules, TableName
-from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import YEARS_1_TO_9999, Limits
@@ -20,6 +19,7 @@ _TIME_TYPES = {"instant": "timestamptz", "local": "timestamp", "date": "date"}
 
 class RedshiftDialect(Dialect):
     engine = types.ENGINE
+    bound_types = _TIME_TYPES
     quoted_pattern = r"""\$(?P<tag>\w*)\$.*?\$(?P=tag)\$|'(?:[^'\\]|\\.|'')*'|"(?:[^"]|"")*\""""
     longest_literal = types.TEXT_BYTES
     limits = Limits(
@@ -42,10 +42,6 @@ class RedshiftDialect(Dialect):
 
     def fit(self, value: ValueType) -> ValueType:
         return types.parse(types.declare(value))
-
-    def bound(self, kind: OrderKind, value: str) -> str:
-        literal = super().bound(kind, value)
-        return f"CAST({literal} AS {_TIME_TYPES[kind]})" if kind in _TIME_TYPES else literal
 
     def as_text(self, expression: str) -> str:
         """With no size, the cast would cut the text at 256 bytes."""

@@ -18,7 +18,6 @@ from tablehaul.errors import (
     ConnectorError,
     TablehaulError,
     TransientError,
-    did_you_mean,
 )
 
 STAGING_OPTIONS = (
@@ -151,8 +150,7 @@ class RedshiftSession(Session):
 
 
 def check_url(address: Address) -> None:
-    for name in address.options.keys() - _OPTIONS:
-        raise ConfigError(f"{address}: unknown URL option {name!r}.{did_you_mean(name, _OPTIONS)}")
+    address.refuse_options_but(_OPTIONS)
     if len(address.hosts) != 1 or not address.database or not address.user:
         raise ConfigError("write it as redshift://user:password@host:5439/database")
     if address.options.get("sslmode", _TLS_MODES[0]) not in _TLS_MODES:

@@ -10,7 +10,6 @@ from tablehaul.connectors.snowflake.session import SnowflakeSession
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.schema.names import NameRules, TableName
-from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import YEARS_1_TO_9999, Limits
@@ -23,6 +22,7 @@ class SnowflakeDialect(Dialect):
     """Names are as the catalog has them."""
 
     engine = types.ENGINE
+    bound_types = _TIME_TYPES
     comment_pattern = r"(?:--|//)[^\n\r]*|/\*.*?\*/"
     quoted_pattern = r"""\$\$.*?\$\$|'(?:[^'\\]|\\.|'')*'|"(?:[^"]|"")*\""""
     longest_literal = 500_000
@@ -53,10 +53,6 @@ class SnowflakeDialect(Dialect):
 
     def fit(self, value: ValueType) -> ValueType:
         return types.parse(types.declare(value))
-
-    def bound(self, kind: OrderKind, value: str) -> str:
-        literal = super().bound(kind, value)
-        return f"CAST({literal} AS {_TIME_TYPES[kind]})" if kind in _TIME_TYPES else literal
 
     def row_hash(self, columns: Sequence[Column]) -> str:
         cells = (

@@ -19,7 +19,6 @@ from tablehaul.errors import (
     ConnectorError,
     TablehaulError,
     TransientError,
-    did_you_mean,
 )
 from tablehaul.schema.tables import Column
 from tablehaul.schema.values import BATCH_BYTES
@@ -195,8 +194,7 @@ def _translate(error: Exception, subject: str) -> TablehaulError:
 
 def _arguments(address: Address) -> dict[str, Any]:
     options = address.options
-    for name in options.keys() - _OPTIONS:
-        raise ConfigError(f"{address}: unknown URL option {name!r}.{did_you_mean(name, _OPTIONS)}")
+    address.refuse_options_but(_OPTIONS)
     database, schema = database_and_schema(address)
     host, port = address.hosts[0]
     arguments: dict[str, Any] = {

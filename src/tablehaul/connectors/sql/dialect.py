@@ -1,7 +1,7 @@
 """An engine's spelling of names, literals and types, and its catalog."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import ClassVar
 
@@ -26,6 +26,7 @@ class Dialect(TypeMap):
     )
     ignore_duplicate: ClassVar[str] = "ON CONFLICT DO NOTHING"
     # For the schema and name of both tables, where foreign keys are enforced.
+    bound_types: ClassVar[Mapping[str, str]] = {}  # by order kind, where a literal needs a cast
     foreign_keys_query: ClassVar[str | None] = None
     integer_division: ClassVar[str] = "/"
     longest_literal: ClassVar[int | None] = None  # in bytes
@@ -86,6 +87,8 @@ class Dialect(TypeMap):
 
     def bound(self, kind: OrderKind, value: str) -> str:
         """A value that `ordered` columns are compared with."""
+        if kind in self.bound_types:
+            return f"CAST({self.literal(value)} AS {self.bound_types[kind]})"
         if kind != "number":
             return self.literal(value)
         # DuckDB would cast so many digits to the column's own type, and overflow.

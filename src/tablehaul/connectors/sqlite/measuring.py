@@ -8,7 +8,7 @@ import pyarrow as pa
 from tablehaul.connectors.sqlite.dialect import FLOAT_DIGITS
 from tablehaul.schema.types import BINARY, INSTANT, TEXT, ValueType, decimal
 
-_INTEGER, _REAL, _TEXT, _BLOB = "integer", "real", "text", "blob"
+_INTEGER, _REAL, _BLOB = "integer", "real", "blob"
 _LARGEST_EXACT_FLOAT = 2**53
 PROBES_PER_COLUMN = 6
 

@@ -1,0 +1,48 @@
+"""How an HTTP source is asked."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr
+
+from tablehaul.config.base import Settings, Text
+
+
+def _as_values(value: object) -> object:
+    return (
+        value
+        if isinstance(value, list)
+        else [str(value).lower() if isinstance(value, bool) else value]
+    )
+
+
+class HttpSettings(Settings):
+    token: SecretStr | None = None
+    """A bearer token."""
+    user: Text | None = None
+    """For basic login."""
+    password: SecretStr | None = None
+    """For basic login."""
+    headers: dict[str, SecretStr] = {}
+    """Any headers."""
+    params: dict[str, Annotated[list[str], BeforeValidator(_as_values)]] = {}
+    """Query parameters, with a list to repeat one."""
+    paging: Literal["none", "offset", "token", "link"] = "none"
+    """How [further pages](apis.md) are found."""
+    page_param: Text | None = None
+    """The parameter for an offset or a token."""
+    next: Text | None = None
+    """Where a page has the next token or link, such as `/meta/next`."""
+    total: Text | None = None
+    """Where a page has the number of all records."""
+    overlap: bool = True
+    """With offsets, each page is asked to repeat the last record of the one before."""
+    cursor_param: Text | None = None
+    """The parameter that asks for records from a cursor value up."""
+    cursor_value: Text = "{cursor}"
+    """Text around that value."""
+    cursor_format: Text | None = None
+    """A `strftime` pattern, `%s` or `%Q`, in place of ISO 8601."""
+    start: Text | None = None
+    """The cursor value for a first run."""
+    timeout: float = Field(default=120, gt=0)
+    """Seconds of silence to put up with."""
