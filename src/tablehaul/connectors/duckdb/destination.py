@@ -1,6 +1,7 @@
 """Loading a DuckDB file from Arrow streams."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
@@ -47,7 +48,9 @@ class DuckdbStatements(Statements):
             f"WHERE {match} AND t.{cursor} IS DISTINCT FROM s.{cursor}"
             for match in matching.matches()
         )
-        return [*(Step(sql, "displace") for sql in displace), *super().merge(matching)]
+        *updates, insert = super().merge(matching)
+        insert = replace(insert, if_all_are_new=self.insert(matching.staged()).sql)
+        return [*(Step(sql, "displace") for sql in displace), *updates, insert]
 
     def create_index(self) -> list[str]:
         """Joins here hash, and an index makes every write several times slower."""

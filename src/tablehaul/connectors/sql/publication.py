@@ -1,6 +1,7 @@
 """One table's part in a publishing transaction, with its rows counted at every step."""
 
 from collections import Counter
+from dataclasses import replace
 
 from tablehaul.connectors.messages import Commit, Published
 from tablehaul.connectors.sql.books import Books
@@ -73,6 +74,8 @@ class Publication:
             is_needless = (step.role == "update" and not self.counts["settled"]) or (
                 step.role == "present" and self._accounted_for == self.commit.rows
             )
+            if step.if_all_are_new and not self.counts["settled"]:
+                step = replace(step, sql=step.if_all_are_new)
             if not is_needless:
                 self.counts[step.role] += self.take(session, step)
 
