@@ -1,8 +1,8 @@
 """Quick looks at text that Arrow then parses: where CSV records end, and how large numbers are."""
 
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint16_t
 from libc.stdlib cimport free
-from libc.string cimport memcmp, memset
+from libc.string cimport memchr, memcmp, memset
 
 from tablehaul.codecs.buffer cimport OK, Buffer, append, check
 from tablehaul.codecs.views cimport View, is_null, open_view, span
@@ -21,6 +21,7 @@ cdef enum:
     CR = 13
     LF = 10
     SPACE = 32
+    LONGEST_PLAIN_LINE = 2048  # so that text with no LF is not searched whole for each record
 
 
 cdef class Framer:
@@ -68,6 +69,29 @@ cdef class Framer:
             line[0] += at[0] == LF or (at[0] == CR and at + 1 < end and at[1] != LF)
             at += 1
         return NULL
+
+    cdef inline int count_plain_fields(self, const uint8_t** place, const uint8_t* end) noexcept nogil:
+        """The quick way, for a line with no quote or escape. 0 for any other."""
+        cdef const uint8_t* at = place[0]
+        cdef const uint8_t* stop = <const uint8_t*>memchr(at, LF, min(end - at, <Py_ssize_t>LONGEST_PLAIN_LINE))
+        cdef uint8_t byte, is_special = 0, delimiter = self.delimiter[0]
+        cdef uint8_t quote = CR if self.quote < 0 else self.quote
+        cdef uint8_t escape = CR if self.escape < 0 else self.escape
+        cdef uint16_t delimiters = 0
+        cdef Py_ssize_t offset
+        if stop == NULL or self.delimiter_size != 1:
+            return 0
+        if stop > at and stop[-1] == CR:
+            stop -= 1
+        # With no branch in it, the compiler takes many bytes at once.
+        for offset in range(stop - at):
+            byte = at[offset]
+            delimiters += byte == delimiter
+            is_special |= (byte == quote) | (byte == escape) | (byte == CR)
+        if is_special:
+            return 0
+        place[0] = stop
+        return delimiters + 1
 
     cdef int count_fields(self, const uint8_t** place, const uint8_t* end, int32_t* line) noexcept nogil:
         """Moves to the record's line end, or to `end`."""
@@ -117,7 +141,7 @@ cdef class Framer:
                 if 0 < self.comment_size <= end - at and memcmp(at, self.comment, self.comment_size) == 0:
                     fields = COMMENT
                 else:
-                    fields = self.count_fields(&at, end, &inner)
+                    fields = self.count_plain_fields(&at, end) or self.count_fields(&at, end, &inner)
                 if fields == UNFINISHED and not is_last:
                     break
                 if fields < 0:
