@@ -148,3 +148,17 @@ def test_shards_do_not_double_adopted_rows(shards, duckdb, settings):
     with pytest.raises(tablehaul.TablehaulError, match="do not say whose they are"):
         run(duckdb, {"s": {"shards": urls, "tables": {"t": settings | {"adopt": True}}}})
     assert duckdb.rows("t") == [(1, "eu")]
+
+
+def test_a_shard_that_is_moved_and_renamed_is_not_doubled(new_store, duckdb):
+    def run(name, **keys):
+        store = new_store("sqlite")
+        store.sql("CREATE TABLE t AS SELECT 1 AS id")
+        source = {"shards": {name: store.url}, "tables": {"t": keys}}
+        return tablehaul.run({"destination": duckdb.url, "sources": {"s": source}}).tables[0]
+
+    assert run("us").status == "ok"
+    assert "`former_shards: [us]`" in run("usa").error
+    assert run("us").status == "ok" and duckdb.rows("t") == [(1, "us")]
+    assert run("eu", former_shards="us").status == "ok"
+    assert duckdb.rows("t") == [(1, "eu"), (1, "us")]

@@ -296,6 +296,8 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """A table beside it that gets its rows before each replace."""
     update_sql: Names = []
     """[Assignments](sql.md#in-the-destination) in place of a merge's own."""
+    former_shards: Names = []
+    """[Shards](incremental.md#several-sources-in-one-table) that are gone, and whose rows stay."""
     source_before: Names = []
     """[Statements](sql.md#in-the-source) in the source, before it is read."""
     source_after: Names = []

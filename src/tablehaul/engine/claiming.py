@@ -12,7 +12,7 @@ from tablehaul.connectors.messages import (
 from tablehaul.engine import adopting, ownership
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
-from tablehaul.errors import DataError
+from tablehaul.errors import ConfigError, DataError
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.tables import Table
@@ -48,6 +48,7 @@ class Claim:
     def guard_other_rows(self) -> int | None:
         route, table, settings = self._route, self._existing.table, self._settings
         self._refuse_doubling_adopted_rows()
+        self._refuse_doubling_a_moved_shard()
         told_to = settings.mode == "replace" or (settings.delete_sql and not route.rebuild)
         if table is None or self._mode != "replace" or told_to or self.adopts:
             return None
@@ -99,6 +100,19 @@ class Claim:
                 "a `delete_sql` for this source's rows, or `mark_rows: false` if no two sources "
                 "have the same key; or empty the table, and run every source."
             )
+
+    def _refuse_doubling_a_moved_shard(self) -> None:
+        """With a new name and a new URL, nothing tells it from another."""
+        job = self._route.job
+        is_new = self.own is None and not self._settings.adopt
+        for state in filter(self.is_retired_shard, self.others if is_new else ()):
+            former = state.key.source.removeprefix(f"{job.group}.")
+            if state.rows and former not in self._settings.former_shards:
+                raise ConfigError(
+                    f"it is new, and the table has rows of the shard {former!r}, which is gone. If "
+                    f"it is that one, call it {former!r} again; if not, set "
+                    f"`former_shards: [{former}]`."
+                )
 
     def tag_of_untagged(self) -> str | None:
         untagged = [s for s in (self.earlier, *self.others) if s and not s.tagged and s.rows]
