@@ -244,8 +244,9 @@ def test_a_renamed_file_is_not_doubled_and_a_repeated_one_is_not_lost(desk, duck
             [2],
             [1, 2],
         ),
+        ("b.csv.gz", gzip.compress(b"id\n1\n2\n"), "starts with the content of", [1, 2], [1, 1, 2]),
     ],
-    ids=["copied", "grown", "packed"],
+    ids=["copied", "grown", "packed", "grown and packed"],
 )
 @pytest.mark.parametrize("choice", ["replace", "add"])
 def test_a_file_that_may_be_an_earlier_one_stops_the_table(
@@ -537,6 +538,27 @@ def test_a_file_that_bzip2_has_packed_is_not_doubled(desk, duckdb):
     plain.unlink()
     loads.run()
     assert loads.ids() == [1]
+
+
+@pytest.mark.parametrize("names", [("a.csv", "a.csv.gz"), ("a.csv.gz", "a.csv")])
+def test_a_packed_copy_beside_its_original_counts_once(desk, duckdb, names):
+    loads = arriving(desk, duckdb, mode="append", path="*.csv*")
+    for name in names:
+        content = gzip.compress(b"id\n1\n") if name.endswith("gz") else b"id\n1\n"
+        os.utime(desk.write(name, content), (7, 7))
+        loads.run()
+        assert loads.ids() == [1]
+    (desk.folder / "a.csv").unlink()
+    loads.run()
+    assert loads.ids() == [1]
+
+
+def test_a_packed_file_with_only_the_name_and_time_of_another_is_read(desk, duckdb):
+    for name, content in (("a.csv", b"id\n1\n"), ("a.csv.gz", gzip.compress(b"id\n2\n"))):
+        os.utime(desk.write(name, content), (0, 0))
+    loads = arriving(desk, duckdb, path="*.csv*")
+    loads.run()
+    assert loads.ids() == [1, 2]
 
 
 def test_a_mistyped_database_is_not_made_a_folder(desk):

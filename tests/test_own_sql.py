@@ -182,7 +182,8 @@ DRAINED = ["postgres", "mysql", "sqlite"]
 def draining(request, new_store):
     source = new_store(request.param)
     source.create("t", COLUMNS, ROWS, key=["id"])
-    return Loads(source, new_store("duckdb"), source_after="DELETE FROM t")
+    limit = " WHERE id <= {{ cursor.new }}" * (request.param != "postgres")
+    return Loads(source, new_store("duckdb"), source_after=f"DELETE FROM t{limit}")
 
 
 def test_draining_takes_no_unread_row_away(draining):
@@ -194,6 +195,16 @@ def test_draining_takes_no_unread_row_away(draining):
     assert draining.ids() == [0, 1, 2, 3, 8, 9, 100, 108, 109]
 
 
+def test_a_harmless_statement_needs_no_settings(draining):
+    draining.source.sql("CREATE TABLE log (what varchar(9), n integer)")
+    draining.settings["source_after"] = [
+        "DELETE FROM log WHERE what = 't'",
+        "INSERT INTO log SELECT 't', count(*) FROM t",
+    ]
+    draining.run()
+    assert draining.source.rows("log") == [("t", 3)]
+
+
 def test_a_range_drains_nothing(draining):
     draining.settings.update(cursor="id", mode="append")
     draining.run(since="3")
@@ -201,7 +212,9 @@ def test_a_range_drains_nothing(draining):
 
 
 def test_draining_up_to_the_cursor(draining):
-    draining.settings.update(cursor="id", mode="append", cursor_query="SELECT 2")
+    draining.settings.update(
+        cursor="id", mode="append", cursor_query="SELECT 2", source_after="DELETE FROM t"
+    )
     assert "Limit it with {{ cursor.new }}" in draining.attempt().error
     draining.settings["source_after"] = "DELETE FROM t WHERE id <= {{ cursor.new }}"
     draining.run()
@@ -211,7 +224,9 @@ def test_draining_up_to_the_cursor(draining):
 @pytest.mark.parametrize(
     ("engine", "keys", "message"),
     [
-        ("sqlite", {"source_after": "DELETE FROM t"}, "`mode: append` to keep them"),
+        ("sqlite", {"source_after": "DELETE FROM t"}, "a replace could lose"),
+        ("postgres", {"source_after": "DELETE FROM t", "mode": "append"}, "Give it a `cursor`"),
+        ("mysql", {"source_after": "DELETE FROM t", "cursor": "id"}, "Limit it with"),
         ("sqlite", {"source_before": "SELECT {{ cursor.old }}"}, "before the cursor's values"),
         ("duckdb", {"source_after": "SELECT 1"}, "cannot write to this source"),
     ],

@@ -433,17 +433,24 @@ def test_so_does_a_renamed_column_that_the_defaults_hide(sqlite, duckdb, hiding)
     sqlite.sql("ALTER TABLE t RENAME mail TO contact", "ALTER TABLE other ADD contact text")
     tables = {t.table: t for t in tablehaul.copy(sqlite.url, duckdb.url, settings=hiding).tables}
     assert "'contact' may be it, renamed" in tables["t"].error and tables["other"].status == "ok"
-    assert "secret" not in duckdb.rows("t")[0]
+    rebuilt = tablehaul.copy(sqlite.url, duckdb.url, tables="t*", settings=hiding, rebuild=True)
+    assert "renamed" in rebuilt.tables[0].error and "secret" not in duckdb.rows("t")[0]
 
 
 def test_a_table_keeps_what_a_wildcard_hides_unless_it_is_excepted(sqlite, duckdb):
     for name in ("own", "other", "excepted"):
         sqlite.sql(f"CREATE TABLE {name} AS SELECT 1 AS id, 'a' AS mail, 'b' AS pw")
     hiding = {"exclude": "pw", "columns": {"mail": {"mask": "redact"}}, "except": "excepted"}
-    tables = {"*": hiding, "own": {"mode": "append"}, "oth*": {}, "excepted": {}}
+    tables = {
+        "*": hiding,
+        "own": {"mode": "append"},
+        "oth*": {},
+        "excepted": {},
+        "q": {"query": "SELECT * FROM own"},
+    }
     pipeline = {"destination": duckdb.url, "sources": {"s": {"url": sqlite.url, "tables": tables}}}
     tablehaul.run(pipeline, verify=True).raise_for_failure()
-    assert duckdb.rows("own") == duckdb.rows("other") == [(1, "***")]
+    assert duckdb.rows("own") == duckdb.rows("other") == duckdb.rows("q") == [(1, "***")]
     assert duckdb.rows("excepted") == [(1, "a", "b")]
 
 

@@ -162,3 +162,17 @@ def test_a_shard_that_is_moved_and_renamed_is_not_doubled(new_store, duckdb):
     assert run("us").status == "ok" and duckdb.rows("t") == [(1, "us")]
     assert run("eu", former_shards="us").status == "ok"
     assert duckdb.rows("t") == [(1, "eu"), (1, "us")]
+
+
+def test_a_source_that_becomes_shards(new_store, duckdb):
+    def run(**place):
+        source = {**place, "tables": {"t": {"cursor": "id", "key": "id"}}}
+        return tablehaul.run({"destination": duckdb.url, "sources": {"s": source}})
+
+    first, moved, other = stores = [new_store("sqlite") for _ in range(3)]
+    for store in stores:
+        store.sql("CREATE TABLE t (id integer)", "INSERT INTO t VALUES (1)")
+    assert run(url=first.url).ok
+    assert "rows of 's', which is gone" in run(shards={"a": moved.url}).tables[0].error
+    assert run(shards={"b": other.url, "a": first.url}).ok
+    assert len(duckdb.rows("t")) == 2

@@ -329,6 +329,23 @@ def test_records_that_move_between_pages_arrive_once(duckdb, told, changed, expe
     assert duckdb.rows("t") == [(n,) for n in expected]
 
 
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("gone", [0, 2])
+def test_a_record_that_moves_to_the_end_hides_no_other(duckdb, size, gone):
+    records = [{"id": n, "u": n} for n in range(7)]
+    later = [*records[gone:3], *records[4:], {"id": 3, "u": 7}] if size > 1 else records[gone:]
+
+    def answer(path, params, headers):
+        now = later if len(api.requests) > 1 else records
+        return {"total": len(now), "items": now[int(params["at"]) :][:size]}
+
+    with serving(answer) as api:
+        http = {"paging": "offset", "page_param": "at", "total": "/total"}
+        loads = Loads(api, duckdb, path="t", records="/items", key="id", cursor="u", http=http)
+        tablehaul.run(loads.pipeline | {"retries": 1}).raise_for_failure()
+    assert duckdb.rows("t") == sorted((r["id"], r["u"]) for r in later)
+
+
 @pytest.mark.parametrize("size", [1, 2, 3])
 def test_pages_of_records_that_differ_each_time(duckdb, size):
     def answer(path, params, headers):

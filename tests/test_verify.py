@@ -493,3 +493,16 @@ def test_memory_is_flat(duckdb, parquet, write_file):
         "CREATE TABLE t AS SELECT range AS id, repeat('ab', 500) || range AS v FROM range(1000000)"
     )
     assert peak_megabytes("run", file, "--verify", "--workers", 2) < 900
+
+
+def test_a_repair_that_a_trigger_undoes_is_not_called_one(sqlite, postgres):
+    sqlite.create("t", {"id": INT32, "v": TEXT}, [(1, "a")], key=["id"])
+    loads = Loads(sqlite, postgres, cursor="id")
+    loads.run()
+    postgres.sql(
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN NEW.v = random(); RETURN NEW; END'",
+        "CREATE TRIGGER f BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()",
+        "UPDATE t SET v = 'b'",
+    )
+    assert "it still differs" in tablehaul.verify(loads.pipeline, repair=True).tables[0].error

@@ -68,10 +68,24 @@ def verify_table(run: Run, route: Route, asked: Asked) -> TableResult:
         route.job.name, partial(_attempt, run, replace(route, rebuild=False), asked)
     )
     assert result.verification is not None
+    if result.verification.is_repaired and result.updated:
+        _require_lasting_repair(run, route, result.verification)
     if result.verification.is_clean:
         return result
     error = DataError(f"the copy differs: {result.verification.summary}")
     return replace(result, status="differs", exception=error)
+
+
+def _require_lasting_repair(run: Run, route: Route, before: Verification) -> None:
+    table = route.destination.inspect(route.target).table
+    if not (table and table.may_have_triggers):
+        return
+    after = run.retrying(route.job.name, partial(_attempt, run, route, Asked())).verification
+    if after and any(sample in before.samples for sample in after.samples):
+        raise DataError(
+            f"after the repair, it still differs: {after.summary}. Look for a trigger that sets "
+            "a loaded column, and `exclude` that column."
+        )
 
 
 def load_and_verify(run: Run, routes: list[Route]) -> list[TableResult]:

@@ -158,6 +158,8 @@ def _describe(error: "ErrorDetails", *, in_file: bool) -> str:
     if error["type"] == "extra_forbidden":
         known = _known_keys(path[:-1])
         hint = did_you_mean(str(path[-1]), known) or f" Known keys: {', '.join(known)}."
+        if len(path) > 1 and path[-1] in model.Pipeline.model_fields:
+            hint = " It is a key of the top level."
         return f"unknown key {path[-1]!r}{inside}.{hint}"
     message = _PLAIN_WORDS.get(error["type"]) or error["msg"]
     message = message.removeprefix("Value error, ").removeprefix("Input ")

@@ -7,7 +7,7 @@ from tablehaul.errors import TablehaulError
 _URL_PASSWORD = re.compile(r"(://?[^:/\s]*:)\S+@")
 # How their names end. An ODBC string holds the password, and `sslkey` only names a file.
 _SECRET_NAME = (
-    r"(?:password|passwd|pwd|passphrase|secret|token|credential|sig|signature|odbc_connect"
+    r"(?:password|passwd|(?<![a-z])pass|pwd|passphrase|secret|token|credential|sig|signature|odbc_connect"
     r"|(?<!ssl)(?<!ssl[-_])key)"
 )
 SECRET_OPTION = re.compile(rf"(?i)([?&][\w.-]*{_SECRET_NAME}=)([^&]*)")

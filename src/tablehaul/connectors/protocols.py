@@ -230,6 +230,7 @@ class Source(Connector):
 
 class DatabaseSource(Source):
     takes_changes: ClassVar[bool] = True  # see `changing`
+    hides_newer_rows: ClassVar[bool] = False  # from those changes
     quoting: Quoting
 
     @abstractmethod
@@ -254,7 +255,7 @@ class DatabaseSource(Source):
     def changing(self) -> AbstractContextManager[Callable[[Sequence[str]], None]]:
         """A function that runs the user's statements and commits them.
 
-        If the engine can, they see only the rows that were there when this was entered.
+        If it `hides_newer_rows`, they see only the rows that were there when this was entered.
         """
         raise UnsupportedError("this source runs no statements")
 

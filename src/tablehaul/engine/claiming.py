@@ -103,14 +103,19 @@ class Claim:
 
     def _refuse_doubling_a_moved_shard(self) -> None:
         """With a new name and a new URL, nothing tells it from another."""
-        job = self._route.job
-        is_new = self.own is None and not self._settings.adopt
-        for state in filter(self.is_retired_shard, self.others if is_new else ()):
+        route, job = self._route, self._route.job
+        if self.own or self._settings.adopt or job.shard is None:
+            return
+        for state in self.others:
+            was_unsharded = (state.key.source, state.key.source_table) == (job.group, job.label)
+            is_gone = (
+                was_unsharded or self.is_retired_shard(state)
+            ) and state.origin not in route.origins
             former = state.key.source.removeprefix(f"{job.group}.")
-            if state.rows and former not in self._settings.former_shards:
+            if is_gone and state.rows and former not in self._settings.former_shards:
                 raise ConfigError(
-                    f"it is new, and the table has rows of the shard {former!r}, which is gone. If "
-                    f"it is that one, call it {former!r} again; if not, set "
+                    f"it is new, and the table has rows of {former!r}, which is gone. If it is "
+                    "that one, change its name and its URL in separate runs; if not, set "
                     f"`former_shards: [{former}]`."
                 )
 

@@ -178,6 +178,7 @@ def _hiding_as_wildcards_do(
     schema: str | None,
 ) -> TableSettings:
     """The defaults, with the exclusions and masks of each wildcard that covers the table."""
+    name = TableName(name.name, name.schema or schema)  # a query or a `path` has no schema
     for pattern, entry in others.items():
         is_excepted = any(covers(other, name, name.schema) for other in entry.except_)
         if covers(pattern, name, schema) and not is_excepted:

@@ -108,6 +108,12 @@ class _Planner:
         cleared = exposed_columns(
             route.job, self._snapshot.table, old, wanted, self._loaded, emptied=self._starts_over
         )
+        if route.rebuild and (own := self._claim.own):
+            # The old table goes, but it still tells which hidden columns the source has had.
+            before = LoadedColumns(own.loaded, self._settings.mask_secret)
+            exposed_columns(
+                route.job, self._snapshot.table, self._existing.table, wanted, before, emptied=True
+            )
         is_compared = is_comparison or self._settings.deletes != "ignore"
         has_mixed_values = any(column.type.kind == "dynamic" for column in wanted)
         fitting = Fitting(

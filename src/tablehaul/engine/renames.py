@@ -7,7 +7,7 @@ from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
-from tablehaul.storage.local import size_and_time_in
+from tablehaul.storage.local import is_same_time, size_and_time_in
 
 # Of the files that are gone, only the last to be written are likely to have grown.
 _MOST_THAT_GREW = 200
@@ -25,9 +25,9 @@ def find_renamed(
     renamed: dict[str, LoadedFile] = {}
     doubts = []
     for old, file, likeness in _lookalikes(source, new, candidates):
-        if old.address in renamed or source.is_there(old):
+        if old.address in renamed or (source.is_there(old) and not _is_repacked(old, file)):
             continue
-        if choice == "replace" or _kept_its_time(old, file):
+        if choice == "replace" or _kept_its_time(old, file) or _is_repacked(old, file):
             renamed[old.address] = old
         elif choice == "fail":
             doubts.append((old, file, likeness))
@@ -42,13 +42,14 @@ def find_renamed(
 
 
 def _kept_its_time(old: LoadedFile, file: SourceFile) -> bool:
-    """As renaming and packing do on a disk. An object store renames by copying."""
+    """As renaming does on a disk. An object store renames by copying."""
     before, now = size_and_time_in(old.stamp), size_and_time_in(file.stamp)
-    if before is None or now is None:
-        return False
-    # bzip2 keeps only the whole seconds.
-    is_repacked = split_suffix(old.address)[0] == split_suffix(file.address)[0]
-    return now[1] == before[1] or (is_repacked and now[1] == before[1] - before[1] % 10**9)
+    return before is not None and now is not None and before[1] == now[1]
+
+
+def _is_repacked(old: LoadedFile, file: SourceFile) -> bool:
+    has_its_name = split_suffix(old.address)[0] == split_suffix(file.address)[0]
+    return has_its_name and is_same_time(old.stamp, file.stamp)
 
 
 def _lookalikes(
@@ -66,6 +67,8 @@ def _lookalikes(
             yield old, file, "has the content of"
         for old in by_stem.get(split_suffix(file.address)[0], ()):
             yield old, file, "has, but for its packing, the name of"
-        for start in source.digests_of_starts(file, [n for n in sizes if 0 < n < file.size]):
+        for start in source.digests_of_starts(
+            file, [n for n in sizes if n > 0 and (n < file.size or split_suffix(file.name)[1])]
+        ):
             for old in by_digest.get(start, ()):
                 yield old, file, "starts with the content of"

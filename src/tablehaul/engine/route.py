@@ -28,6 +28,7 @@ class Route:
     ad_hoc: bool = False
     alongside: frozenset[TableName] = frozenset()  # see `Load`
     is_atomic: bool = False
+    origins: frozenset[str] = frozenset()  # of all the run's sources
 
     @property
     def state_key(self) -> StateKey:

@@ -89,6 +89,7 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
     selected_feeds = Counter(targets[job.name] for job in selected)
     routes: list[Route] = []
     rebuilt = set()
+    origins = frozenset(source.origin for source in run.sources.values())
     for job in selected:
         target, source = targets[job.name], run.sources[job.source]
         if target in sources_here:
@@ -115,6 +116,7 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
                 # The first source of a shared table makes it anew, and the others fill it.
                 rebuild=options.rebuild and target not in rebuilt,
                 ad_hoc=options.ad_hoc,
+                origins=origins,
             )
         )
         rebuilt.add(target)

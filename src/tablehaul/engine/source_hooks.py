@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from tablehaul.engine.job import Job
 from tablehaul.engine.reading import scope_of
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
@@ -18,27 +19,34 @@ def check_source_hooks(route: Route) -> str | None:
         raise UnsupportedError("`source_before` and `source_after` cannot write to this source")
     if any(_has_bound(sql, "old|new") for sql in settings.source_before):
         raise ConfigError("`source_before` runs before the cursor's values are known")
-    # A query may read any table, so any statement that changes rows counts.
-    name = r"update|delete|truncate|merge" if job.query else re.escape(job.table.name)
-    touching = [
-        sql for sql in settings.source_after if re.search(rf"(?i)(?<!\w)({name})(?!\w)", sql)
-    ]
+    touching = [sql for sql in settings.source_after if _may_change_rows(sql, job)]
     if not touching or settings.adopt:
         return None
-    if not (settings.mode or settings.cursor):
+    if not settings.cursor and settings.mode in (None, "append"):
         raise ConfigError(
-            "`source_after` may take rows away that the next run would then delete from the copy. "
-            "Write `mode: append` to keep them, or `mode: replace`."
+            "`source_after` changes the table's rows, so a replace could lose some and an append "
+            "double them. Give it a `cursor`, or write `mode: merge` or `mode: replace`."
         )
     is_capped = settings.cursor_query or settings.first_until
-    if is_capped and not all(_has_bound(sql, "new") for sql in touching):
+    if (is_capped or not route.database.hides_newer_rows) and not all(
+        _has_bound(sql, "new") for sql in touching
+    ):
         raise ConfigError(
-            "`source_after` would also reach the rows that wait for a later run. "
-            "Limit it with {{ cursor.new }}."
+            "`source_after` would also reach rows that this run does not read. "
+            "Limit it with {{ cursor.new }}, which needs a `cursor`."
         )
     if settings.cursor and not all(_has_bound(sql, "old") for sql in touching):
         return "`source_after` may reach any of its rows, since it does not use `cursor.old`"
     return None
+
+
+def _may_change_rows(sql: str, job: Job) -> bool:
+    """A query may read any table."""
+    bare = re.sub(r"'[^']*'", "", sql)
+    names_it = job.query or re.search(
+        rf"(?i)(?<!\w){re.escape(job.table.name)}(?!\w)|run\.table", bare
+    )
+    return bool(names_it and re.search(r"(?i)\b(update|delete|truncate|merge)\b", bare))
 
 
 def _has_bound(sql: str, names: str) -> bool:

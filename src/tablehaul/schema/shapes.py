@@ -175,7 +175,7 @@ def typed(array: pa.Array, shape: Shape, column: int) -> pa.Array | BadCell:
             array = _parsed(array, shape)
     except pa.ArrowInvalid:
         row = first_failure(array, lambda part: _parsed(part, shape))
-        return BadCell(row, column, f"the value is not exactly a {shape.type}", cure=None)
+        return BadCell(row, column, f"the value is not exactly of the type {shape.type}", cure=None)
     if shape.if_null is None:
         return array
     return array.fill_null(literal(shape.if_null, ValueType(array.type)))

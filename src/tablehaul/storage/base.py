@@ -1,7 +1,7 @@
 """What is asked of a place that keeps files. Its methods raise only tablehaul's errors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO, ClassVar
@@ -76,10 +76,6 @@ class Storage(ABC):
     def content_digest(self, entry: Entry) -> str:
         """Tells a changed file from one that was only touched or copied."""
         return entry.stamp
-
-    def digests_of_starts(self, entry: Entry, sizes: Sequence[int]) -> list[str]:
-        """Those that it would have had at these rising sizes, where files can grow."""
-        return []
 
     def lock(
         self, path: str, wait: Callable[[Callable[[], bool]], None]

@@ -31,6 +31,24 @@ def size_and_time_in(stamp: str) -> tuple[int, int] | None:
     return (int(found[1]), int(found[2])) if found else None
 
 
+def digests_of_starts(content: IO[bytes], sizes: Sequence[int]) -> Iterator[str]:
+    """Those that a local file with this content had at these rising sizes, as far as it goes."""
+    running, done = hashlib.sha256(), 0
+    for size in sizes:
+        while done < size:
+            if not (block := content.read(min(size - done, 1 << 20))):
+                return
+            running.update(block)
+            done += len(block)
+        yield running.hexdigest()[:_DIGEST_LENGTH]
+
+
+def is_same_time(before: str, now: str) -> bool:
+    """Of two local stamps, if one file may be the other, packed. bzip2 keeps whole seconds."""
+    times = [found[1] for stamp in (before, now) if (found := size_and_time_in(stamp))]
+    return len(times) == 2 and min(times) in (max(times), max(times) - max(times) % 10**9)
+
+
 def _sync(path: str | Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -91,15 +109,6 @@ class LocalStorage(Storage):
             return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()[
                 :_DIGEST_LENGTH
             ]
-
-    def digests_of_starts(self, entry: Entry, sizes: Sequence[int]) -> list[str]:
-        digests, running = [], hashlib.sha256()
-        with self.open(entry) as file, file_errors(entry.path):
-            for size in sizes:
-                while block := file.read(min(size - file.tell(), 1 << 20)):
-                    running.update(block)
-                digests.append(running.hexdigest()[:_DIGEST_LENGTH])
-        return digests
 
     def draft(self, folder: str) -> Path:
         draft = Path(folder, f".draft-{secrets.token_hex(6)}")

@@ -17,7 +17,7 @@ from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Chunk, LoadedFile, Selection, SourceFile
 from tablehaul.connectors.protocols import Context, FileSource, Snapshot
 from tablehaul.connectors.records.snapshot import Part, RecordSnapshot
-from tablehaul.connectors.records.unpacking import blaming, contents, tables_in
+from tablehaul.connectors.records.unpacking import blaming, contents, decompressed, tables_in
 from tablehaul.errors import CancelledError, ConfigError, ConnectorError, did_you_mean, file_errors
 from tablehaul.formats.base import Input, spooled
 from tablehaul.formats.compression import split_suffix
@@ -29,7 +29,7 @@ from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.tables import Listing
 from tablehaul.storage import open_storage
 from tablehaul.storage.base import Entry, within
-from tablehaul.storage.local import LocalStorage
+from tablehaul.storage.local import LocalStorage, digests_of_starts, is_same_time
 from tablehaul.storage.patterns import find, fixed_folder, is_hidden
 
 _SCHEMA = "main"
@@ -198,6 +198,8 @@ class Files(FileSource):
             entries = [
                 entry for entry in entries if originals[os.path.realpath(entry.path)] is entry
             ]
+            by_path = {entry.path: entry for entry in entries}
+            entries = [entry for entry in entries if not self._is_packed_copy(entry, by_path)]
         if not entries and (required or not (settings.path or "*" in self._path)):
             self._refuse_missing(place.pattern)
         part = {
@@ -216,6 +218,14 @@ class Files(FileSource):
             )
             for e in entries
         ]
+
+    def _is_packed_copy(self, entry: Entry, by_path: dict[str, Entry]) -> bool:
+        """As `gzip -k` leaves one beside its original."""
+        plain = by_path.get(split_suffix(entry.path)[0], entry)
+        if plain is entry or not is_same_time(plain.stamp, entry.stamp):
+            return False
+        found = self._unpacked_digests(entry, [plain.size, plain.size + 1])
+        return found == [self._storage.content_digest(plain)]
 
     def _without_strangers(
         self, entries: list[Entry], format: str | None, pattern: str
@@ -245,7 +255,13 @@ class Files(FileSource):
         return self._storage.content_digest(_entry(file))
 
     def digests_of_starts(self, file: SourceFile, sizes: Sequence[int]) -> list[str]:
-        return self._storage.digests_of_starts(_entry(file), sizes) if sizes else []
+        return self._unpacked_digests(_entry(file), sizes) if sizes and self._address.path else []
+
+    def _unpacked_digests(self, entry: Entry, sizes: Sequence[int]) -> list[str]:
+        name = self._name(entry)
+        with self._storage.open(entry) as stream, blaming(name), file_errors(name):
+            file = Input(name, stream, ReadSettings.model_construct(), ColumnNames())
+            return list(digests_of_starts(decompressed(file).stream, sizes))
 
     @contextmanager
     def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:

@@ -17,7 +17,13 @@ from tablehaul.config.http import HttpSettings
 from tablehaul.config.secrets import names_a_secret, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
-from tablehaul.connectors.records.paging import Overlap, document_in, next_url, refuse_error
+from tablehaul.connectors.records.paging import (
+    Overlap,
+    document_in,
+    next_url,
+    refuse_error,
+    steady_total,
+)
 from tablehaul.connectors.records.snapshot import Part
 from tablehaul.connectors.records.streams import Since, Streams
 from tablehaul.connectors.records.unpacking import blaming, contents
@@ -108,7 +114,12 @@ class Http(Streams):
                 str(http.page_param), first.params.get(str(http.page_param), "0")
             )
         seen: set[str] = set()
-        overlap = Overlap(settings.key or ()) if http.paging == "offset" and http.overlap else None
+        total = None
+        overlap = (
+            Overlap(settings.key or (), settings.cursor or ())
+            if http.paging == "offset" and http.overlap
+            else None
+        )
         with httpx.Client(timeout=http.timeout, headers={"User-Agent": "tablehaul"}) as client:
             while url is not None:
                 name = f"{first.path}, page {len(seen) + 1}"
@@ -129,6 +140,8 @@ class Http(Streams):
                     if count and mark in seen:
                         raise DataError(
                             "it repeats an earlier page; check `paging` and `page_param`"
+                            + ", or set `overlap: false` if it takes only whole pages"
+                            * bool(overlap)
                         )
                     seen.add(mark)
                     refuse_error(document := document_in(body), count)
@@ -136,6 +149,8 @@ class Http(Streams):
                         yield from overlap.rest_of(held)
                     step_back = overlap.step_back if overlap else 0
                     following = next_url(http, url, response, document, count, step_back)
+                    total = steady_total(http, document, total)
+                    total = None if step_back else total
                     if following == url:
                         raise DataError("it leads to itself; check `next`")
                     if following and _origin(following) != _origin(first):

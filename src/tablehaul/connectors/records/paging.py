@@ -93,26 +93,29 @@ class Overlap:
     So each page is asked to start with the last record of the one before, and is read after it.
     """
 
-    def __init__(self, key: Sequence[str]) -> None:
-        self._key = key
-        self._last: _Mark | None = None
+    def __init__(self, key: Sequence[str], cursor: Sequence[str]) -> None:
+        # With the cursor, since a record that is updated may move to the end.
+        self._key = [*key, *cursor] if key else []
+        self._before: list[_Mark] = []  # the last page, if the next one overlaps it
 
     @property
     def step_back(self) -> int:
-        return int(self._last is not None)
+        return int(bool(self._before))
 
     def rest_of(self, page: list[Part]) -> Iterator[Part]:
         marks = [self._marks(part.records()) for part in page]
         everything = list(chain.from_iterable(marks))
-        if self._last is not None and self._last not in everything:
+        last = self._before[-1] if self._before else None
+        known = everything.index(last) + 1 if last is not None and last in everything else 0
+        # Records that were put in front push more than one of the last page into this one.
+        if self._before and not (known and everything[:known] == self._before[-known:]):
             raise TransientError(
                 "its records moved between two pages, so one could be missed. If they differ each "
                 "time that they are asked for, give the table a `key`, or set `overlap: false`."
             )
-        known = 0 if self._last is None else everything.index(self._last) + 1
         # After a page of one record, an overlap would never get further.
         can_overlap = len(everything) > 1 and not any(part.records().malformed for part in page)
-        self._last = everything[-1] if can_overlap else None
+        self._before = everything if can_overlap else []
         for part, own in zip(page, marks, strict=True):
             keep = pa.array([at >= known for at in range(len(own))], pa.bool_())
             yield Part(part.records().filtered(keep), part.input)
@@ -126,6 +129,16 @@ class Overlap:
             {name: str(values[at]) for name, values in columns.items() if values[at] is not None}
             for at in range(len(records.numbers))
         ]
+
+
+def steady_total(http: HttpSettings, document: Any, before: int | None) -> int | None:
+    """Where pages do not overlap, it is the only sign that records have moved."""
+    if http.paging != "offset" or not http.total:
+        return None
+    total = int(str(_at(document, http.total)))
+    if before is not None and total < before:
+        raise TransientError(f"`total` fell from {before:,} to {total:,} between two pages.")
+    return total
 
 
 def _sign_of_more(content: Any, levels: int) -> str | None:

@@ -29,7 +29,7 @@ def blaming(name: str) -> Iterator[None]:
         raise DataError(f"{name}: it cannot be unpacked: {error}") from error
 
 
-def _decompressed(file: Input) -> Input:
+def decompressed(file: Input) -> Input:
     if compression := compression_of(file.head()):
         return replace(
             file, stream=decompressing(file.stream, compression, file.settings.max_expansion)
@@ -52,7 +52,7 @@ def _members(archive: zipfile.ZipFile) -> list[str]:
 
 @contextmanager
 def _opened(file: Input) -> Iterator[Input | zipfile.ZipFile]:
-    file = _decompressed(file)
+    file = decompressed(file)
     if not file.head().startswith((b"PK\x03\x04", b"PK\x05\x06")):
         yield file
         return
@@ -89,7 +89,7 @@ def contents(file: Input, format: str | None) -> Iterator[tuple[Input, Format]]:
                     packed, partial(int, member.compress_size), file.settings.max_expansion
                 )
                 inner = Input(f"{file.name}/{name}", stream, file.settings, file.names)
-                yield _with_format(_decompressed(inner), format)
+                yield _with_format(decompressed(inner), format)
 
 
 def _chosen(archive: zipfile.ZipFile, pattern: str | None) -> list[str]:

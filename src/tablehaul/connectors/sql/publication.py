@@ -54,8 +54,8 @@ class Publication:
         if (total := self._accounted_for) != commit.rows:
             raise DataError(
                 f"{commit.rows:,} rows were staged but {total:,} would "
-                "be published, so none was. Look for a trigger or rule on the table. If it "
-                "repeats a key, as after `mode: append`, run with --full-refresh."
+                "be published, so none was. If the table repeats a key, as after `mode: append` "
+                "or with a new `key`, run with --full-refresh. Else look for a trigger."
             )
         if (skipped := counts["due"] - counts["update"] - counts["amend"]) > 0:
             raise DataError(
