@@ -300,6 +300,47 @@ def test_logs_that_are_rotated_and_packed(desk, duckdb):
     assert append() == [1, 2]
 
 
+@pytest.mark.parametrize("kept", [1, 3])
+@pytest.mark.parametrize("packed_from", [1, 2, 9])
+@pytest.mark.parametrize("days_between_runs", [1, 2])
+def test_logs_that_fall_off_the_end_keep_their_rows(
+    desk, duckdb, kept, packed_from, days_between_runs
+):
+    def path(number):
+        suffix = f".{number}{'.gz' * (number >= packed_from)}" if number else ""
+        return desk.folder / f"app.jsonl{suffix}"
+
+    def log():
+        written.append(len(written))
+        with path(0).open("a") as file:
+            file.write(f'{{"id": {written[-1]}}}\n')
+
+    written, kept = [], max(kept, days_between_runs)
+    loads = arriving(desk, duckdb, mode="append", path="app.jsonl*")
+    for day in range(9):
+        log()
+        if day % days_between_runs == 0:
+            loads.run(verify=True)
+            assert loads.ids() == written
+        log()
+        for number in reversed(range(kept)):
+            if number + 1 == packed_from and path(number).exists():
+                path(number + 1).write_bytes(gzip.compress(path(number).read_bytes()))
+                shutil.copystat(path(number), path(number + 1))
+                path(number).unlink()
+            elif path(number).exists():
+                path(number).replace(path(number + 1))
+
+
+def test_numbered_parts_that_are_written_anew_replace_their_rows(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="append", path="a.csv*")
+    for start in (0, 10):
+        for part in (1, 2):
+            desk.write(f"a.csv.{part}", f"id\n{start + part}\n")
+        loads.run()
+    assert loads.ids() == [11, 12]
+
+
 def test_one_file_after_another_by_copy(desk, duckdb):
     for name, value in (("jan/data.csv", "1"), ("feb/data.csv", "2.5"), ("march.csv", "3")) * 2:
         path = desk.folder / name

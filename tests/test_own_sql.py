@@ -182,8 +182,10 @@ DRAINED = ["postgres", "mysql", "sqlite"]
 def draining(request, new_store):
     source = new_store(request.param)
     source.create("t", COLUMNS, ROWS, key=["id"])
-    limit = " WHERE id <= {{ cursor.new }}" * (request.param != "postgres")
-    return Loads(source, new_store("duckdb"), source_after=f"DELETE FROM t{limit}")
+    if request.param == "postgres":
+        return Loads(source, new_store("duckdb"), source_after="DELETE FROM t")
+    limited = "DELETE FROM t WHERE id <= {{ cursor.new }}"
+    return Loads(source, new_store("duckdb"), source_after=limited, cursor_query="SELECT 999")
 
 
 def test_draining_takes_no_unread_row_away(draining):
@@ -196,6 +198,7 @@ def test_draining_takes_no_unread_row_away(draining):
 
 
 def test_a_harmless_statement_needs_no_settings(draining):
+    draining.settings.clear()
     draining.source.sql("CREATE TABLE log (what varchar(9), n integer)")
     draining.settings["source_after"] = [
         "DELETE FROM log WHERE what = 't'",
@@ -226,7 +229,12 @@ def test_draining_up_to_the_cursor(draining):
     [
         ("sqlite", {"source_after": "DELETE FROM t"}, "a replace could lose"),
         ("postgres", {"source_after": "DELETE FROM t", "mode": "append"}, "Give it a `cursor`"),
-        ("mysql", {"source_after": "DELETE FROM t", "cursor": "id"}, "Limit it with"),
+        (
+            "mysql",
+            {"source_after": "DELETE FROM t WHERE id <= {{ cursor.new }}", "cursor": "id"},
+            "commit after the read",
+        ),
+        ("postgres", {"source_after": "TRUNCATE t", "cursor": "id"}, "use DELETE"),
         ("sqlite", {"source_before": "SELECT {{ cursor.old }}"}, "before the cursor's values"),
         ("duckdb", {"source_after": "SELECT 1"}, "cannot write to this source"),
     ],

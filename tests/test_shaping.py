@@ -464,3 +464,15 @@ def test_a_hidden_value_is_not_quoted_by_a_failing_filter(new_store, sqlite, eng
     assert "secret" not in str(sqlite.rows("_tablehaul_runs"))
     loads.settings["where"] = "mial > 0"
     assert "mial" in loads.attempt().error
+
+
+def test_a_renamed_table_does_not_bring_its_hidden_column(sqlite, duckdb):
+    sqlite.sql(
+        "CREATE TABLE accounts AS SELECT 1 AS id, 'secret' AS pw",
+        "CREATE TABLE t AS SELECT 1 AS id",
+    )
+    source = {"url": sqlite.url, "tables": {"*": {}, "users": {"exclude": "pw"}}}
+    result = tablehaul.run({"destination": duckdb.url, "sources": {"s": source}})
+    errors = {table.table: table.error for table in result.tables}
+    assert "may be the missing table 'users'" in errors["accounts"] and errors["t"] is None
+    assert "accounts" not in duckdb.tables()

@@ -81,7 +81,8 @@ def _require_lasting_repair(run: Run, route: Route, before: Verification) -> Non
     if not (table and table.may_have_triggers):
         return
     after = run.retrying(route.job.name, partial(_attempt, run, route, Asked())).verification
-    if after and any(sample in before.samples for sample in after.samples):
+    repaired = [sample.key for sample in before.samples]
+    if after and any(sample.key in repaired for sample in after.samples):
         raise DataError(
             f"after the repair, it still differs: {after.summary}. Look for a trigger that sets "
             "a loaded column, and `exclude` that column."

@@ -331,6 +331,10 @@ class TableSettings(ReadSettings, TakeoverSettings):
         """It says itself where its rows are, so that its name is in no catalog."""
         return self.has_query or self.path is not None or self.function is not None
 
+    @property
+    def hidden_names(self) -> list[str]:
+        return [*(name for name, own in self.columns.items() if own.mask), *self.exclude]
+
     def without_secrets(self, *, is_stream: bool) -> Self:
         """What is left is enough to type and convert the records."""
         blank: dict[str, Any] = {

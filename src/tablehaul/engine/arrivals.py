@@ -10,7 +10,7 @@ from tablehaul.connectors.messages import Existing, LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
-from tablehaul.engine.renames import find_renamed
+from tablehaul.engine.renames import find_renamed, find_rotated_away
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.errors import DataError
@@ -68,6 +68,7 @@ class FileChoice:
         self._is_labelled = False  # each row says which file it is from
         self._passed: dict[str, LoadedFile] = {}
         self._rewound: set[str] = set()
+        self._rotated_away: set[str] = set()
         self._changed_unread: list[SourceFile] = []
 
     def _read_record(self, mode: Mode) -> None:
@@ -105,6 +106,10 @@ class FileChoice:
         reads_all = finds_deletes and bool(because or gone or any(each.is_news for each in seen))
         overtaken = _overtaken(seen, gone) if mode == "merge" and not finds_deletes else set()
         due = [e for e in seen if reads_all or self._is_due(e, mode, bool(because), overtaken)]
+        if self._is_labelled:
+            news = [each for each in seen if each.is_news]
+            pairs, changed = [(e.file, e.digest) for e in news], [e.known for e in news if e.known]
+            self._rotated_away = find_rotated_away(self._source, pairs, changed)
         most = settings.max_files or len(due)
         later, due = {each.file.address for each in due[most:]}, due[:most]
         seen = [each for each in seen if each.file.address not in later]
@@ -112,12 +117,12 @@ class FileChoice:
         postponed = {each.file.address for each in due} - chosen
 
         everything, records = self._labelled(seen, chosen, postponed)
-        replaced = [each.known for each in due if each.known]
+        replaced = [e.known for e in due if e.known and e.known.address not in self._rotated_away]
         if any(_REWRITTEN.search(each.file.name) for each in due if not each.known):
             replaced += gone
         elif self._is_labelled:
-            news = [(each.file, each.digest) for each in due if each.is_news]
-            renamed = find_renamed(self._route, self._source, news, gone)
+            pairs = [(each.file, each.digest) for each in due if each.is_news]
+            renamed = find_renamed(self._route, self._source, pairs, gone)
             replaced += renamed
             # So that it is new again, should it come back.
             records += [replace(file, stamp="", digest="") for file in renamed]
@@ -191,6 +196,8 @@ class FileChoice:
         for each in seen:
             file, known = each.file, each.known
             label = known.label if known else file.address if file.name in labels else file.name
+            if file.address in self._rotated_away:
+                label = f"{file.name} ({turn})"  # the rows that stay keep the earlier one
             everything.append(file := replace(file, label=label if self._is_labelled else ""))
             run = known.run if known and not each.is_news else f"{turn:09d} {self._run_id}"
             label = file.label if file.address in chosen else label
@@ -209,7 +216,8 @@ class FileChoice:
             yield f"its files are read again: {because}"
         if moved := sum(e.known is not None and e.known.address != e.file.address for e in seen):
             yield f"{moved:,} of its files were loaded before, from another folder"
-        for each in [e for e in due if self._is_labelled and e.known and e.is_news][:3]:
+        changed = [e for e in due if self._is_labelled and e.known and e.is_news]
+        for each in [e for e in changed if e.file.address not in self._rotated_away][:3]:
             yield f"{each.file.name} has changed, so its rows replace its earlier ones"
         for file in self._changed_unread:
             yield f"{file.name} has changed, but lies before `start_at` and is not read"

@@ -139,7 +139,8 @@ def refuse_changed_key(
         if name in key and (loaded.lacks(column) or loaded.changes_form(column) or becomes_text):
             raise DataError(
                 f"rows are matched by column {name!r}, which has changed so that those already "
-                "loaded would not match. Run with --rebuild."
+                "loaded would not match. Run with --rebuild, which keeps only what the source "
+                "still has."
             )
 
 

@@ -55,14 +55,17 @@ def exposed_columns(
                     f"values that are to be hidden. To clear it, add it to `exclude`; if it is "
                     f"unrelated, give it `keep: true` under `columns`."
                 )
-    _refuse_misspelt_secret(job, source, [name for name in read if name not in secret])
+    plain = [name for name in read if name not in secret]
+    _refuse_misspelt_secret(job, source, plain)
+    if old is None:
+        _refuse_renamed_table(job, plain)
     return exposed
 
 
 def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
     """A name in `defaults` is skipped where a table lacks it, which would hide a typing slip."""
     settings = job.settings
-    lacking = set(map(str.lower, _hidden_names(settings))) - set(map(str.lower, source.names))
+    lacking = set(map(str.lower, settings.hidden_names)) - set(map(str.lower, source.names))
     for meant, name in product(sorted(lacking), plain):
         is_near = abs(len(meant) - len(name)) <= 1 and get_close_matches(
             meant, [name.lower()], 1, 0.8
@@ -80,8 +83,8 @@ def _refuse_lost_secret(
     settings, in_source = job.settings, set(map(str.lower, source.names))
     # An inherited name counts only if this table had such a column.
     named = [
-        *filter(loaded.has_gone, _hidden_names(settings)),
-        *(_hidden_names(job.own) if job.own else ()),
+        *filter(loaded.has_gone, settings.hidden_names),
+        *(job.own.hidden_names if job.own else ()),
     ]
     gone = [repr(name) for name in named if "*" not in name and name.lower() not in in_source]
     if loaded.has_lost_an_unread_column:
@@ -95,8 +98,13 @@ def _refuse_lost_secret(
             )
 
 
-def _hidden_names(settings: TableSettings) -> list[str]:
-    return [*(name for name, own in settings.columns.items() if own.mask), *settings.exclude]
+def _refuse_renamed_table(job: Job, plain: list[str]) -> None:
+    for (entry, hidden), name in product(job.missing, plain):
+        if is_excluded(name, hidden):
+            raise ConfigError(
+                f"it is new, and may be the missing table {entry!r}, whose column {name!r} is "
+                "hidden. Rename that entry, or remove it."
+            )
 
 
 def refuse_redacted_key(key: Sequence[str], settings: TableSettings) -> None:
@@ -113,7 +121,7 @@ def without_hidden_values(route: Route, error: Exception) -> Exception:
     """A database quotes the value on which the user's own SQL fails, and it may be a hidden one."""
     settings = route.job.settings
     has_own_sql = settings.where or settings.query or settings.query_file
-    if type(error) is not ConnectorError or not (has_own_sql and _hidden_names(settings)):
+    if type(error) is not ConnectorError or not (has_own_sql and settings.hidden_names):
         return error
     known = f"{settings.where} {route.job.query} {route.job.table} {route.origin} {route.target}"
     if all(text in known for _, text in _EACH_QUOTED.findall(str(error))):

@@ -26,6 +26,8 @@ class Job:
     own: TableSettings | None
     reads_records: bool = False  # its source is no database
     entry: str = ""  # its name or wildcard under `tables`
+    # Tables that are named but missing, and what they hide. A new table may be one, renamed.
+    missing: tuple[tuple[str, list[str]], ...] = ()
 
     @property
     def source(self) -> str:

@@ -1,6 +1,7 @@
 """From the table names and wildcards of a source to the tables that they mean."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from tablehaul.config.files import ReadSettings
 from tablehaul.config.model import SourceSettings
@@ -95,9 +96,7 @@ def find_jobs(
     listings = catalog.by_name
     schema = catalog.default_schema
     hiding = {
-        entry: keys
-        for entry, keys in settings.tables.items()
-        if "*" in entry and (keys.exclude or any(c.mask for c in keys.columns.values()))
+        entry: keys for entry, keys in settings.tables.items() if "*" in entry and keys.hidden_names
     }
 
     def label(name: TableName) -> str:
@@ -148,6 +147,9 @@ def find_jobs(
             error = ConnectorError(f"the source has no table {wanted!r}.{hint}")
             failures.append(Failure(source, entry, error))
 
+    missing = tuple(
+        (failure.label, settings.tables[failure.label].hidden_names) for failure in failures
+    )
     candidates = sorted(
         (
             t
@@ -165,9 +167,8 @@ def find_jobs(
             name = listing.name
             # An exclusion without a schema applies in every schema that the wildcard covers.
             if not any(covers(other, name, name.schema) for other in entry_settings.except_):
-                jobs.setdefault(
-                    label(name), job(listing, pattern, named=catalog.only_table is not None)
-                )
+                found = job(listing, pattern, named=catalog.only_table is not None)
+                jobs.setdefault(label(name), replace(found, missing=missing))
     return list(jobs.values()), failures
 
 

@@ -1,6 +1,8 @@
 """Telling a file that is back under another name from a second file with the same rows."""
 
+import re
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from tablehaul.connectors.messages import LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
@@ -11,6 +13,7 @@ from tablehaul.storage.local import is_same_time, size_and_time_in
 
 # Of the files that are gone, only the last to be written are likely to have grown.
 _MOST_THAT_GREW = 200
+_NUMBERED = re.compile(r"\.\d{1,3}(\.(gz|bz2|zst))?$")
 
 
 def find_renamed(
@@ -52,23 +55,52 @@ def _is_repacked(old: LoadedFile, file: SourceFile) -> bool:
     return has_its_name and is_same_time(old.stamp, file.stamp)
 
 
+def find_rotated_away(
+    source: FileSource, new: Sequence[tuple[SourceFile, str]], changed: Sequence[LoadedFile]
+) -> set[str]:
+    """The addresses of logs that fell off the end, as the others each moved up a number."""
+    logs = [old for old in changed if old.digest and size_and_time_in(old.stamp)]
+    families = {_family(file.address) for file, _ in new if _NUMBERED.search(file.address)}
+    logs = [old for old in logs if _family(old.address) in families]
+    new = [pair for pair in new if logs and _family(pair[0].address) in families]
+    found = [(old, file) for old, file, _ in _with_the_content(source, new, logs)]
+    rotated = {_family(old.address) for old, file in found if old.address != file.address}
+    still_there = {old.address for old, _ in found}
+    return {old.address for old in logs if _family(old.address) in rotated} - still_there
+
+
+def _family(address: str) -> str:
+    return _NUMBERED.sub("", address)
+
+
 def _lookalikes(
     source: FileSource, new: Sequence[tuple[SourceFile, str]], gone: Sequence[LoadedFile]
 ) -> Iterator[tuple[LoadedFile, SourceFile, str]]:
-    by_digest: dict[str, list[LoadedFile]] = {}
+    yield from _with_the_content(source, new, gone)
     by_stem: dict[str, list[LoadedFile]] = {}
     for old in gone:
-        by_digest.setdefault(old.digest, []).append(old)
         by_stem.setdefault(split_suffix(old.address)[0], []).append(old)
-    stamps = sorted(filter(None, (size_and_time_in(old.stamp) for old in gone)), key=lambda s: s[1])
-    sizes = sorted({size for size, _ in stamps[-_MOST_THAT_GREW:]})
+    for file, _ in new:
+        for old in by_stem.get(split_suffix(file.address)[0], ()):
+            yield old, file, "has, but for its packing, the name of"
+
+
+def _with_the_content(
+    source: FileSource, new: Sequence[tuple[SourceFile, str]], earlier: Sequence[LoadedFile]
+) -> Iterator[tuple[LoadedFile, SourceFile, str]]:
+    by_digest: dict[str, list[LoadedFile]] = {}
+    for old in earlier:
+        by_digest.setdefault(old.digest, []).append(old)
+    stamps = sorted(
+        filter(None, (size_and_time_in(old.stamp) for old in earlier)), key=itemgetter(1)
+    )
+    sizes = sorted({size for size, _ in stamps[-_MOST_THAT_GREW:] if size})
     for file, digest in new:
         for old in by_digest.get(digest, ()):
             yield old, file, "has the content of"
-        for old in by_stem.get(split_suffix(file.address)[0], ()):
-            yield old, file, "has, but for its packing, the name of"
+        is_packed = split_suffix(file.name)[1]
         for start in source.digests_of_starts(
-            file, [n for n in sizes if n > 0 and (n < file.size or split_suffix(file.name)[1])]
+            file, [n for n in sizes if n < file.size or is_packed]
         ):
             for old in by_digest.get(start, ()):
                 yield old, file, "starts with the content of"

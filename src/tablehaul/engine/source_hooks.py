@@ -27,13 +27,21 @@ def check_source_hooks(route: Route) -> str | None:
             "`source_after` changes the table's rows, so a replace could lose some and an append "
             "double them. Give it a `cursor`, or write `mode: merge` or `mode: replace`."
         )
-    is_capped = settings.cursor_query or settings.first_until
-    if (is_capped or not route.database.hides_newer_rows) and not all(
-        _has_bound(sql, "new") for sql in touching
-    ):
+    if any(re.search(r"(?i)\btruncate\b", sql) for sql in touching):
         raise ConfigError(
-            "`source_after` would also reach rows that this run does not read. "
-            "Limit it with {{ cursor.new }}, which needs a `cursor`."
+            "in `source_after`, TRUNCATE would take rows that came after the read; use DELETE"
+        )
+    if not (route.database.hides_newer_rows or settings.cursor_query):
+        raise ConfigError(
+            "in this source, `source_after` would also reach rows that commit after the read. Give "
+            "the table a `cursor_query` for the value up to which all is committed, and limit "
+            "the statement with {{ cursor.new }}."
+        )
+    is_capped = settings.cursor_query or settings.first_until
+    if is_capped and not all(_has_bound(sql, "new") for sql in touching):
+        raise ConfigError(
+            "`source_after` would also reach the rows that wait for a later run. "
+            "Limit it with {{ cursor.new }}."
         )
     if settings.cursor and not all(_has_bound(sql, "old") for sql in touching):
         return "`source_after` may reach any of its rows, since it does not use `cursor.old`"

@@ -169,7 +169,7 @@ def _redeclare(old: Column, declared: ValueType, emptied: bool) -> Literal["wide
         return "widen"
     raise DataError(
         f"column {old.name!r} is {old.type} in the destination, and making it {declared} could "
-        "change its values. Run with --rebuild."
+        "change its values. Run with --rebuild, which keeps only what the source still has."
     )
 
 
@@ -204,8 +204,8 @@ def _widen(old: Column, column: Wanted, types: TypeMap, ours: bool) -> ValueType
         needed = f"values, which now need {types.fit(value)}" if value.measured else value
         raise DataError(
             f"column {old.name!r} is {old.type} in the destination, which cannot hold the source's "
-            f"{needed}. Run with --rebuild to make the table anew, change that column's type "
-            "yourself, or `exclude` it."
+            f"{needed}. Change that column's type yourself, `exclude` it, or run with --rebuild "
+            "to make the table anew from what the source still has."
         )
     return fitted
 
