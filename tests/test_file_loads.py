@@ -300,29 +300,25 @@ def test_logs_that_are_rotated_and_packed(desk, duckdb):
     assert append() == [1, 2]
 
 
-@pytest.mark.parametrize("kept", [1, 3])
 @pytest.mark.parametrize("packed_from", [1, 2, 9])
-@pytest.mark.parametrize("days_between_runs", [1, 2])
-def test_logs_that_fall_off_the_end_keep_their_rows(
-    desk, duckdb, kept, packed_from, days_between_runs
-):
+@pytest.mark.parametrize(
+    ("kept", "days"),
+    # w writes a line, R rotates, and ! runs.
+    [
+        (1, "w!wR" * 4),
+        (1, "wR!" * 4),
+        (3, "w!wR" * 6),
+        (3, "w!wRwR" * 4),
+        (3, "w!" + "R!" * 5),
+        (3, "wRwRwR!" * 3),
+    ],
+)
+def test_logs_that_fall_off_the_end_keep_their_rows(desk, duckdb, kept, packed_from, days):
     def path(number):
         suffix = f".{number}{'.gz' * (number >= packed_from)}" if number else ""
         return desk.folder / f"app.jsonl{suffix}"
 
-    def log():
-        written.append(len(written))
-        with path(0).open("a") as file:
-            file.write(f'{{"id": {written[-1]}}}\n')
-
-    written, kept = [], max(kept, days_between_runs)
-    loads = arriving(desk, duckdb, mode="append", path="app.jsonl*")
-    for day in range(9):
-        log()
-        if day % days_between_runs == 0:
-            loads.run(verify=True)
-            assert loads.ids() == written
-        log()
+    def rotate():
         for number in reversed(range(kept)):
             if number + 1 == packed_from and path(number).exists():
                 path(number + 1).write_bytes(gzip.compress(path(number).read_bytes()))
@@ -330,6 +326,19 @@ def test_logs_that_fall_off_the_end_keep_their_rows(
                 path(number).unlink()
             elif path(number).exists():
                 path(number).replace(path(number + 1))
+        path(0).touch()
+
+    loads, written = arriving(desk, duckdb, mode="append", path="app.jsonl*"), 0
+    for step in days:
+        if step == "w":
+            with path(0).open("a") as file:
+                file.write(f'{{"id": {written}}}\n')
+            written += 1
+        elif step == "R":
+            rotate()
+        else:
+            loads.run(verify=True)
+            assert loads.ids() == list(range(written))
 
 
 def test_numbered_parts_that_are_written_anew_replace_their_rows(desk, duckdb):

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 import tablehaul
+from tablehaul.engine.events import Inline, Publishing
 from tablehaul.testing.samples import DATE, INT32, TEXT, Type
 from tablehaul.testing.stores import assert_holds
 from tests.conftest import SQL_ENGINES
@@ -185,7 +186,7 @@ def draining(request, new_store):
     if request.param == "postgres":
         return Loads(source, new_store("duckdb"), source_after="DELETE FROM t")
     limited = "DELETE FROM t WHERE id <= {{ cursor.new }}"
-    return Loads(source, new_store("duckdb"), source_after=limited, cursor_query="SELECT 999")
+    return Loads(source, new_store("duckdb"), source_after=limited)
 
 
 def test_draining_takes_no_unread_row_away(draining):
@@ -206,6 +207,25 @@ def test_a_harmless_statement_needs_no_settings(draining):
     ]
     draining.run()
     assert draining.source.rows("log") == [("t", 3)]
+
+
+def test_draining_more_than_the_filter_read_is_undone(draining):
+    draining.settings.update(cursor="id", mode="append", where="id > 1")
+    assert "reached 3 rows, but 2 were read" in draining.attempt().error
+    assert (draining.ids(), len(draining.source.rows("t"))) == ([2, 3], 3)
+
+
+def test_draining_spares_a_row_that_commits_late(draining):
+    late = [(0, None, "late")]
+
+    def commit_late(event):
+        if isinstance(event, Publishing) and late:
+            draining.source.insert("t", [late.pop()])
+
+    draining.settings.update(cursor="id", mode="append")
+    draining.attempt(listeners=[Inline(commit_late)])
+    draining.run()
+    assert (draining.ids(), draining.source.rows("t")) == ([0, 1, 2, 3], [])
 
 
 def test_a_range_drains_nothing(draining):
@@ -231,7 +251,7 @@ def test_draining_up_to_the_cursor(draining):
         ("postgres", {"source_after": "DELETE FROM t", "mode": "append"}, "Give it a `cursor`"),
         (
             "mysql",
-            {"source_after": "DELETE FROM t WHERE id <= {{ cursor.new }}", "cursor": "id"},
+            {"source_after": "DELETE FROM t WHERE id < {{ cursor.old }}", "cursor": "id"},
             "commit after the read",
         ),
         ("postgres", {"source_after": "TRUNCATE t", "cursor": "id"}, "use DELETE"),

@@ -272,6 +272,14 @@ class Existing:
 
 
 @frozen
+class SourceChange:
+    """A statement of the user's own, rendered."""
+
+    sql: str
+    most_rows: int | None = None  # if it reaches more, it has to be undone
+
+
+@frozen
 class Hooks:
     """The user's own SQL, rendered."""
 

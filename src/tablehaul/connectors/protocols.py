@@ -28,6 +28,7 @@ from tablehaul.connectors.messages import (
     RawBlock,
     Receipt,
     Selection,
+    SourceChange,
     SourceFile,
     Staging,
     State,
@@ -252,7 +253,7 @@ class DatabaseSource(Source):
     def value(self, query: str) -> str | None:
         """The one value that the user's query gives."""
 
-    def changing(self) -> AbstractContextManager[Callable[[Sequence[str]], None]]:
+    def changing(self) -> AbstractContextManager[Callable[[Sequence[SourceChange]], None]]:
         """A function that runs the user's statements and commits them.
 
         If it `hides_newer_rows`, they see only the rows that were there when this was entered.

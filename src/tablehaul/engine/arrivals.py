@@ -109,7 +109,8 @@ class FileChoice:
         if self._is_labelled:
             news = [each for each in seen if each.is_news]
             pairs, changed = [(e.file, e.digest) for e in news], [e.known for e in news if e.known]
-            self._rotated_away = find_rotated_away(self._source, pairs, changed)
+            addresses = {file.address for file in files} | {file.address for file in gone}
+            self._rotated_away = find_rotated_away(self._source, pairs, changed, addresses)
         most = settings.max_files or len(due)
         later, due = {each.file.address for each in due[most:]}, due[:most]
         seen = [each for each in seen if each.file.address not in later]

@@ -43,7 +43,7 @@ def load_together(run: Run, routes: Sequence[Route]) -> list[TableResult]:
         while load.has_more:
             load = _Load(run, routes, f"{run.id}+{next(steps)}")
             results = list(map(_added, results, run.retrying(subject, load.attempt)))
-        finish(scopes)
+        finish(scopes, [result.rows + result.rejected for result in results])
     return results
 
 

@@ -1,7 +1,7 @@
 """Telling a file that is back under another name from a second file with the same rows."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from operator import itemgetter
 
 from tablehaul.connectors.messages import LoadedFile, SourceFile
@@ -56,17 +56,25 @@ def _is_repacked(old: LoadedFile, file: SourceFile) -> bool:
 
 
 def find_rotated_away(
-    source: FileSource, new: Sequence[tuple[SourceFile, str]], changed: Sequence[LoadedFile]
+    source: FileSource,
+    new: Sequence[tuple[SourceFile, str]],
+    changed: Sequence[LoadedFile],
+    addresses: Collection[str],
 ) -> set[str]:
-    """The addresses of logs that fell off the end, as the others each moved up a number."""
-    logs = [old for old in changed if old.digest and size_and_time_in(old.stamp)]
-    families = {_family(file.address) for file, _ in new if _NUMBERED.search(file.address)}
-    logs = [old for old in logs if _family(old.address) in families]
+    """The addresses of logs that fell off the end, as the others each moved up a number.
+
+    Numbered files with no plain one among all the `addresses` are parts, and no logs.
+    """
+    numbered = (file.address for file, _ in new if _NUMBERED.search(file.address))
+    families = {family for family in map(_family, numbered) if family in addresses}
+    logs = [
+        old
+        for old in changed
+        if old.digest and size_and_time_in(old.stamp) and _family(old.address) in families
+    ]
     new = [pair for pair in new if logs and _family(pair[0].address) in families]
-    found = [(old, file) for old, file, _ in _with_the_content(source, new, logs)]
-    rotated = {_family(old.address) for old, file in found if old.address != file.address}
-    still_there = {old.address for old, _ in found}
-    return {old.address for old in logs if _family(old.address) in rotated} - still_there
+    still_there = {old.address for old, _, _ in _with_the_content(source, new, logs)}
+    return {old.address for old in logs} - still_there
 
 
 def _family(address: str) -> str:

@@ -11,6 +11,7 @@ from tablehaul.connectors.messages import (
     Chunk,
     Horizon,
     Selection,
+    SourceChange,
     Watch,
 )
 from tablehaul.connectors.postgres import types
@@ -61,12 +62,12 @@ class PostgresSource(SqlSource[PostgresSession]):
         self._pool = Pool(lambda: PostgresSession(address))
 
     @contextmanager
-    def changing(self) -> Iterator[Callable[[Sequence[str]], None]]:
+    def changing(self) -> Iterator[Callable[[Sequence[SourceChange]], None]]:
         """From a snapshot older than the load's, so that it marks no unread row as read."""
 
-        def change(statements: Sequence[str]) -> None:
-            for sql in (*statements, "COMMIT"):
-                session.run(sql)
+        def change(changes: Sequence[SourceChange]) -> None:
+            self._apply(session, changes)
+            session.run("COMMIT")
 
         with self._pool.session() as session:
             session.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Generic
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, Watch
+from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, SourceChange, Watch
 from tablehaul.connectors.protocols import DatabaseSource, Snapshot, WorkersSee
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql
 from tablehaul.connectors.sql.session import Pool, S
-from tablehaul.errors import ConfigError
+from tablehaul.errors import ConfigError, ConnectorError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import TableName
 from tablehaul.schema.ordering import OrderKind
@@ -107,13 +107,22 @@ class SqlSource(DatabaseSource, Generic[S]):
         return str(rows[0][0]) if rows else None
 
     @contextmanager
-    def changing(self) -> Iterator[Callable[[Sequence[str]], None]]:
-        def change(statements: Sequence[str]) -> None:
+    def changing(self) -> Iterator[Callable[[Sequence[SourceChange]], None]]:
+        def change(changes: Sequence[SourceChange]) -> None:
             with self._changing_session() as session, session.transaction(self.begin_changes):
-                for sql in statements:
-                    session.run(sql)
+                self._apply(session, changes)
 
         yield change
+
+    def _apply(self, session: S, changes: Sequence[SourceChange]) -> None:
+        for change in changes:
+            if change.most_rows is None:
+                session.run(change.sql)
+            elif (rows := session.execute(change.sql)) > change.most_rows:
+                raise ConnectorError(
+                    f"it reached {rows:,} rows, but {change.most_rows:,} were read, so it was "
+                    "undone. If this recurs, limit it by the table's `where` and {{ cursor.new }}."
+                )
 
     def join(self, shared: Any, chunk: Chunk) -> AbstractContextManager[Snapshot]:
         return self.snapshot(shared, 1)
