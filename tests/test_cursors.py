@@ -1,6 +1,8 @@
 """A cursor loses no row and repeats none, from every source into every destination."""
 
 import json
+import subprocess
+import sys
 import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -10,8 +12,8 @@ import pytest
 import tablehaul
 from tablehaul.testing import samples
 from tablehaul.testing.samples import INT32, INT64, TEXT, TIMESTAMP, Type
-from tablehaul.testing.stores import assert_holds
-from tests.conftest import DESTINATIONS, SQL_ENGINES
+from tablehaul.testing.stores import assert_holds, staging_left
+from tests.conftest import DESTINATIONS, LAKES, SQL_ENGINES
 from tests.forking import run_command
 from tests.loads import Loads
 
@@ -508,3 +510,23 @@ def test_gathered_rows_are_replaced_only_when_told(sqlite, duckdb, keys, told):
     for options in (told, {}):
         tablehaul.copy(sqlite.url, duckdb.url, **options).raise_for_failure()
         assert duckdb.rows("t") == [(2,)]
+
+
+KILLED_WHEN_STAGED = """
+import json, os, sys, tablehaul
+from tablehaul.engine.events import Inline, Publishing
+die = Inline(lambda event: isinstance(event, Publishing) and os._exit(9))
+tablehaul.run(json.loads(sys.argv[1]), full_refresh=True, listeners=[die])
+"""
+
+
+@pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES, "s3", "generic-postgres"])
+def test_a_run_with_nothing_new_clears_a_dead_run_s_staging(duckdb, new_store, engine):
+    duckdb.sql("CREATE TABLE t (id integer PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+    loads = Loads(duckdb, new_store(engine), cursor="id", mode="append")
+    for _ in range(3):
+        loads.run()
+    command = [sys.executable, "-c", KILLED_WHEN_STAGED, json.dumps(loads.pipeline)]
+    assert subprocess.run(command).returncode == 9 and staging_left(loads.destination)
+    loads.run()
+    assert (loads.ids(), staging_left(loads.destination)) == ([1], [])

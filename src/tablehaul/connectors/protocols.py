@@ -341,6 +341,10 @@ class Destination(Connector):
     @abstractmethod
     def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int: ...
 
+    def has_leftovers(self, staging: Staging) -> bool:
+        """Whether other runs have left staging that only a commit of this load can clear."""
+        return False
+
     def has_rows_of(self, target: TableName, label: str) -> bool:
         """Whether any row has this in FILE_COLUMN. True too if it cannot tell."""
         return True

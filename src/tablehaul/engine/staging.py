@@ -202,7 +202,8 @@ class TableStaging:
             counts=dict(transfer.counts),
             position=work.position.highest if work.position else reading.last_file,
         )
-        if not _changes_nothing(reading, plan, commit, work.position):
+        is_idle = _changes_nothing(reading, plan, commit, work.position)
+        if not is_idle or self.route.destination.has_leftovers(work.staging):
             return commit
         self.route.destination.discard(work.staging)
         return None

@@ -291,6 +291,9 @@ class FolderDestination(Destination):
             log.erase_traces(commit.state.cursor)
         return Published.of(added, 0, displaced)
 
+    def has_leftovers(self, staging: Staging) -> bool:
+        return self._log(staging.load.target).count_stagings(but=staging.name) > 0
+
     def discard(self, staging: Staging) -> None:
         # What cannot be removed now goes with the next commit.
         with suppress(TablehaulError):

@@ -207,6 +207,9 @@ class CommitLog:
             if int(name.partition("-")[0]) < number:
                 self._storage.remove_folder(self.staging(name))
 
+    def count_stagings(self, but: str) -> int:
+        return len(set(self._storage.children(self._staging)[1]) - {but})
+
     def clear_staging(self, name: str | None = None) -> None:
         """One run's, or all."""
         self.finish()

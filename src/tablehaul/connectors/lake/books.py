@@ -127,10 +127,12 @@ class Books:
         """Whether it has been committed, or now never can be."""
         return mark >> _RANDOM_BITS <= self._table.mark >> _RANDOM_BITS
 
+    def staged_marks(self) -> list[int]:
+        return list(self._marks_in(self._storage.children(within(self.own, "staging"))[1]))
+
     def tidy(self) -> None:
         """Clear what the runs left that have committed, lost or died."""
-        staged = self._marks_in(self._storage.children(within(self.own, "staging"))[1])
-        for mark in filter(self._is_settled, staged):
+        for mark in filter(self._is_settled, self.staged_marks()):
             rival = next(
                 (m for m, _ in self._records() if m >> _RANDOM_BITS <= mark >> _RANDOM_BITS), 0
             )

@@ -274,6 +274,11 @@ class LakeDestination(Destination):
         )
         self._commit(target, table, Change(table.schema, table.partition_by), mark)
 
+    def has_leftovers(self, staging: Staging) -> bool:
+        return any(
+            mark != int(staging.name) for mark in self._books(staging.load.target).staged_marks()
+        )
+
     def discard(self, staging: Staging) -> None:
         self._loads.pop(staging.name, None)
         with suppress(TablehaulError):

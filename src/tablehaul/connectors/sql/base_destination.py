@@ -328,6 +328,11 @@ class BaseSqlDestination(Destination, Generic[S]):
     def discard(self, staging: Staging) -> None:
         self._drop(staging.load.target.beside(staging.name))
 
+    def has_leftovers(self, staging: Staging) -> bool:
+        family = self._staging_family(staging.load.state_key)
+        names = self._leftovers[staging.load.target.home]
+        return any(name.startswith(family) and name != staging.name for name in names)
+
     def _drop_leftovers(self, key: StateKey) -> None:
         home, family = key.target.home, self._staging_family(key)
         with self._setup_lock:
