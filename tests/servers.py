@@ -159,6 +159,8 @@ def mariadb(**settings):
     with server_folder() as folder:
         port = free_port()
         common = ["--no-defaults", f"--datadir={folder}/data", "--skip-name-resolve"]
+        # A server that starts empties it of other servers' temporary tables.
+        common.append(f"--tmpdir={folder}")
         run(folder, "mariadb-install-db", *common, "--skip-test-db", "--innodb-log-file-size=8M")
         (folder / "init.sql").write_text(
             f"CREATE USER admin@'%' IDENTIFIED BY '{PASSWORD}';\n"
