@@ -114,4 +114,4 @@ class History:
             for store in (self.loads.destination, self.source)
         )
         assert found == expected and expected
-        assert staging_left(self.loads.destination) == []
+        assert not (left := staging_left(self.loads.destination)), left

@@ -10,6 +10,7 @@ import pytest
 
 import tablehaul
 from tablehaul import testing
+from tablehaul.connectors.lake.books import Books
 from tablehaul.connectors.lake.destination import LakeDestination
 from tablehaul.connectors.protocols import Destination
 from tablehaul.engine.events import Inline, Publishing
@@ -134,6 +135,26 @@ def test_iceberg_tables_that_are_copied_renamed_or_deleted(sqlite, new_store):
     assert Loads(sqlite, lake, cursor="c", to="u").run(verify=True).inserted == 0
     shutil.rmtree(lake.folder("t-2"))
     assert loads.run(verify=True).inserted == 20
+
+
+@pytest.mark.parametrize("was_entered", [False, True])
+def test_a_run_that_dies_as_it_creates_an_iceberg_table(
+    sqlite, new_store, monkeypatch, was_entered
+):
+    lake = new_store("iceberg")
+    with monkeypatch.context() as dying:
+        dying.setattr(Books, "tidy", lambda _: None)
+        loads = live(sqlite, lake)
+    if was_entered:
+        lake.catalog().create_namespace("other.deep")
+        lake.catalog().rename_table("default.t", "other.deep.u")
+    else:
+        lake.catalog().drop_table("default.t")
+    assert loads.run(verify=True).inserted == 20
+    if was_entered:
+        assert lake.catalog().load_table("other.deep.u").scan().to_arrow().num_rows == 20
+    else:
+        assert lake.tables() == ["t"] and lake.stored_files("t") == lake.live_files("t")
 
 
 def test_a_merge_rewrites_only_the_files_that_change(sqlite, lake):

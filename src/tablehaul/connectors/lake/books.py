@@ -31,6 +31,15 @@ def is_own_file(path: str) -> bool:
     return bool(re.match("part-[0-9a-f]{16}-", path.rpartition("/")[2]))
 
 
+def _marks_in(names: Sequence[str]) -> list[int]:
+    stems = (name.rpartition("/")[2].removesuffix(".json") for name in names)
+    return [int(s, 16) for s in stems if len(s) == 16 and not s.strip("0123456789abcdef")]
+
+
+def staged_marks(storage: Storage, table_folder: str) -> list[int]:
+    return _marks_in(storage.children(within(table_folder, OWN_PREFIX, "staging"))[1])
+
+
 class Books:
     def __init__(self, storage: Storage, table: LakeTable, name: TableName) -> None:
         self._storage, self._table, self._name = storage, table, name
@@ -119,20 +128,13 @@ class Books:
             self._path(kind, mark), json.dumps(content).encode(), self.staging(mark)
         )
 
-    def _marks_in(self, names: Sequence[str]) -> list[int]:
-        stems = (name.rpartition("/")[2].removesuffix(".json") for name in names)
-        return [int(s, 16) for s in stems if len(s) == 16 and not s.strip("0123456789abcdef")]
-
     def _is_settled(self, mark: int) -> bool:
         """Whether it has been committed, or now never can be."""
         return mark >> _RANDOM_BITS <= self._table.mark >> _RANDOM_BITS
 
-    def staged_marks(self) -> list[int]:
-        return list(self._marks_in(self._storage.children(within(self.own, "staging"))[1]))
-
     def tidy(self) -> None:
         """Clear what the runs left that have committed, lost or died."""
-        for mark in filter(self._is_settled, self.staged_marks()):
+        for mark in filter(self._is_settled, staged_marks(self._storage, self._table.folder)):
             rival = next(
                 (m for m, _ in self._records() if m >> _RANDOM_BITS <= mark >> _RANDOM_BITS), 0
             )
@@ -146,7 +148,7 @@ class Books:
 
     def _remove_settled(self, kind: str, but: int) -> None:
         paths = [entry.path for entry in self._storage.children(within(self.own, kind))[0]]
-        marks = filter(self._is_settled, self._marks_in(paths))
+        marks = filter(self._is_settled, _marks_in(paths))
         self._storage.remove(self._path(kind, mark) for mark in marks if mark != but)
 
     def remove_files(self, mark: int, but: Container[str] = ()) -> None:

@@ -18,7 +18,7 @@ from tablehaul.connectors.folder.destination import other_states, with_files
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.runs import FolderRunHistory
 from tablehaul.connectors.folder.snapshot import FilesSnapshot, has_label
-from tablehaul.connectors.lake.books import Books, follows
+from tablehaul.connectors.lake.books import Books, follows, staged_marks
 from tablehaul.connectors.lake.publishing import LakeLoad, needs_deciding
 from tablehaul.connectors.lake.tables import Change, LakeTable
 from tablehaul.connectors.messages import (
@@ -275,9 +275,8 @@ class LakeDestination(Destination):
         self._commit(target, table, Change(table.schema, table.partition_by), mark)
 
     def has_leftovers(self, staging: Staging) -> bool:
-        return any(
-            mark != int(staging.name) for mark in self._books(staging.load.target).staged_marks()
-        )
+        marks = staged_marks(self._storage, self._open(staging.load.target).folder)
+        return any(mark != int(staging.name) for mark in marks)
 
     def discard(self, staging: Staging) -> None:
         self._loads.pop(staging.name, None)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, count, filterfalse
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from pyiceberg.table.snapshots import Operation, ancestors_of
 from pyiceberg.table.update.snapshot import _OverwriteFiles
 
 from tablehaul.config.urls import Address
+from tablehaul.connectors.lake.books import follows, staged_marks
 from tablehaul.connectors.lake.destination import LakeDestination
 from tablehaul.connectors.lake.iceberg_layout import (
     IcebergLayout,
@@ -89,6 +90,20 @@ class _Catalog:
             return SqlCatalog(
                 "default", uri=f"sqlite:///{path}?timeout={self._context.lock_timeout}"
             )
+
+    def may_have_a_table_in(self, folder: str) -> bool:
+        """Under any name. Every table is looked at, so this is for a rare doubt."""
+        catalog = self.open()
+        with suppress(Exception):
+            namespaces = catalog.list_namespaces()
+            for namespace in namespaces:
+                for name in catalog.list_tables(namespace):
+                    location = catalog.load_table(name).location()
+                    if Path(location).parts[-2:] == Path(folder).parts[-2:]:
+                        return True
+                namespaces += set(catalog.list_namespaces(namespace)) - set(namespaces)
+            return False
+        return True
 
     def close(self) -> None:
         if self._opened:
@@ -163,12 +178,19 @@ class _Table(LakeTable):
         else:
             # A table that was renamed, or dropped but not purged, keeps its folder.
             folders = chain([usual], (f"{usual}-{number}" for number in count(2)))
-            self.folder = next(filterfalse(self._holds_a_table, folders))
+            self.folder = next(f for f in folders if not self._holds_a_table(f, catalog))
         self.data_folder = within(self.folder, "data")
 
-    def _holds_a_table(self, folder: str) -> bool:
+    def _holds_a_table(self, folder: str, catalog: _Catalog) -> bool:
         files = self._storage.children(within(folder, "metadata"))[0]
-        return any(file.path.endswith(".metadata.json") for file in files)
+        versions = [f.path.rpartition("/")[2] for f in files if f.path.endswith(".metadata.json")]
+        if not versions:
+            return False
+        # A run may die between writing the first version and entering it in the catalog.
+        may_be_unentered = all(name.startswith("00000-") for name in versions) and any(
+            follows(mark, 0) for mark in staged_marks(self._storage, folder)
+        )
+        return not may_be_unentered or catalog.may_have_a_table_in(folder)
 
     def _url(self, path: str) -> str:
         address = self._storage.address(path)
