@@ -176,6 +176,9 @@ def targets() -> list[Target]:
         found.append(Target(f"{route}, tablehaul", f"{route}, dlt", 1 / 3))
         quiet = f"{route}, tablehaul (nothing new"
         found.append(Target(f"{quiet})", f"{quiet}, one-row table)", 1.5))
+    route = "Merge into DuckDB"
+    found.append(Target(f"{route}, tablehaul", f"{route}, DuckDB extension", None))
+    found.append(Target(f"{route}, DuckDB extension", f"{route}, dlt", None))
     own, peer = "Verify PostgreSQL, tablehaul", "Verify PostgreSQL, reladiff"
     found += [Target(own, peer, 0.7), Target(f"{own} (streamed)", peer, None)]
     for engine in ("Dask", "Spark"):

@@ -24,11 +24,12 @@ class MergeBench:
             "CREATE TABLE one_row (LIKE lineitem INCLUDING INDEXES)",
             "INSERT INTO one_row SELECT * FROM lineitem WHERE id = 1",
         )
+        peers = ["dlt", *["DuckDB extension"] * (output == "DuckDB")]
         self._places: dict[str, str] = {
             tool: str(self._folder / f"{tool}.duckdb")
             if output == "DuckDB"
             else stack.enter_context(PostgresStore.on(server)).url
-            for tool in ("tablehaul", "dlt")
+            for tool in ("tablehaul", *peers)
         }
 
     def _command(self, tool: str, table: str = "lineitem") -> list[object]:
@@ -40,6 +41,8 @@ class MergeBench:
                 *ends,
                 self._folder / "dlt",
             ]
+        if tool == "DuckDB extension":
+            return [environments.program("duckdb"), PEERS / "duckdb_merge.py", *ends]
         program = Path(sys.executable).with_name("tablehaul")
         return [program, "copy", *ends, "-t", table, "--cursor", "updated_at"]
 
@@ -56,6 +59,7 @@ class MergeBench:
                 PostgresStore(place).sql("VACUUM ANALYZE")
         measure(self._command("tablehaul", "one_row"))
         one_row = data.fingerprint_postgres(self._source, "one_row")
+        turns = [(tool, "") for tool in self._places]
         for number in range(rounds):
             # Every hundredth row, so that the changes touch all parts of the table.
             self._source.sql(
@@ -65,7 +69,7 @@ class MergeBench:
                 "VACUUM ANALYZE lineitem",
             )
             expected = data.fingerprint_postgres(self._source, "lineitem")
-            for tool, variant in (("tablehaul", ""), ("dlt", ""), ("tablehaul", " (nothing new)")):
+            for tool, variant in (*turns, ("tablehaul", " (nothing new)")):
                 self._source.sql("CHECKPOINT")
                 timing = measure(self._command(tool))
                 yield tool + variant, timing, self._fingerprint(tool, "lineitem") == expected
