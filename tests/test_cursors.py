@@ -370,6 +370,15 @@ def test_rebuild_keeps_grants(duckdb, new_store, engine):
     ) == ["t"]
 
 
+@pytest.mark.parametrize(("mode", "options"), [("merge", ["fillfactor=90"]), ("append", None)])
+def test_a_merged_postgres_table_has_room_for_updates(duckdb, postgres, mode, options):
+    loads = Loads(duckdb, postgres, cursor="ts", mode=mode)
+    duckdb.create("t", COLUMNS, [row(1)], key=["id"])
+    for rebuild in (False, True):
+        loads.run(rebuild=rebuild)
+        assert postgres.sql("SELECT reloptions FROM pg_class WHERE relname = 't'") == [(options,)]
+
+
 @pytest.mark.parametrize("mode", ["merge", "append", "replace"])
 def test_a_range_is_reloaded_and_the_position_stays(merge, mode):
     merge.settings["mode"] = mode

@@ -123,7 +123,10 @@ class PostgresDestination(SqlDestination[PostgresSession]):
         return self._server_lock(acquire, "ROLLBACK", self._begin(durable=False))
 
     def _statements(self, load: Load, staging: str) -> Statements:
-        statements = PostgresStatements(self.types, load, staging)
+        # With room on its own page, a row's new version needs no new index entries.
+        leaves_room = load.mode == "merge" and load.is_new and not load.layout.has_own_sql
+        options = " WITH (fillfactor = 90)" * leaves_room
+        statements = PostgresStatements(self.types, load, staging, options)
         if load.rebuild and load.existing:
             statements.grants = self._grants(load)
         return statements
