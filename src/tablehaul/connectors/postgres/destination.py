@@ -123,8 +123,9 @@ class PostgresDestination(SqlDestination[PostgresSession]):
         return self._server_lock(acquire, "ROLLBACK", self._begin(durable=False))
 
     def _statements(self, load: Load, staging: str) -> Statements:
+        is_merged = load.index not in ((), (load.cursor,))  # also while it is rebuilt
         # With room on its own page, a row's new version needs no new index entries.
-        leaves_room = load.mode == "merge" and load.is_new and not load.layout.has_own_sql
+        leaves_room = is_merged and load.is_new and not load.layout.has_own_sql
         options = " WITH (fillfactor = 90)" * leaves_room
         statements = PostgresStatements(self.types, load, staging, options)
         if load.rebuild and load.existing:
