@@ -341,6 +341,19 @@ def test_logs_that_fall_off_the_end_keep_their_rows(desk, duckdb, kept, packed_f
             assert loads.ids() == list(range(written))
 
 
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_rotated_log_that_is_corrected_replaces_its_rows(desk, duckdb, grows):
+    loads = arriving(desk, duckdb, mode="append", path="app.csv*")
+    desk.write("app.csv.1", "id\n1\n2\n")
+    desk.write("app.csv", "id\n3\n")
+    loads.run()
+    desk.write("app.csv.1", "id\n0\n2\n")
+    if grows:
+        desk.write("app.csv", "id\n3\n4\n")
+    loads.run(verify=True)
+    assert loads.ids() == [0, 2, 3] + [4] * grows
+
+
 def test_numbered_parts_that_are_written_anew_replace_their_rows(desk, duckdb):
     loads = arriving(desk, duckdb, mode="append", path="a.csv*")
     for start in (0, 10):

@@ -107,10 +107,8 @@ class FileChoice:
         overtaken = _overtaken(seen, gone) if mode == "merge" and not finds_deletes else set()
         due = [e for e in seen if reads_all or self._is_due(e, mode, bool(because), overtaken)]
         if self._is_labelled:
-            news = [each for each in seen if each.is_news]
-            pairs, changed = [(e.file, e.digest) for e in news], [e.known for e in news if e.known]
-            addresses = {file.address for file in files} | {file.address for file in gone}
-            self._rotated_away = find_rotated_away(self._source, pairs, changed, addresses)
+            pairs = [(each.file, each.digest) for each in seen if each.is_news]
+            self._rotated_away = find_rotated_away(self._source, pairs, self._loaded, files)
         most = settings.max_files or len(due)
         later, due = {each.file.address for each in due[most:]}, due[:most]
         seen = [each for each in seen if each.file.address not in later]

@@ -1,7 +1,7 @@
 """Telling a file that is back under another name from a second file with the same rows."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 from tablehaul.connectors.messages import LoadedFile, SourceFile
@@ -58,23 +58,33 @@ def _is_repacked(old: LoadedFile, file: SourceFile) -> bool:
 def find_rotated_away(
     source: FileSource,
     new: Sequence[tuple[SourceFile, str]],
-    changed: Sequence[LoadedFile],
-    addresses: Collection[str],
+    loaded: Sequence[LoadedFile],
+    files: Sequence[SourceFile],
 ) -> set[str]:
     """The addresses of logs that fell off the end, as the others each moved up a number.
 
-    Numbered files with no plain one among all the `addresses` are parts, and no logs.
+    Numbered files with no plain one beside them are parts, and no logs.
     """
+    stamps = {file.address: file.stamp for file in files}
     numbered = (file.address for file, _ in new if _NUMBERED.search(file.address))
-    families = {family for family in map(_family, numbered) if family in addresses}
+    families = set(map(_family, numbered)) & {*stamps, *(old.address for old in loaded)}
+    new = [pair for pair in new if _family(pair[0].address) in families]
     logs = [
         old
-        for old in changed
+        for old in loaded
         if old.digest and size_and_time_in(old.stamp) and _family(old.address) in families
     ]
-    new = [pair for pair in new if logs and _family(pair[0].address) in families]
-    still_there = {old.address for old, _, _ in _with_the_content(source, new, logs)}
-    return {old.address for old in logs} - still_there
+    changed = {file.address for file, _ in new} & {old.address for old in logs}
+    if not changed:
+        return set()
+    untouched = {old.address for old in logs if stamps.get(old.address) == old.stamp}
+    sought = [old for old in logs if old.address not in untouched]
+    places = {(old.address, now.address) for old, now, _ in _with_the_content(source, new, sought)}
+    # If the plain file has at most grown, and no content has moved, someone edited the others.
+    rotated = families - untouched - {old for old, now in places if old == now}
+    rotated |= {_family(old) for old, now in places if old != now}
+    nowhere = changed - {old for old, _ in places}
+    return {address for address in nowhere if _family(address) in rotated}
 
 
 def _family(address: str) -> str:
