@@ -1,7 +1,9 @@
 """Delta Lake and Iceberg, read back by their own libraries."""
 
 import shutil
+import tempfile
 from datetime import UTC, date, datetime
+from pathlib import Path
 from random import Random
 
 import pyarrow as pa
@@ -14,6 +16,7 @@ from tablehaul.connectors.lake.books import Books
 from tablehaul.connectors.lake.destination import LakeDestination
 from tablehaul.connectors.protocols import Destination
 from tablehaul.engine.events import Inline, Publishing
+from tablehaul.storage.scratch import ScratchFolder
 from tablehaul.testing import samples
 from tablehaul.testing.samples import INT32, TEXT
 from tablehaul.testing.stores import staging_left
@@ -155,6 +158,19 @@ def test_a_run_that_dies_as_it_creates_an_iceberg_table(
         assert lake.catalog().load_table("other.deep.u").scan().to_arrow().num_rows == 20
     else:
         assert lake.tables() == ["t"] and lake.stored_files("t") == lake.live_files("t")
+
+
+def test_a_merge_clears_a_dead_run_s_temporary_folder(sqlite, lake, tmp_path, monkeypatch):
+    loads = live(sqlite, lake)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with ScratchFolder() as in_use:
+        dead = Path(f"{in_use}-dead")
+        dead.mkdir()
+        for folder in (Path(in_use), dead):
+            (folder / "rows").touch()
+        sqlite.sql(f"UPDATE t SET c = {stamp(31)} WHERE id = 1")
+        loads.run()
+        assert list(tmp_path.glob("tablehaul-*")) == [Path(in_use)]
 
 
 def test_a_merge_rewrites_only_the_files_that_change(sqlite, lake):

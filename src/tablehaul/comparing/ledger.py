@@ -18,6 +18,7 @@ from tablehaul.errors import DISK_FULL_CURE, ConnectorError, file_errors
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, TypeMap
 from tablehaul.spelling.printing import as_text, quoted
+from tablehaul.storage.scratch import ScratchFolder
 
 Side = Literal["source", "copy"]
 
@@ -55,7 +56,7 @@ def open_ledger(basis: Basis, keeps: Sequence[Side] = ()) -> Iterator["Ledger"]:
     memory = _MEMORY_MB + _MEMORY_MB_PER_COLUMN * len(basis.columns)
     with ExitStack() as stack:
         with file_errors(tempfile.gettempdir()):
-            spill = stack.enter_context(tempfile.TemporaryDirectory(prefix="tablehaul-"))
+            spill = stack.enter_context(ScratchFolder())
             spools = {side: stack.enter_context(tempfile.TemporaryFile()) for side in keeps}
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,

@@ -1,7 +1,6 @@
 """Writing xlsx. A value that a cell's number would change is written as text."""
 
 import shutil
-import tempfile
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -13,6 +12,7 @@ from tablehaul.config.files import WriteSettings
 from tablehaul.errors import DataError
 from tablehaul.formats.base import Writer
 from tablehaul.spelling.printing import as_text
+from tablehaul.storage.scratch import ScratchFolder
 
 _MOST_COLUMNS, _MOST_CHARACTERS, _DIGITS = 16_384, 32_767, 15
 # Before it, Excel's calendar has a day too many.
@@ -25,7 +25,7 @@ class ExcelWriter(Writer):
         if len(schema) > _MOST_COLUMNS:
             raise DataError(f"a sheet has at most {_MOST_COLUMNS:,} columns")
         self._sink, self._names = sink, schema.names
-        self._folder = tempfile.TemporaryDirectory(prefix="tablehaul-")
+        self._folder = ScratchFolder()
         self._path = f"{self._folder.name}/book.xlsx"
         options = {"constant_memory": True, "tmpdir": self._folder.name, "use_zip64": True}
         self._book = xlsxwriter.Workbook(self._path, options)

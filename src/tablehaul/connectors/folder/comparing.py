@@ -1,6 +1,5 @@
 """Comparing staged files with a table's earlier ones. DuckDB does it, and can spill to disk."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from tablehaul.connectors.messages import Load
 from tablehaul.errors import ConnectorError
 from tablehaul.schema.names import OWN_PREFIX
 from tablehaul.spelling.printing import as_json, as_text, json_objects
+from tablehaul.storage.scratch import ScratchFolder
 
 if TYPE_CHECKING:
     import duckdb
@@ -26,7 +26,7 @@ def comparing(load: Load, staged: Files, earlier: Files) -> Iterator["Comparison
     import duckdb  # only an append with a cursor needs it
 
     try:
-        with tempfile.TemporaryDirectory(prefix="tablehaul-") as spill:
+        with ScratchFolder() as spill:
             settings = {"memory_limit": _MEMORY_LIMIT, "temp_directory": spill}
             with duckdb.connect(
                 config={"autoinstall_known_extensions": False, **settings}

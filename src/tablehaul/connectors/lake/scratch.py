@@ -32,6 +32,7 @@ from tablehaul.schema.shapes import Shape
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import BATCH_BYTES, BATCH_ROWS
+from tablehaul.storage.scratch import ScratchFolder
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ _NUMBER = ValueType(pa.int64())
 @contextmanager
 def open_scratch(schema: pa.Schema, context: Context) -> Iterator["Scratch"]:
     with file_errors(tempfile.gettempdir()):
-        folder = tempfile.TemporaryDirectory(prefix="tablehaul-")
+        folder = ScratchFolder()
     with folder, closing(Scratch(Path(folder.name), schema, context)) as scratch:
         yield scratch
 
