@@ -176,10 +176,7 @@ def test_a_stray_apostrophe_does_not_unquote_a_value(new_store, duckdb, engine, 
     assert duckdb.rows("t")[0][-2] == "6*7"
 
 
-DRAINED = ["postgres", "mysql", "sqlite"]
-
-
-@pytest.fixture(params=DRAINED)
+@pytest.fixture(params=["postgres", "mysql"])
 def draining(request, new_store):
     source = new_store(request.param)
     source.create("t", COLUMNS, ROWS, key=["id"])
@@ -211,8 +208,66 @@ def test_a_harmless_statement_needs_no_settings(draining):
 
 def test_draining_more_than_the_filter_read_is_undone(draining):
     draining.settings.update(cursor="id", mode="append", where="id > 1")
-    assert "reached 3 rows, but 2 were read" in draining.attempt().error
-    assert (draining.ids(), len(draining.source.rows("t"))) == ([2, 3], 3)
+    for condition in ("id <= 3", "id = 1"):
+        draining.settings["source_after"] = f"DELETE FROM t WHERE {condition}"
+        assert "rows that were not read" in draining.attempt().error
+        assert (draining.ids(), len(draining.source.rows("t"))) == ([2, 3], 3)
+
+
+@pytest.mark.parametrize(
+    "write", ["UPDATE t SET v = 'late' WHERE id = 2", "INSERT INTO t (id, v) VALUES (0, 'late')"]
+)
+def test_draining_some_rows_spares_one_that_is_written_meanwhile(draining, write):
+    def write_once(event):
+        if isinstance(event, Publishing) and writes:
+            draining.source.sql(writes.pop())
+
+    writes = [write]
+    draining.settings.update(
+        cursor="id",
+        mode="append",
+        source_after="DELETE FROM t -- some\nWHERE id < 3 AND ';' <> '';",
+    )
+    draining.attempt(listeners=[Inline(write_once)])
+    draining.run()
+    assert draining.source.sql("SELECT id FROM t") == [(3,)]
+    assert [row[2] for row in draining.destination.rows("t")].count("late") == 1
+
+
+def test_marking_the_rows_that_were_read(draining):
+    marking = "UPDATE t SET v = 'sent where' WHERE id <= {{ cursor.new }} AND id > 1"
+    draining.settings.update(cursor="id", where="id > 1", source_after=marking)
+    draining.run()
+    assert draining.source.sql("SELECT count(*) FROM t WHERE v = 'sent where'") == [(2,)]
+
+
+def test_draining_keeps_a_row_whose_key_was_used_before(draining):
+    draining.settings.update(cursor="id", mode="append")
+    draining.run()
+    draining.source.insert("t", [(1, None, "another")])
+    draining.run()
+    assert (draining.ids(), draining.source.rows("t")) == ([1, 1, 2, 3], [])
+
+
+@pytest.mark.parametrize(
+    ("change", "keys", "message"),
+    [
+        ("CREATE TABLE u AS SELECT * FROM t", {"table": "u", "mode": "append"}, "needs a `key`"),
+        ("CREATE VIEW u AS SELECT * FROM t", {"table": "u", "cursor": None}, "could lose some"),
+        ("SELECT 1", {"deletes": "hard"}, "`deletes: ignore`"),
+        (
+            "CREATE TABLE u (n integer, FOREIGN KEY (n) REFERENCES t (id) ON DELETE CASCADE)",
+            {},
+            "u refers to its rows",
+        ),
+    ],
+)
+def test_draining_that_would_cost_other_rows_is_refused(draining, change, keys, message):
+    draining.source.sql(change)
+    drained = "u" if "TABLE u AS" in change else "t"
+    draining.settings.update({"cursor": "id", "source_after": f"DELETE FROM {drained}", **keys})
+    assert message in draining.attempt().error
+    assert len(draining.source.rows(drained)) == 3
 
 
 def test_draining_spares_a_row_that_commits_late(draining):
@@ -247,7 +302,12 @@ def test_draining_up_to_the_cursor(draining):
 @pytest.mark.parametrize(
     ("engine", "keys", "message"),
     [
-        ("sqlite", {"source_after": "DELETE FROM t"}, "a replace could lose"),
+        ("mysql", {"source_after": "DELETE FROM t"}, "a replace could lose"),
+        (
+            "sqlite",
+            {"source_after": "DELETE FROM t", "cursor": "id"},
+            "only in PostgreSQL and MySQL",
+        ),
         ("postgres", {"source_after": "DELETE FROM t", "mode": "append"}, "Give it a `cursor`"),
         (
             "mysql",

@@ -276,7 +276,11 @@ class SourceChange:
     """A statement of the user's own, rendered."""
 
     sql: str
-    most_rows: int | None = None  # if it reaches more, it has to be undone
+    # With these, it has to be undone if it reaches a row that was not read.
+    read: Selection | None = None
+    rows_read: int = 0
+    reach: str = ""  # what follows FROM in a query for the rows that it reaches
+    is_delete: bool = False
 
 
 @frozen

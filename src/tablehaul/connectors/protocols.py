@@ -231,7 +231,9 @@ class Source(Connector):
 
 class DatabaseSource(Source):
     takes_changes: ClassVar[bool] = True  # see `changing`
-    hides_newer_rows: ClassVar[bool] = False  # from those changes
+    # Rows written since `changing` was entered are `hidden` from its statements, or else these
+    # are `checked`, if they have a `reach`, and fail.
+    spares_newer_rows: ClassVar[Literal["hidden", "checked"] | None] = None
     quoting: Quoting
 
     @abstractmethod
@@ -254,11 +256,12 @@ class DatabaseSource(Source):
         """The one value that the user's query gives."""
 
     def changing(self) -> AbstractContextManager[Callable[[Sequence[SourceChange]], None]]:
-        """A function that runs the user's statements and commits them.
-
-        If it `hides_newer_rows`, they see only the rows that were there when this was entered.
-        """
+        """A function that runs the user's statements and commits them."""
         raise UnsupportedError("this source runs no statements")
+
+    def referrers(self, table: TableName) -> list[TableName]:
+        """The other tables that have a foreign key to it."""
+        return []
 
     @abstractmethod
     def indexed_columns(self, table: TableName) -> set[str] | None:

@@ -118,6 +118,7 @@ def find_jobs(
             own if named else None,
             reads_records,
             entry,
+            listing.kind == "view",
         )
 
     jobs: dict[str, Job] = {}

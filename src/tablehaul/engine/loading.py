@@ -1,7 +1,7 @@
 """Loading tables: stage them from snapshots, then publish rows and state together."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -13,7 +13,7 @@ from tablehaul.engine.reading import Rereading, scope_of
 from tablehaul.engine.results import TableResult
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
-from tablehaul.engine.source_hooks import source_hooks
+from tablehaul.engine.source_hooks import SourceHooks
 from tablehaul.engine.staging import TableStaging, choose_reading, rereading, stage_in_turn
 from tablehaul.engine.templates import Scope, render
 from tablehaul.engine.transfer import Transfer
@@ -36,14 +36,16 @@ def load_table(run: Run, route: Route) -> TableResult:
 def load_together(run: Run, routes: Sequence[Route]) -> list[TableResult]:
     """Tables of one source, in one transaction."""
     subject = routes[0].job.name if len(routes) == 1 else routes[0].job.source
-    load = _Load(run, routes, run.id)
-    with source_hooks(run, routes) as finish:
+    with ExitStack() as stack:
+        hooks = SourceHooks(run, routes, stack)
+        hooks.before_planning()
+        load = _Load(run, routes, run.id, hooks)
         results, steps = run.retrying(subject, load.attempt), count(1)
         scopes = load.scopes
         while load.has_more:
-            load = _Load(run, routes, f"{run.id}+{next(steps)}")
+            load = _Load(run, routes, f"{run.id}+{next(steps)}", hooks)
             results = list(map(_added, results, run.retrying(subject, load.attempt)))
-        finish(scopes, [result.rows + result.rejected for result in results])
+        hooks.after_publishing(scopes, [result.rows + result.rejected for result in results])
     return results
 
 
@@ -68,8 +70,9 @@ def creating_statements(run: Run, route: Route, existing: Existing) -> list[str]
 
 
 class _Load:
-    def __init__(self, run: Run, routes: Sequence[Route], version: str) -> None:
+    def __init__(self, run: Run, routes: Sequence[Route], version: str, hooks: SourceHooks) -> None:
         self._run = run
+        self._hooks = hooks
         self._routes = list(routes)
         self._version = version
         self._destination = routes[0].destination
@@ -133,6 +136,7 @@ class _Load:
                 reading = choose_reading(run, route, existing, self._again[at])
             stagings.append(TableStaging(run, route, existing, reading, self._version))
         self.scopes = [staging.reading.scope for staging in stagings]
+        self._hooks.before_reading()
         try:
             self._stage(stagings)
             return self._publish(stagings)

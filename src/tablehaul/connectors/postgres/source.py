@@ -53,7 +53,7 @@ GROUP BY 1, 2, 3
 
 class PostgresSource(SqlSource[PostgresSession]):
     engine = types.ENGINE
-    hides_newer_rows = True
+    spares_newer_rows = "hidden"
     has_raw_form = True
     workers_see = "same"
 

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Generic
 
@@ -116,13 +117,31 @@ class SqlSource(DatabaseSource, Generic[S]):
 
     def _apply(self, session: S, changes: Sequence[SourceChange]) -> None:
         for change in changes:
-            if change.most_rows is None:
+            if change.read is None:
                 session.run(change.sql)
-            elif (rows := session.execute(change.sql)) > change.most_rows:
+                continue
+            left_out = self._count_left_out(session, change)
+            rows = self._execute_on_read_rows(session, change)
+            if rows > change.rows_read or self._count_left_out(session, change) != left_out:
                 raise ConnectorError(
-                    f"it reached {rows:,} rows, but {change.most_rows:,} were read, so it was "
-                    "undone. If this recurs, limit it by the table's `where` and {{ cursor.new }}."
+                    "it reached rows that were not read, so it was undone. Limit it by the "
+                    "table's `where` and {{ cursor.new }}."
                 )
+
+    def _execute_on_read_rows(self, session: S, change: SourceChange) -> int:
+        return session.execute(change.sql)
+
+    def _count_left_out(self, session: S, change: SourceChange) -> int:
+        """An update may well move rows out of the `where`; a delete must not change this."""
+        if not (change.is_delete and change.read and change.read.where):
+            return 0
+        others = replace(change.read, where=f"({change.read.where}\n) IS NOT TRUE")
+        return int(session.value(select_sql(self._dialect, others, [self._dialect.count_all], [])))
+
+    def referrers(self, table: TableName) -> list[TableName]:
+        with self._reading() as session:
+            keys = self._dialect.foreign_keys(session)
+        return [child for child, parent in keys if parent == table != child]
 
     def join(self, shared: Any, chunk: Chunk) -> AbstractContextManager[Snapshot]:
         return self.snapshot(shared, 1)
