@@ -25,7 +25,7 @@ RECORDS = [{"id": n} for n in range(7)]
 
 
 def paged(path, params, headers):
-    start = int(params.get("at", 0))
+    start = int(params.get("at", 3 * int(params.get("page", 1)) - 3))
     following = start + 3 if start + 3 < len(RECORDS) else None
     link = following and f"/v1/things?at={following}"
     body = {
@@ -44,6 +44,9 @@ def paged(path, params, headers):
         ({"paging": "token", "page_param": "at", "next": "/page/token"}, 3),
         ({"paging": "link", "next": "page.url"}, 3),
         ({"paging": "link"}, 3),
+        ({"paging": "link", "total": "/page/total"}, 3),
+        ({"paging": "page", "page_param": "page", "params": {"page": 1}}, 4),
+        ({"paging": "page", "page_param": "page", "params": {"page": 1}, "total": "page.total"}, 3),
     ],
 )
 def test_paging(duckdb, http, requests):
@@ -70,6 +73,30 @@ def test_paging(duckdb, http, requests):
             "`total` is 3",
         ),
         ({"data": [], "errors": ["down"]}, {}, "down"),
+        ({"data": RECORDS, "errors": [{"message": "partial"}]}, {}, "partial"),
+        ({"errors": [{"message": "down"}]}, {}, "down"),
+        ({"data": [], "success": False, "message": "too fast"}, {}, "too fast"),
+        ({"data": RECORDS, "n": 25}, {"total": "/n"}, "`total` is 25"),
+        ({"data": RECORDS, "n": 25}, {"paging": "link", "total": "/n"}, "`total` is 25"),
+        ({"data": RECORDS}, {"total": "/n"}, "check `total`"),
+        (RECORDS, {"paging": "offset", "page_param": "page"}, "use `paging: page`"),
+        (RECORDS, {"paging": "page", "page_param": "p"}, "from 0 or from 1"),
+        (RECORDS, {"paging": "page", "page_param": "p", "params": {"p": 0}}, "repeats an earlier"),
+        *(
+            ({"data": RECORDS, **sign}, {}, "another page")
+            for sign in (
+                {"@odata.nextLink": "/x?p=2"},
+                {"nextRecordsUrl": "/x?p=2"},
+                {"next_page_uri": "/x?p=2"},
+                {"paging": {"next": {"after": "7"}}},
+                {"_links": {"next": {"href": "/x?p=2"}}},
+                {"done": False},
+                {"isLast": False},
+                {"meta": {"total": 25}},
+                {"total_pages": 3},
+                {"offset": "itr7/rec7"},
+            )
+        ),
         ({"ok": False}, {}, "no list of records"),
         ("<!DOCTYPE html><html><body>Log in</body></html>", {}, "not records"),
         ("Try again later", {}, "not records"),
@@ -86,6 +113,21 @@ def test_a_wrong_reply_leaves_the_table_alone(duckdb, reply, http, message):
     with serving(lambda *_: reply) as api:
         assert message in Loads(api, duckdb, path="x", http=http).attempt().error
     assert "t" not in duckdb.tables()
+
+
+@pytest.mark.parametrize(
+    ("reply", "keys"),
+    [
+        ({"data": RECORDS, "total": 7, "offset": 0, "pages": 1, "done": True, "errors": []}, {}),
+        ({"data": RECORDS, "links": {"next": {"href": None}}, "nextSyncToken": "s"}, {}),
+        ({"data": RECORDS, "total": 99}, {"http": {"paging": "none"}}),
+        ({"errors": RECORDS}, {"records": "/errors"}),
+        ({"id": 1, "error": "of the row", "done": False}, {"format": "jsonl"}),
+    ],
+)
+def test_a_whole_reply_is_not_doubted(duckdb, reply, keys):
+    with serving(lambda *_: reply) as api:
+        assert Loads(api, duckdb, path="x", **keys).run().rows == (1 if "id" in reply else 7)
 
 
 def test_retry_after_a_cut_reply_and_a_redirect_that_gets_no_login(duckdb):

@@ -26,10 +26,10 @@ class HttpSettings(Settings):
     """Any headers."""
     params: dict[str, Annotated[list[str], BeforeValidator(_as_values)]] = {}
     """Query parameters, with a list to repeat one."""
-    paging: Literal["none", "offset", "token", "link"] = "none"
+    paging: Literal["none", "offset", "page", "token", "link"] = "none"
     """How [further pages](apis.md) are found."""
     page_param: Text | None = None
-    """The parameter for an offset or a token."""
+    """The parameter for an offset, a page's number or a token."""
     next: Text | None = None
     """Where a page has the next token or link, such as `/meta/next`."""
     total: Text | None = None

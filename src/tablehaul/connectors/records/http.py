@@ -17,13 +17,8 @@ from tablehaul.config.http import HttpSettings
 from tablehaul.config.secrets import names_a_secret, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
-from tablehaul.connectors.records.paging import (
-    Overlap,
-    document_in,
-    next_url,
-    refuse_error,
-    steady_total,
-)
+from tablehaul.connectors.records.paging import Overlap, Pages, first_url
+from tablehaul.connectors.records.replies import document_in, refuse_failure
 from tablehaul.connectors.records.snapshot import Part
 from tablehaul.connectors.records.streams import Since, Streams
 from tablehaul.connectors.records.unpacking import blaming, contents
@@ -103,18 +98,10 @@ class Http(Streams):
         self, table: str, settings: TableSettings, since: Since, names: ColumnNames
     ) -> Iterator[Part]:
         http = settings.http
-        if http.paging in ("offset", "token") and not http.page_param:
-            raise ConfigError(f"`paging: {http.paging}` needs a `page_param`")
-        if http.paging == "token" and not http.next:
-            raise ConfigError("`paging: token` needs `next`, where each page has the token")
         first = self._first_url(settings, since)
-        url: httpx.URL | None = first
-        if http.paging == "offset":
-            url = first.copy_set_param(
-                str(http.page_param), first.params.get(str(http.page_param), "0")
-            )
+        url: httpx.URL | None = first_url(http, first)
         seen: set[str] = set()
-        total = None
+        pages = Pages(http)
         overlap = (
             Overlap(settings.key or (), settings.cursor or ())
             if http.paging == "offset" and http.overlap
@@ -125,18 +112,20 @@ class Http(Streams):
                 name = f"{first.path}, page {len(seen) + 1}"
                 with self._page(client, url, first, settings) as (response, body), blaming(name):
                     label = name if http.paging != "none" else first.path
-                    count, held = 0, []
+                    count, held, is_bare = 0, [], False
                     for part in _page_parts(
                         Input(first.path, body, settings, names), label, response, settings.format
                     ):
                         records = part.records()
                         count += len(records.numbers) + len(records.malformed)
+                        is_bare = bool(count) and part.input.found.get("records", "/") == "/"
                         if overlap:
                             held.append(Part(records, part.input))
                         else:
                             yield Part(records, part.input)
                     body.seek(0)
-                    mark = digest(url) if http.paging != "offset" else digest(body.read())
+                    is_counted = http.paging in ("offset", "page")
+                    mark = digest(body.read() if is_counted else url)
                     if count and mark in seen:
                         raise DataError(
                             "it repeats an earlier page; check `paging` and `page_param`"
@@ -144,13 +133,14 @@ class Http(Streams):
                             * bool(overlap)
                         )
                     seen.add(mark)
-                    refuse_error(document := document_in(body), count)
+                    document = document_in(body)
+                    if is_bare and not (settings.records or http.next or http.total):
+                        document = None  # its keys are columns
+                    refuse_failure(document, settings.records)
                     if overlap:
                         yield from overlap.rest_of(held)
                     step_back = overlap.step_back if overlap else 0
-                    following = next_url(http, url, response, document, count, step_back)
-                    total = steady_total(http, document, total)
-                    total = None if step_back else total
+                    following = pages.after(url, response, document, count, step_back)
                     if following == url:
                         raise DataError("it leads to itself; check `next`")
                     if following and _origin(following) != _origin(first):

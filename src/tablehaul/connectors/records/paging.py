@@ -1,90 +1,116 @@
-"""Finding an API's next page, and telling a reply that is no page of records."""
+"""Finding an API's next page, so that no record is missed."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import IO, Any
+from typing import Any
 
 import httpx
 import pyarrow as pa
 
 from tablehaul.config.http import HttpSettings
+from tablehaul.connectors.records.replies import sign_of_more, value_at
 from tablehaul.connectors.records.snapshot import Part
-from tablehaul.errors import DataError, TransientError
+from tablehaul.errors import ConfigError, DataError, TransientError
 from tablehaul.formats.base import Records
-from tablehaul.formats.batches import steps_of
 
 _Mark = dict[str, str]  # what a record is known by
 
-_LARGEST_DOCUMENT = 64 << 20
-_SAYS_THERE_IS_MORE = re.compile(
-    r"(?i)has_?(more|next)(_?page)?|next_?(page|cursor|url|link)?(_?token)?"
-)
 
-
-def document_in(body: IO[bytes]) -> Any:
-    """None unless it is one JSON object."""
-    body.seek(0)
-    content = body.read(_LARGEST_DOCUMENT)
-    try:
-        return (
-            json.loads(content, parse_float=str) if content.lstrip()[:1] in (b"{", b"[") else None
+def first_url(http: HttpSettings, url: httpx.URL) -> httpx.URL:
+    param = http.page_param or ""
+    if http.paging in ("offset", "page", "token") and not param:
+        raise ConfigError(f"`paging: {http.paging}` needs a `page_param`")
+    if http.paging == "token" and not http.next:
+        raise ConfigError("`paging: token` needs `next`, where each page has the token")
+    if http.paging == "offset" and re.fullmatch(
+        r"(?i)p|page\W?_?(n|no|num|number|index)?\W?", param
+    ):
+        raise ConfigError(f"{param!r} counts pages, and an offset records; use `paging: page`")
+    if http.paging == "page" and not url.params.get(param, "").isdecimal():
+        raise ConfigError(
+            f"APIs count pages from 0 or from 1; say which, as in `params: {{{param}: 1}}`"
         )
-    except (ValueError, RecursionError):
-        return None
+    return url.copy_set_param(param, url.params.get(param, "0")) if http.paging == "offset" else url
 
 
-def _at(content: Any, pointer: str) -> Any:
-    for step in steps_of(pointer):
-        if isinstance(content, list) and step.lstrip("-").isdecimal():
-            content = content[int(step)] if -len(content) <= int(step) < len(content) else None
+class Pages:
+    """Follows one reading from page to page, and holds it to what the replies say of the rest."""
+
+    def __init__(self, http: HttpSettings) -> None:
+        self._http = http
+        self._records = 0
+        self._total: int | None = None
+
+    def after(
+        self, url: httpx.URL, response: httpx.Response, document: Any, count: int, step_back: int
+    ) -> httpx.URL | None:
+        """`count` records were in the page, of which the next is to repeat `step_back`."""
+        http, param = self._http, str(self._http.page_param)
+        if (http.next or http.total) and document is None:
+            raise DataError("`next` and `total` need a page that is one JSON document")
+        self._records = count + (
+            int(url.params[param]) if http.paging == "offset" else self._records
+        )
+        total = self._note_total(document, is_overlapped=bool(step_back))
+        if http.paging in ("offset", "page"):
+            # A short page proves nothing, since a server may give fewer rows than were asked for.
+            is_last = not count or (total is not None and self._records >= total)
+            number = (
+                int(url.params[param]) + 1 if http.paging == "page" else self._records - step_back
+            )
+            following = None if is_last else url.copy_set_param(param, number)
         else:
-            content = content.get(step) if isinstance(content, dict) else None
-    return content
+            following = self._named(url, response, document, count)
+        if following is None and total is not None and self._records < total:
+            raise DataError(f"the records end at {self._records:,}, but `total` is {total}")
+        return following
 
+    def _note_total(self, document: Any, *, is_overlapped: bool) -> int | None:
+        """Where pages do not overlap, its fall is the only sign that records have moved."""
+        http, before = self._http, self._total
+        if not http.total:
+            return None
+        text = str(value_at(document, http.total))
+        if not text.isdecimal():
+            # Some give it only with the first page.
+            if before is None:
+                raise DataError(f"it has no number of records at {http.total}; check `total`")
+            return before
+        total = int(text)
+        if http.paging == "token":
+            # A token keeps its place, and records that come behind it belong to the next run.
+            self._total = total if before is None else min(before, total)
+            return self._total
+        if before is not None and total < before:
+            raise TransientError(f"`total` fell from {before:,} to {total:,} between two pages.")
+        self._total = None if is_overlapped else total
+        return total
 
-def refuse_error(document: Any, count: int) -> None:
-    error = isinstance(document, dict) and (document.get("error") or document.get("errors"))
-    if error and not count:
-        raise DataError(f"it has no records, but an error: {str(error)[:200]}")
-
-
-def next_url(
-    http: HttpSettings,
-    url: httpx.URL,
-    response: httpx.Response,
-    document: Any,
-    count: int,
-    step_back: int,
-) -> httpx.URL | None:
-    param = str(http.page_param)
-    if (http.next or http.total) and document is None:
-        raise DataError("`next` and `total` need a page that is one JSON document")
-    if http.paging == "offset":
-        offset, total = (
-            int(url.params[param]) + count,
-            str(_at(document, http.total)) if http.total else "",
+    def _named(
+        self, url: httpx.URL, response: httpx.Response, document: Any, count: int
+    ) -> httpx.URL | None:
+        http = self._http
+        named = (
+            value_at(document, http.next)
+            if http.next
+            else response.links.get("next", {}).get("url")
         )
-        if http.total and not (total.isdecimal() and (count or offset >= int(total))):
-            raise DataError(f"the records end at {offset:,}, but `total` is {total}")
-        # A short page proves nothing, since a server may give fewer rows than were asked for.
-        is_last = offset >= int(total) if http.total else not count
-        return None if is_last else url.copy_set_param(param, offset - step_back)
-    following = _at(document, http.next) if http.next else response.links.get("next", {}).get("url")
-    if http.paging == "none" or following is None or following is False or following == "":
-        is_told = http.paging == "none" and "paging" in http.model_fields_set
-        if not is_told and (sign := "its Link header" if following else _sign_of_more(document, 2)):
+        if http.paging != "none" and named is not None and named is not False and named != "":
+            if http.paging == "token":
+                return url.copy_set_param(str(http.page_param), named)
+            return response.url.join(str(named))
+        if http.paging == "none" and "paging" in http.model_fields_set:
+            return None
+        is_only_page = self._records == count and not http.total
+        sign = (
+            "its Link header" if named else sign_of_more(document, count if is_only_page else None)
+        )
+        if sign:
             raise DataError(
-                f"{sign} says that there is another page; set `paging` and `next`, or `paging: "
-                f"none`"
+                f"{sign} says that there is another page; set `paging` and `next`, or `paging: none`"
             )
         return None
-    return (
-        url.copy_set_param(param, following)
-        if http.paging == "token"
-        else response.url.join(str(following))
-    )
 
 
 class Overlap:
@@ -129,22 +155,3 @@ class Overlap:
             {name: str(values[at]) for name, values in columns.items() if values[at] is not None}
             for at in range(len(records.numbers))
         ]
-
-
-def steady_total(http: HttpSettings, document: Any, before: int | None) -> int | None:
-    """Where pages do not overlap, it is the only sign that records have moved."""
-    if http.paging != "offset" or not http.total:
-        return None
-    total = int(str(_at(document, http.total)))
-    if before is not None and total < before:
-        raise TransientError(f"`total` fell from {before:,} to {total:,} between two pages.")
-    return total
-
-
-def _sign_of_more(content: Any, levels: int) -> str | None:
-    for key, value in content.items() if isinstance(content, dict) and levels else ():
-        if value and _SAYS_THERE_IS_MORE.fullmatch(key) and not isinstance(value, dict):
-            return f"its {key!r}"
-        if sign := _sign_of_more(value, levels - 1):
-            return sign
-    return None
