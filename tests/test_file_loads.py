@@ -5,8 +5,10 @@ import gzip
 import os
 import shutil
 import subprocess
+import zipfile
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import product
 
 import pytest
 
@@ -352,6 +354,139 @@ def test_a_rotated_log_that_is_corrected_replaces_its_rows(desk, duckdb, grows):
         desk.write("app.csv", "id\n3\n4\n")
     loads.run(verify=True)
     assert loads.ids() == [0, 2, 3] + [4] * grows
+
+
+@pytest.mark.parametrize("name", ["app.{}.csv", "old/app.csv.{}"])
+def test_logs_that_are_rotated_under_other_names(desk, duckdb, name):
+    loads = arriving(desk, duckdb, mode="append", path="**/app*.csv*")
+    (desk.folder / "old").mkdir()
+    paths = [desk.folder / each for each in ("app.csv", name.format(1), name.format(2))]
+    for day in range(6):
+        desk.write("app.csv", f"id\n{day}\n")
+        loads.run(verify=True)
+        for at in (1, 0):
+            if paths[at].exists():
+                paths[at].replace(paths[at + 1])
+    assert loads.ids() == list(range(6))
+
+
+@pytest.mark.parametrize("rotated", ["app.csv.1", "app.csv-20250101"])
+@pytest.mark.parametrize(
+    ("cure", "ids"), [({"path": "app.csv*"}, [1, 2, 3]), ({"changed_files": "replace"}, [3])]
+)
+def test_a_log_that_is_rotated_out_of_sight_stops_the_table(desk, duckdb, rotated, cure, ids):
+    loads = arriving(desk, duckdb, mode="append")
+    desk.write(rotated, "id\n0\n")
+    for text in ("id\n1\n", "id\n1\n2\n"):
+        live = desk.write("app.csv", text)
+        loads.run()
+    live.replace(live.with_name(rotated))
+    desk.write("app.csv", "id\n3\n")
+    assert "`app.csv*`" in loads.attempt().error and loads.ids() == [1, 2]
+    loads.settings |= cure
+    loads.run()
+    assert loads.ids() == ids
+
+
+def test_a_log_that_is_rotated_in_an_object_store_stops_the_table(new_store, duckdb):
+    loads = Loads(bucket := new_store("s3"), duckdb, mode="append", path="app.csv*")
+    for day in (1, 2):
+        bucket.put("app.csv.1", f"id\n{day}\n".encode())
+        bucket.put("app.csv", f"id\n{day + 1}\n".encode())
+        result = loads.attempt()
+    assert "may be a log" in result.error and loads.ids() == [1, 2]
+
+
+@pytest.mark.parametrize("runs_daily", [True, False])
+@pytest.mark.parametrize("is_dated", [True, False])
+def test_a_rotated_log_is_merged_oldest_first(desk, duckdb, runs_daily, is_dated):
+    loads = arriving(desk, duckdb, mode="merge", key="id", path="app.csv*")
+    for day in range(4):
+        for at in [] if is_dated else reversed(range(1, day)):
+            (desk.folder / f"app.csv.{at}").rename(desk.folder / f"app.csv.{at + 1}")
+        if day:
+            suffix = f"-2025010{day}" if is_dated else ".1"
+            (desk.folder / "app.csv").rename(desk.folder / f"app.csv{suffix}")
+        desk.write("app.csv", f"id,v\n1,{day}\n" + f"2,{day}\n" * (day < 3))
+        if runs_daily or day == 3:
+            loads.run(verify=True)
+    assert pairs(loads) == [(1, 3), (2, 2)]
+
+
+@pytest.mark.parametrize("runs_daily", [True, False])
+@pytest.mark.parametrize(
+    ("names", "change"),
+    [
+        *product([("1.csv", "2.csv")], ["packed", "archived"]),
+        *product(
+            [("2025-01-01.csv", "2025-01-02.csv"), ("20250101/a.csv", "20250102/a.csv")],
+            ["packed", "archived", "corrected"],
+        ),
+    ],
+)
+def test_an_old_file_that_comes_again_undoes_no_later_one(desk, duckdb, runs_daily, names, change):
+    loads = arriving(desk, duckdb, mode="merge", key="id", path="**/*.csv*", max_files=2)
+    old = desk.write(names[0], "id,v\n1,new\n2,typo\n")
+    if runs_daily:
+        loads.run()
+    desk.write(names[1], "id,v\n1,shipped\n")
+    loads.run()
+    loads.settings["max_files"] = 1
+    if change == "packed":
+        shutil.copystat(old, desk.write(f"{names[0]}.gz", gzip.compress(old.read_bytes())))
+        old.unlink()
+    elif change == "archived":
+        desk.write(f"stored/{names[0]}", old.read_text())
+        old.unlink()
+    else:
+        desk.write(names[0], "id,v\n1,new\n2,right\n")
+    loads.run()
+    del loads.settings["max_files"]
+    assert loads.run(verify=True).rows == 0
+    assert pairs(loads) == [(1, "shipped"), (2, "right" if change == "corrected" else "typo")]
+
+
+def test_a_name_that_is_used_again_wins(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="merge", key="id")
+    for value, name in enumerate(["day1.csv", "day2.csv", "day1.csv"]):
+        desk.write(name, f"id,v\n1,{value}\n")
+        loads.run(verify=True)
+    assert pairs(loads) == [(1, 2)]
+
+
+@pytest.mark.parametrize("copy", ["a (1).csv", "a - Copy.csv", "archive/2025/a.csv"])
+def test_a_copy_counts_once(desk, duckdb, copy):
+    loads = arriving(desk, duckdb, mode="append", path="**/*.csv")
+    original = desk.write("a.csv", "id\n1\n")
+    shutil.copystat(original, desk.write(copy, "id\n1\n"))
+    desk.write("west/a.csv", "id\n1\n")
+    desk.write("a (2).csv", "id\n2\n")
+    loads.run()
+    original.unlink()
+    loads.run()
+    assert loads.ids() == [1, 1, 2]
+
+
+def test_a_file_that_is_put_into_a_zip_is_not_doubled(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="append", path="*")
+    original = desk.write("a.csv", "id\n1\n")
+    loads.run()
+    with zipfile.ZipFile(desk.folder / "january.zip", "w") as archive:
+        archive.write(original, "a.csv")
+    original.unlink()
+    assert "`renamed_files" in loads.attempt().error
+
+
+@pytest.mark.parametrize("keys", [{"columns": {"email": {"mask": "redact"}}}, {"exclude": ["em*"]}])
+@pytest.mark.parametrize("padding", [0, 300_000])
+def test_a_hidden_column_that_another_file_calls_otherwise(desk, duckdb, keys, padding):
+    loads = arriving(desk, duckdb, **keys)
+    desk.write("1.csv", "id,email\n1,a@example.com\n" + "1,a@example.com\n" * padding)
+    desk.write("2.csv", "id,contact\n2,b@example.com\n")
+    assert "'contact', which may be it" in loads.attempt().error
+    assert "t" not in duckdb.tables()
+    loads.settings["columns"] = {**keys.get("columns", {}), "contact": {"keep": True}}
+    assert loads.run().rows == 2 + padding
 
 
 def test_numbered_parts_that_are_written_anew_replace_their_rows(desk, duckdb):

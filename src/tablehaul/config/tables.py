@@ -195,9 +195,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """Read even the files whose names say that they are no data."""
     max_files: int | None = Field(default=None, ge=1)
     """The most files that one run reads."""
-    changed_files: Literal["replace", "add", "all"] = "replace"
-    """In an append, whether a changed file's rows take the place of its earlier ones. With
-    `all`, each run reads every file."""
+    changed_files: Literal["replace", "add", "all"] | None = None
+    """In an append, whether a changed file's rows take the place of its earlier ones, as they do
+    by default unless it looks like a rotated log. With `all`, each run reads every file."""
     renamed_files: Literal["fail", "replace", "add"] = "fail"
     """In an append, what becomes of a file that may be an earlier one [under another
     name](files.md#files-that-keep-arriving)."""

@@ -100,6 +100,10 @@ class Snapshot(ABC):
         """Those that only some of its files have."""
         return set()
 
+    def columns_by_file(self) -> list[set[str]]:
+        """Of the files that were looked at."""
+        return []
+
     def found_settings(self) -> dict[str, Any]:
         """Table keys that state what it has found out for itself."""
         return {}
@@ -283,6 +287,10 @@ class FileSource(Source):
 
     @abstractmethod
     def is_there(self, file: LoadedFile) -> bool: ...
+
+    @abstractmethod
+    def addresses_beside(self, file: SourceFile) -> list[str]:
+        """Of all the files in its folder, read or not."""
 
 
 class StreamSource(Source):

@@ -8,13 +8,15 @@ from datetime import UTC, datetime
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import Existing, LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.logs import find_rotated_away, oldest_first, refuse_unfollowed
+from tablehaul.engine.merge_order import in_merging_order
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
-from tablehaul.engine.renames import find_renamed, find_rotated_away
+from tablehaul.engine.renames import find_renamed
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
+from tablehaul.engine.sightings import Seen, turn_of
 from tablehaul.errors import DataError
-from tablehaul.frozen import frozen
 from tablehaul.storage.patterns import natural_order
 
 _ALWAYS_DIGESTED_BYTES = 16 << 20
@@ -24,30 +26,16 @@ _REWRITTEN = re.compile(r"(^|/)part-[0-9a-f]{12}-(earlier|filled|rest)-")
 _PASSED_OVER = "000000000 start"
 
 
-@frozen
-class _Seen:
-    file: SourceFile
-    digest: str
-    known: LoadedFile | None
-
-    @property
-    def is_news(self) -> bool:
-        return self.known is None or self.known.digest != self.digest
-
-
 def _was_passed_over(file: LoadedFile | None) -> bool:
     return file is not None and file.run == _PASSED_OVER
 
 
-def _turn(file: LoadedFile) -> tuple[str, list[str | int]]:
-    """The order of loading, which decides a merge."""
-    return file.run, natural_order(file.name)
-
-
-def _overtaken(seen: Sequence[_Seen], gone: Sequence[LoadedFile]) -> set[str]:
+def _overtaken(seen: Sequence[Seen], gone: Sequence[LoadedFile]) -> set[str]:
     """A file that is gone may have had later rows for these files' keys."""
-    last = max(map(_turn, gone), default=None)
-    return {each.file.address for each in seen if each.known and last and _turn(each.known) < last}
+    last = max(map(turn_of, gone), default=None)
+    return {
+        each.file.address for each in seen if each.known and last and turn_of(each.known) < last
+    }
 
 
 def _root(file: LoadedFile | SourceFile) -> str:
@@ -89,12 +77,15 @@ class FileChoice:
         settings, mode, sought = self._route.job.settings, reading.mode, reading.selection.records
         assert sought is not None
         self._read_record(mode)
-        self._is_labelled = mode == "append" and settings.changed_files == "replace"
-        files = self._picked(files, mode)
+        self._is_labelled = mode == "append" and settings.changed_files in (None, "replace")
+        files = oldest_first(self._picked(files, mode))
         is_digested = mode != "replace" or sum(f.size for f in files) < _ALWAYS_DIGESTED_BYTES
         seen = self._pass_over(self._recognised(files, is_digested), mode)
-        # In the order in which they were loaded, and then the others.
-        seen.sort(key=lambda e: (e.is_news, e.known.run if e.known and not e.is_news else ""))
+        if mode == "merge" and not settings.cursor:
+            seen = in_merging_order(seen, self._loaded)
+        else:
+            # In the order in which they were loaded, and then the others.
+            seen.sort(key=lambda e: (e.is_news, e.known.run if e.known and not e.is_news else ""))
         present = {each.known.address for each in seen if each.known}
         gone = [file for file in self._loaded if file.address not in present]
 
@@ -109,7 +100,8 @@ class FileChoice:
         if self._is_labelled:
             pairs = [(each.file, each.digest) for each in seen if each.is_news]
             self._rotated_away = find_rotated_away(self._source, pairs, self._loaded, files)
-        most = settings.max_files or len(due)
+        replayed = (count for count, each in enumerate(due, 1) if each.is_replayed)
+        most = max([settings.max_files or len(due), *replayed])
         later, due = {each.file.address for each in due[most:]}, due[:most]
         seen = [each for each in seen if each.file.address not in later]
         chosen = {each.file.address for each in due[: again.most_files]}
@@ -121,6 +113,8 @@ class FileChoice:
             replaced += gone
         elif self._is_labelled:
             pairs = [(each.file, each.digest) for each in due if each.is_news]
+            if settings.changed_files is None:
+                refuse_unfollowed(self._source, pairs, replaced, files)
             renamed = find_renamed(self._route, self._source, pairs, gone)
             replaced += renamed
             # So that it is new again, should it come back.
@@ -162,7 +156,7 @@ class FileChoice:
             files = [file for file in files if self._place(file) > settings.start_at]
         return files
 
-    def _pass_over(self, seen: Sequence[_Seen], mode: Mode) -> list[_Seen]:
+    def _pass_over(self, seen: Sequence[Seen], mode: Mode) -> list[Seen]:
         """Those before `start_at` count as loaded."""
         self._passed, self._rewound = self._around_the_start(seen, mode)
         result = []
@@ -176,7 +170,7 @@ class FileChoice:
             result.append(replace(each, known=known))
         return result
 
-    def _is_due(self, each: _Seen, mode: Mode, wants_all: bool, overtaken: set[str]) -> bool:
+    def _is_due(self, each: Seen, mode: Mode, wants_all: bool, overtaken: set[str]) -> bool:
         was_ours = not _was_passed_over(each.known)
         if each.is_news or (was_ours and self._route.job.settings.changed_files == "all"):
             return True
@@ -185,7 +179,7 @@ class FileChoice:
         return is_wanted and can_repeat and each.file.address not in overtaken
 
     def _labelled(
-        self, seen: Sequence[_Seen], chosen: set[str], postponed: set[str]
+        self, seen: Sequence[Seen], chosen: set[str], postponed: set[str]
     ) -> tuple[list[SourceFile], list[LoadedFile]]:
         """The files with their labels, and the records that the commit has to write."""
         labels = {file.label for file in self._loaded}
@@ -199,6 +193,7 @@ class FileChoice:
                 label = f"{file.name} ({turn})"  # the rows that stay keep the earlier one
             everything.append(file := replace(file, label=label if self._is_labelled else ""))
             run = known.run if known and not each.is_news else f"{turn:09d} {self._run_id}"
+            turn += each.is_replayed  # their names need not be in their order
             label = file.label if file.address in chosen else label
             record = LoadedFile(file.address, file.name, file.stamp, each.digest, label, run)
             if file.address in postponed:
@@ -209,12 +204,12 @@ class FileChoice:
         return everything, records
 
     def _notes(
-        self, seen: Sequence[_Seen], due: Sequence[_Seen], because: str | None
+        self, seen: Sequence[Seen], due: Sequence[Seen], because: str | None
     ) -> Iterator[str]:
         if because and self._loaded:
             yield f"its files are read again: {because}"
         if moved := sum(e.known is not None and e.known.address != e.file.address for e in seen):
-            yield f"{moved:,} of its files were loaded before, from another folder"
+            yield f"{moved:,} of its files were loaded before, under another name"
         changed = [e for e in due if self._is_labelled and e.known and e.is_news]
         for each in [e for e in changed if e.file.address not in self._rotated_away][:3]:
             yield f"{each.file.name} has changed, so its rows replace its earlier ones"
@@ -227,7 +222,7 @@ class FileChoice:
         return f"{datetime.fromtimestamp(file.modified, UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
 
     def _around_the_start(
-        self, seen: Sequence[_Seen], mode: Mode
+        self, seen: Sequence[Seen], mode: Mode
     ) -> tuple[dict[str, LoadedFile], set[str]]:
         """Records for the files that `start_at` passes over, and the files that it goes back to."""
         start, is_first = self._route.job.settings.start_at or "", self._own is None
@@ -246,7 +241,7 @@ class FileChoice:
             for file, digest in files
         }, set()
 
-    def _recognised(self, files: Sequence[SourceFile], is_digested: bool) -> list[_Seen]:
+    def _recognised(self, files: Sequence[SourceFile], is_digested: bool) -> list[Seen]:
         by_address = {file.address: file for file in self._loaded}
         seen = []
         for file in files:
@@ -259,7 +254,7 @@ class FileChoice:
                 if is_digested
                 else ""
             )
-            seen.append(_Seen(file, digest, known))
+            seen.append(Seen(file, digest, known))
         # The source's folder may have been moved, or mounted somewhere else.
         unknown = {(each.file.name, each.digest) for each in seen if not each.known and each.digest}
         old_roots = {

@@ -98,6 +98,26 @@ def _refuse_lost_secret(
             )
 
 
+def refuse_secret_renamed_between_files(
+    settings: TableSettings, wanted: list[Wanted], files: Sequence[set[str]]
+) -> None:
+    """`files` are the columns of each."""
+    kinds = set(map(frozenset, files))
+    names = sorted(set().union(*kinds))
+    secret = [n for n in names if is_excluded(n, settings.exclude) or settings_of(n, settings).mask]
+    plain = [
+        c.source.name for c in wanted if c.source.name in names and c.source.name not in secret
+    ]
+    for hidden, name in product(secret, plain):
+        is_apart = not any({hidden, name} <= columns for columns in kinds)
+        if is_apart and not settings_of(name, settings).keep:
+            raise ConfigError(
+                f"some files have the hidden column {hidden!r}, and others {name!r}, which may be "
+                f"it, renamed. Mask or `exclude` that one too; if it is unrelated, give it "
+                f"`keep: true` under `columns`."
+            )
+
+
 def _refuse_renamed_table(job: Job, plain: list[str]) -> None:
     for (entry, hidden), name in product(job.missing, plain):
         if is_excluded(name, hidden):

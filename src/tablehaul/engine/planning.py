@@ -20,7 +20,7 @@ from tablehaul.engine import adopting, own_sql, ownership
 from tablehaul.engine.claiming import Claim
 from tablehaul.engine.columns import choose_columns, settings_of
 from tablehaul.engine.evolution import Fitting, describe_changes, describe_names, refuse_changed_key
-from tablehaul.engine.hiding import exposed_columns
+from tablehaul.engine.hiding import exposed_columns, refuse_secret_renamed_between_files
 from tablehaul.engine.layout import choose_layout, unheeded_keys
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.reading import NothingToLoad, Reading
@@ -107,6 +107,9 @@ class _Planner:
         wanted += self._deletion_mark()
         cleared = exposed_columns(
             route.job, self._snapshot.table, old, wanted, self._loaded, emptied=self._starts_over
+        )
+        refuse_secret_renamed_between_files(
+            self._settings, wanted, self._snapshot.columns_by_file()
         )
         if route.rebuild and (own := self._claim.own):
             # The old table goes, but it still tells which hidden columns the source has had.

@@ -1,6 +1,5 @@
 """A file, a pattern, a folder of tables, or standard input, as a source."""
 
-import os
 import re
 import sys
 import threading
@@ -9,6 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import field
 from functools import cached_property
+from posixpath import dirname
 from typing import IO
 
 from tablehaul.config.files import ReadSettings
@@ -16,11 +16,17 @@ from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Chunk, LoadedFile, Selection, SourceFile
 from tablehaul.connectors.protocols import Context, FileSource, Snapshot
+from tablehaul.connectors.records.sifting import (
+    ABOUT_THE_DATA,
+    find_copies,
+    find_strangers,
+    without_links,
+    without_packed_copies,
+)
 from tablehaul.connectors.records.snapshot import Part, RecordSnapshot
-from tablehaul.connectors.records.unpacking import blaming, contents, decompressed, tables_in
+from tablehaul.connectors.records.unpacking import blaming, contents, tables_in, unpacked
 from tablehaul.errors import CancelledError, ConfigError, ConnectorError, did_you_mean, file_errors
 from tablehaul.formats.base import Input, spooled
-from tablehaul.formats.compression import split_suffix
 from tablehaul.formats.hive import with_partitions
 from tablehaul.formats.naming import ColumnNames
 from tablehaul.formats.registry import split_extension
@@ -29,14 +35,11 @@ from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.tables import Listing
 from tablehaul.storage import open_storage
 from tablehaul.storage.base import Entry, within
-from tablehaul.storage.local import LocalStorage, digests_of_starts, is_same_time
+from tablehaul.storage.local import LocalStorage, digests_of_starts
 from tablehaul.storage.patterns import find, fixed_folder, is_hidden
 
 _SCHEMA = "main"
-_ROTATED = re.compile(r"[.-]\d[\d-]*$")
-_ABOUT_THE_DATA = re.compile(
-    r"(?i)(readme|license|notice|changelog|manifest)([-_.].*)?|.*\.(md5|sha\d+|crc)"
-)
+_MOST_NOTICES = 5
 
 
 @frozen
@@ -120,7 +123,7 @@ class Files(FileSource):
             for name in map(self._name, entries)
             if not is_hidden(name) and split_extension(name)[1]
         ]
-        files = [name for name in files if not _ABOUT_THE_DATA.fullmatch(name)]
+        files = [name for name in files if not ABOUT_THE_DATA.fullmatch(name)]
         written = (
             self._storage.children(within(self._path, OWN_PREFIX))[1]
             if OWN_PREFIX in folders
@@ -186,20 +189,7 @@ class Files(FileSource):
             if not self._is_output(entry.path)
             and re.search(settings.path_pattern or "", self._storage.address(entry.path))
         ]
-        is_exact = settings.all_files or re.search(r"\*[^/]*\.\w+$", place.pattern)
-        if not is_exact and [e.path for e in entries] != [place.pattern]:
-            entries = self._without_strangers(entries, settings.format, place.pattern)
-        if self._address.path:
-            # A link such as latest.csv, beside the file that it leads to.
-            originals = {
-                os.path.realpath(e.path): e
-                for e in sorted(entries, key=lambda e: not os.path.islink(e.path))
-            }
-            entries = [
-                entry for entry in entries if originals[os.path.realpath(entry.path)] is entry
-            ]
-            by_path = {entry.path: entry for entry in entries}
-            entries = [entry for entry in entries if not self._is_packed_copy(entry, by_path)]
+        entries = self._sifted(entries, settings, place.pattern)
         if not entries and (required or not (settings.path or "*" in self._path)):
             self._refuse_missing(place.pattern)
         part = {
@@ -219,30 +209,20 @@ class Files(FileSource):
             for e in entries
         ]
 
-    def _is_packed_copy(self, entry: Entry, by_path: dict[str, Entry]) -> bool:
-        """As `gzip -k` leaves one beside its original."""
-        plain = by_path.get(split_suffix(entry.path)[0], entry)
-        if plain is entry or not is_same_time(plain.stamp, entry.stamp):
-            return False
-        found = self._unpacked_digests(entry, [plain.size, plain.size + 1])
-        return found == [self._storage.content_digest(plain)]
-
-    def _without_strangers(
-        self, entries: list[Entry], format: str | None, pattern: str
-    ) -> list[Entry]:
-        """Such as a README.md among the data. A name with no extension is taken for a part."""
-        has_named = not format and any(split_extension(entry.path)[1] for entry in entries)
-        takes_rotated = pattern.endswith("*") and split_extension(pattern[:-1])[1]
-        strangers = {
-            entry
-            for entry in entries
-            if _ABOUT_THE_DATA.fullmatch(name := entry.path.rpartition("/")[2])
-            or (has_named and "." in split_suffix(name)[0] and not split_extension(name)[1])
-            if not (takes_rotated and _ROTATED.search(split_suffix(name)[0]))
-        }
-        for entry in sorted(strangers, key=self._name)[:5]:
-            self._context.notify(f"{self._name(entry)} does not look like data, and is left out")
-        return [entry for entry in entries if entry not in strangers]
+    def _sifted(self, entries: list[Entry], settings: TableSettings, pattern: str) -> list[Entry]:
+        is_exact = settings.all_files or re.search(r"\*[^/]*\.\w+$", pattern)
+        digest, reasons = self._storage.content_digest, {}
+        if not is_exact and [entry.path for entry in entries] != [pattern]:
+            strangers = find_strangers(entries, settings.format, pattern)
+            reasons = dict.fromkeys(strangers, "does not look like data")
+            entries = [entry for entry in entries if entry not in reasons]
+        if self._address.path:
+            entries = without_packed_copies(without_links(entries), digest, self._unpacked_digests)
+        for copy, original in ({} if settings.all_files else find_copies(entries, digest)).items():
+            reasons[copy] = f"is a copy of {self._name(original)}"
+        for entry in sorted(reasons, key=self._name)[:_MOST_NOTICES]:
+            self._context.notify(f"{self._name(entry)} {reasons[entry]}, and is left out")
+        return [entry for entry in entries if entry not in reasons]
 
     def is_there(self, file: LoadedFile) -> bool:
         path = (
@@ -250,6 +230,10 @@ class Files(FileSource):
             + file.name
         )
         return "://" not in path and self._storage.entry(path) is not None
+
+    def addresses_beside(self, file: SourceFile) -> list[str]:
+        entries = self._storage.children(dirname(file.path))[0]
+        return [self._storage.address(entry.path) for entry in entries]
 
     def content_digest(self, file: SourceFile) -> str:
         return self._storage.content_digest(_entry(file))
@@ -261,7 +245,7 @@ class Files(FileSource):
         name = self._name(entry)
         with self._storage.open(entry) as stream, blaming(name), file_errors(name):
             file = Input(name, stream, ReadSettings.model_construct(), ColumnNames())
-            return list(digests_of_starts(decompressed(file).stream, sizes))
+            return [found for each in unpacked(file) for found in digests_of_starts(each, sizes)]
 
     @contextmanager
     def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:

@@ -108,7 +108,8 @@ class Pages:
         )
         if sign:
             raise DataError(
-                f"{sign} says that there is another page; set `paging` and `next`, or `paging: none`"
+                f"{sign} says that there is another page; set `paging` and `next`, "
+                "or `paging: none`"
             )
         return None
 

@@ -76,6 +76,7 @@ class RecordSnapshot(Snapshot, Reader):
         self._inputs: dict[str, Input] = {}
         # None for a file whose records each name their own.
         self._columns_by_file: dict[str, set[str] | None] = {}
+        self._surveyed: dict[str, set[str]] = {}
         self._lock = threading.Lock()
         self._highest: Any = None
         self._filter: Filter | None = None
@@ -123,6 +124,8 @@ class RecordSnapshot(Snapshot, Reader):
             self.absent_is_null |= records.are_keyed
             self._inputs[part.input.name] = part.input
             self._named |= records.columns.keys() - records.unnamed
+            if part.file:
+                self._surveyed.setdefault(part.input.name, set()).update(records.columns)
             for name, cells in records.columns.items():
                 if name not in self._columns:
                     self._columns[name] = RecordColumn(
@@ -236,6 +239,9 @@ class RecordSnapshot(Snapshot, Reader):
         sets = [names for names in self._columns_by_file.values() if names is not None]
         return {name for name in self._columns if any(name not in names for names in sets)}
 
+    def columns_by_file(self) -> list[set[str]]:
+        return list(self._surveyed.values())
+
     def found_settings(self) -> dict[str, Any]:
         first, *others = [file.found for file in self._inputs.values()] or [{}]
         common = {
@@ -276,7 +282,7 @@ class RecordSnapshot(Snapshot, Reader):
         shared._settings = self._settings.without_secrets(is_stream=not self._sought.files)
         shared._sought = replace(self._sought, settings=shared._settings)
         shared._selection = replace(self._selection, records=shared._sought)
-        shared._inputs, shared._filter, shared.workers = {}, None, 0
+        shared._inputs, shared._surveyed, shared._filter, shared.workers = {}, {}, None, 0
         del shared._parts, shared._new_parts, shared._waiting
         return shared
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import IO
 
 from tablehaul.errors import DataError, did_you_mean
 from tablehaul.formats.base import Format, Input
@@ -60,6 +61,18 @@ def _opened(file: Input) -> Iterator[Input | zipfile.ZipFile]:
         is_workbook = _WORKBOOK_MEMBERS & set(archive.namelist())
         stream.seek(0)
         yield replace(file, stream=stream) if is_workbook else archive
+
+
+def unpacked(file: Input) -> Iterator[IO[bytes]]:
+    """Its content, or that of each file in it."""
+    with _opened(file) as content:
+        if isinstance(content, Input):
+            yield content.stream
+            return
+        for member in map(content.getinfo, _members(content)):
+            if not member.flag_bits & 1:
+                with content.open(member) as stream:
+                    yield stream
 
 
 def tables_in(file: Input) -> dict[str, dict[str, str]]:
