@@ -26,6 +26,7 @@ CREATE TABLE audit.events (id int PRIMARY KEY);
 CREATE TABLE batches AS SELECT 1 AS id, true AS finished;
 CREATE TABLE catalog.items AS SELECT 1 AS id;
 CREATE TABLE log_2025 AS SELECT 1 AS id;
+CREATE TABLE export_log AS SELECT 0 AS last_id;
 INSERT INTO customers VALUES (1, 'a@example.com', 'note', NULL, 'x', 'DE', '2025-07-01');
 INSERT INTO orders VALUES (101, 2000, 'EU', 'DE', '2025-07-01', '2025-07-01', '2025-07-01');
 INSERT INTO events VALUES (1, 1); INSERT INTO audit.events VALUES (1);

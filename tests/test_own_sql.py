@@ -176,145 +176,53 @@ def test_a_stray_apostrophe_does_not_unquote_a_value(new_store, duckdb, engine, 
     assert duckdb.rows("t")[0][-2] == "6*7"
 
 
-@pytest.fixture(params=["postgres", "mysql"])
-def draining(request, new_store):
-    source = new_store(request.param)
+@pytest.mark.parametrize("engine", ["postgres", "mysql", "sqlite"])
+@pytest.mark.parametrize("keys", [{}, {"query": "SELECT * FROM t"}])
+def test_a_source_keeps_a_log_of_its_loads(new_store, engine, keys):
+    source = new_store(engine)
     source.create("t", COLUMNS, ROWS, key=["id"])
-    if request.param == "postgres":
-        return Loads(source, new_store("duckdb"), source_after="DELETE FROM t")
-    limited = "DELETE FROM t WHERE id <= {{ cursor.new }}"
-    return Loads(source, new_store("duckdb"), source_after=limited)
-
-
-def test_draining_takes_no_unread_row_away(draining):
-    draining.settings.update(cursor="id", mode="append")
-    for new in (9, 8, 0):
-        draining.source.insert("t", [(new, None, "new"), (new + 100, None, "new")])
-        draining.run()
-        assert draining.source.rows("t") == []
-    assert draining.ids() == [0, 1, 2, 3, 8, 9, 100, 108, 109]
-
-
-def test_a_harmless_statement_needs_no_settings(draining):
-    draining.settings.clear()
-    draining.source.sql("CREATE TABLE log (what varchar(9), n integer)")
-    draining.settings["source_after"] = [
-        "DELETE FROM log WHERE what = 't'",
-        "INSERT INTO log SELECT 't', count(*) FROM t",
+    source.sql("CREATE TABLE t_log (what varchar(9), n integer)")
+    logging = [
+        "DELETE FROM t_log WHERE what = 't'",
+        "INSERT INTO t_log SELECT 't', {{ cursor.new }}",
     ]
-    draining.run()
-    assert draining.source.rows("log") == [("t", 3)]
+    loads = Loads(source, new_store("duckdb"), cursor="id", key="id", source_after=logging, **keys)
+    loads.run(since="3")
+    assert source.rows("t_log") == []
+    loads.run()
+    assert source.rows("t_log") == [("t", 3)]
 
 
-def test_draining_more_than_the_filter_read_is_undone(draining):
-    draining.settings.update(cursor="id", mode="append", where="id > 1")
-    for condition in ("id <= 3", "id = 1"):
-        draining.settings["source_after"] = f"DELETE FROM t WHERE {condition}"
-        assert "rows that were not read" in draining.attempt().error
-        assert (draining.ids(), len(draining.source.rows("t"))) == ([2, 3], 3)
-
-
-@pytest.mark.parametrize(
-    "write", ["UPDATE t SET v = 'late' WHERE id = 2", "INSERT INTO t (id, v) VALUES (0, 'late')"]
-)
-def test_draining_some_rows_spares_one_that_is_written_meanwhile(draining, write):
-    def write_once(event):
-        if isinstance(event, Publishing) and writes:
-            draining.source.sql(writes.pop())
-
-    writes = [write]
-    draining.settings.update(
-        cursor="id",
-        mode="append",
-        source_after="DELETE FROM t -- some\nWHERE id < 3 AND ';' <> '';",
-    )
-    draining.attempt(listeners=[Inline(write_once)])
-    draining.run()
-    assert draining.source.sql("SELECT id FROM t") == [(3,)]
-    assert [row[2] for row in draining.destination.rows("t")].count("late") == 1
-
-
-def test_marking_the_rows_that_were_read(draining):
-    marking = "UPDATE t SET v = 'sent where' WHERE id <= {{ cursor.new }} AND id > 1"
-    draining.settings.update(cursor="id", where="id > 1", source_after=marking)
-    draining.run()
-    assert draining.source.sql("SELECT count(*) FROM t WHERE v = 'sent where'") == [(2,)]
-
-
-def test_draining_keeps_a_row_whose_key_was_used_before(draining):
-    draining.settings.update(cursor="id", mode="append")
-    draining.run()
-    draining.source.insert("t", [(1, None, "another")])
-    draining.run()
-    assert (draining.ids(), draining.source.rows("t")) == ([1, 1, 2, 3], [])
-
-
-@pytest.mark.parametrize(
-    ("change", "keys", "message"),
-    [
-        ("CREATE TABLE u AS SELECT * FROM t", {"table": "u", "mode": "append"}, "needs a `key`"),
-        ("CREATE VIEW u AS SELECT * FROM t", {"table": "u", "cursor": None}, "could lose some"),
-        ("SELECT 1", {"deletes": "hard"}, "`deletes: ignore`"),
-        (
-            "CREATE TABLE u (n integer, FOREIGN KEY (n) REFERENCES t (id) ON DELETE CASCADE)",
-            {},
-            "u refers to its rows",
-        ),
-    ],
-)
-def test_draining_that_would_cost_other_rows_is_refused(draining, change, keys, message):
-    draining.source.sql(change)
-    drained = "u" if "TABLE u AS" in change else "t"
-    draining.settings.update({"cursor": "id", "source_after": f"DELETE FROM {drained}", **keys})
-    assert message in draining.attempt().error
-    assert len(draining.source.rows(drained)) == 3
-
-
-def test_draining_spares_a_row_that_commits_late(draining):
-    late = [(0, None, "late")]
-
+def test_in_postgres_a_routine_sees_no_row_that_came_after_the_read(postgres, duckdb):
     def commit_late(event):
-        if isinstance(event, Publishing) and late:
-            draining.source.insert("t", [late.pop()])
+        if isinstance(event, Publishing):
+            postgres.insert("t", [(0, None, "late")])
 
-    draining.settings.update(cursor="id", mode="append")
-    draining.attempt(listeners=[Inline(commit_late)])
-    draining.run()
-    assert (draining.ids(), draining.source.rows("t")) == ([0, 1, 2, 3], [])
-
-
-def test_a_range_drains_nothing(draining):
-    draining.settings.update(cursor="id", mode="append")
-    draining.run(since="3")
-    assert (draining.ids(), len(draining.source.rows("t"))) == ([3], 3)
-
-
-def test_draining_up_to_the_cursor(draining):
-    draining.settings.update(
-        cursor="id", mode="append", cursor_query="SELECT 2", source_after="DELETE FROM t"
-    )
-    assert "Limit it with {{ cursor.new }}" in draining.attempt().error
-    draining.settings["source_after"] = "DELETE FROM t WHERE id <= {{ cursor.new }}"
-    draining.run()
-    assert (draining.ids(), draining.source.sql("SELECT id FROM t")) == ([1, 2], [(3,)])
+    postgres.create("t", COLUMNS, ROWS, key=["id"])
+    postgres.sql("CREATE FUNCTION purge() RETURNS void AS 'DELETE FROM t' LANGUAGE sql")
+    loads = Loads(postgres, duckdb, mode="merge", source_after="SELECT purge()")
+    loads.run(listeners=[Inline(commit_late)])
+    assert (loads.ids(), postgres.sql("SELECT id FROM t")) == ([1, 2, 3], [(0,)])
 
 
 @pytest.mark.parametrize(
     ("engine", "keys", "message"),
     [
-        ("mysql", {"source_after": "DELETE FROM t"}, "a replace could lose"),
+        *(
+            ("sqlite", {"source_after": sql}, "never loaded")
+            for sql in (
+                "DELETE FROM t",
+                '/* purge */ delete x from main."t" x',
+                "WITH moved AS (DELETE FROM ONLY t RETURNING *) SELECT 1",
+                "UPDATE IGNORE `T` SET v = 'sent'",
+                "TRUNCATE TABLE t",
+            )
+        ),
         (
             "sqlite",
-            {"source_after": "DELETE FROM t", "cursor": "id"},
-            "only in PostgreSQL and MySQL",
+            {"query": 'SELECT * FROM main."t"', "source_after": "DELETE FROM t"},
+            "never loaded",
         ),
-        ("postgres", {"source_after": "DELETE FROM t", "mode": "append"}, "Give it a `cursor`"),
-        (
-            "mysql",
-            {"source_after": "DELETE FROM t WHERE id < {{ cursor.old }}", "cursor": "id"},
-            "commit after the read",
-        ),
-        ("postgres", {"source_after": "TRUNCATE t", "cursor": "id"}, "use DELETE"),
         ("sqlite", {"source_before": "SELECT {{ cursor.old }}"}, "before the cursor's values"),
         ("duckdb", {"source_after": "SELECT 1"}, "cannot write to this source"),
     ],

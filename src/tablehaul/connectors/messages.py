@@ -272,18 +272,6 @@ class Existing:
 
 
 @frozen
-class SourceChange:
-    """A statement of the user's own, rendered."""
-
-    sql: str
-    # With these, it has to be undone if it reaches a row that was not read.
-    read: Selection | None = None
-    rows_read: int = 0
-    reach: str = ""  # what follows FROM in a query for the rows that it reaches
-    is_delete: bool = False
-
-
-@frozen
 class Hooks:
     """The user's own SQL, rendered."""
 

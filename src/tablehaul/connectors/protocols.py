@@ -28,7 +28,6 @@ from tablehaul.connectors.messages import (
     RawBlock,
     Receipt,
     Selection,
-    SourceChange,
     SourceFile,
     Staging,
     State,
@@ -235,9 +234,6 @@ class Source(Connector):
 
 class DatabaseSource(Source):
     takes_changes: ClassVar[bool] = True  # see `changing`
-    # Rows written since `changing` was entered are `hidden` from its statements, or else these
-    # are `checked`, if they have a `reach`, and fail.
-    spares_newer_rows: ClassVar[Literal["hidden", "checked"] | None] = None
     quoting: Quoting
 
     @abstractmethod
@@ -259,13 +255,9 @@ class DatabaseSource(Source):
     def value(self, query: str) -> str | None:
         """The one value that the user's query gives."""
 
-    def changing(self) -> AbstractContextManager[Callable[[Sequence[SourceChange]], None]]:
+    def changing(self) -> AbstractContextManager[Callable[[Sequence[str]], None]]:
         """A function that runs the user's statements and commits them."""
         raise UnsupportedError("this source runs no statements")
-
-    def referrers(self, table: TableName) -> list[TableName]:
-        """The other tables that have a foreign key to it."""
-        return []
 
     @abstractmethod
     def indexed_columns(self, table: TableName) -> set[str] | None:

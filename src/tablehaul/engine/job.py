@@ -26,7 +26,6 @@ class Job:
     own: TableSettings | None
     reads_records: bool = False  # its source is no database
     entry: str = ""  # its name or wildcard under `tables`
-    is_view: bool = False
     # Tables that are named but missing, and what they hide. A new table may be one, renamed.
     missing: tuple[tuple[str, list[str]], ...] = ()
 

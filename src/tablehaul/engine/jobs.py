@@ -118,7 +118,6 @@ def find_jobs(
             own if named else None,
             reads_records,
             entry,
-            listing.kind == "view",
         )
 
     jobs: dict[str, Job] = {}

@@ -45,7 +45,7 @@ def load_together(run: Run, routes: Sequence[Route]) -> list[TableResult]:
         while load.has_more:
             load = _Load(run, routes, f"{run.id}+{next(steps)}", hooks)
             results = list(map(_added, results, run.retrying(subject, load.attempt)))
-        hooks.after_publishing(scopes, [result.rows + result.rejected for result in results])
+        hooks.after_publishing(scopes)
     return results
 
 

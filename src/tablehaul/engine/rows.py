@@ -17,7 +17,6 @@ from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
 from tablehaul.engine.columns import choose_columns, require_columns
 from tablehaul.engine.cursors import Position, advance, check_lookback
-from tablehaul.engine.draining import deletes_its_rows
 from tablehaul.engine.hiding import refuse_masked_cursor, refuse_redacted_key
 from tablehaul.engine.job import Job
 from tablehaul.engine.reading import (
@@ -44,7 +43,7 @@ def choose_rows(
     job, settings, scope = route.job, route.job.settings, scope_of(run, route)
     mode = settings.mode or "replace"
     if run.command not in ("verify", "spot_check"):
-        again = replace(again, whole_because=again.whole_because or check_source_hooks(route))
+        check_source_hooks(route)
     if settings.cursor_query and not settings.cursor and mode != "replace":
         return _by_watermark(run, route, existing, scope, again)
     if not (
@@ -174,13 +173,6 @@ class _Chooser:
             require_columns("key", key, table)
         elif not key or not set(key) <= set(table.names):
             key = table.key
-        if mode == "append" and deletes_its_rows(job):
-            if not (key and set(key) <= set(self._loaded)):
-                raise ConfigError(
-                    "`source_after` deletes its rows, so a new one that equals an earlier one "
-                    "would be lost. The table needs a `key` that is loaded."
-                )
-            return ()  # so that all values count, and a key that comes again costs no row
         if mode == "append":
             return key if set(key) <= set(self._loaded) else ()
         if not key:

@@ -1,25 +1,42 @@
 """The user's own statements in a source, around a load."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from tablehaul.connectors.messages import SourceChange
-from tablehaul.engine.draining import check_draining, guarded, has_bound
+from tablehaul.engine.job import Job
 from tablehaul.engine.reading import scope_of
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.templates import Scope, render
 from tablehaul.errors import ConfigError, ConnectorError, UnsupportedError
 
+_CHANGE = (
+    r"(?i)\b(?:update|delete\s+(?:\w+\s+)*?from|merge\s+into|truncate)\s+"
+    r"(?:(?:table|only|ignore|low_priority)\s+)*"
+)
 
-def check_source_hooks(route: Route) -> str | None:
-    """Gives the reason if all rows have to be read."""
-    settings = route.job.settings
+
+def check_source_hooks(route: Route) -> None:
+    job, settings = route.job, route.job.settings
     if (settings.source_before or settings.source_after) and not route.database.takes_changes:
         raise UnsupportedError("`source_before` and `source_after` cannot write to this source")
-    if any(has_bound(sql, "old|new") for sql in settings.source_before):
+    if any(re.search(r"\{[{%][^}]*\bcursor\W+(old|new)\b", sql) for sql in settings.source_before):
         raise ConfigError("`source_before` runs before the cursor's values are known")
-    return check_draining(route)
+    # Another tool's job does what it did there.
+    if not settings.adopt and any(_changes_what_is_read(sql, job) for sql in settings.source_after):
+        raise ConfigError(
+            "`source_after` would change the rows that are read, and could take away some that "
+            "were never loaded. Load with a `cursor`, which needs no marks, and purge old rows "
+            "in a job of your own once `verify` has passed."
+        )
+
+
+def _changes_what_is_read(sql: str, job: Job) -> bool:
+    read = re.findall(r"(?i)\b(?:from|join)\s+(?:[^\s(]*\.)?[\"`\[]?(\w+)", job.query or "")
+    names = "|".join(map(re.escape, read if job.query else [job.table.name]))
+    table = rf"(?:\S*(?<!\w)(?:{names or '(?!)'})(?![\w.])|\S*\{{\{{\s*run\.table)"
+    return re.search(_CHANGE + table, re.sub(r"'[^']*'|--.*", "", sql)) is not None
 
 
 class SourceHooks:
@@ -28,22 +45,24 @@ class SourceHooks:
     def __init__(self, run: Run, routes: Sequence[Route], stack: ExitStack) -> None:
         self._run, self._stack = run, stack
         self._routes = [route for route in routes if not route.job.reads_records]
-        self._change_after: Callable[[Sequence[SourceChange]], None] | None = None
+        self._change_after: Callable[[Sequence[str]], None] | None = None
         for route in self._routes:
             check_source_hooks(route)
-        # Rendered now, so that a slip in it shows before anything is loaded. A range is only some
-        # of the rows that it is meant for.
-        self._has_after = bool(self._rendered("source_after")) and not run.options.has_range
+        self._unbounded = [scope_of(run, route) for route in self._routes]
+        # Rendered now, so that a slip in it shows before anything is loaded.
+        after = self._rendered("source_after", self._unbounded)
+        # A range is only some of the rows that it is meant for.
+        self._has_after = bool(after) and not run.options.has_range
 
-    def _rendered(self, key: str) -> list[SourceChange]:
+    def _rendered(self, key: str, scopes: Sequence[Scope]) -> list[str]:
         return [
-            SourceChange(render(key, sql, scope_of(self._run, route), route.database.quoting))
-            for route in self._routes
+            render(key, sql, scope, route.database.quoting)
+            for route, scope in zip(self._routes, scopes, strict=True)
             for sql in getattr(route.job.settings, key)
         ]
 
     def before_planning(self) -> None:
-        if changes := self._rendered("source_before"):
+        if changes := self._rendered("source_before", self._unbounded):
             with self._routes[0].database.changing() as change:
                 change(changes)
 
@@ -52,15 +71,10 @@ class SourceHooks:
         if self._has_after and self._change_after is None:
             self._change_after = self._stack.enter_context(self._routes[0].database.changing())
 
-    def after_publishing(self, scopes: Sequence[Scope], rows_read: Sequence[int]) -> None:
+    def after_publishing(self, scopes: Sequence[Scope]) -> None:
         if self._change_after is None:
             return
-        changes = [
-            guarded(r.job, sql, render("source_after", sql, scope, r.database.quoting), rows)
-            for r, scope, rows in zip(self._routes, scopes, rows_read, strict=True)
-            for sql in r.job.settings.source_after
-        ]
         try:
-            self._change_after(changes)
+            self._change_after(self._rendered("source_after", scopes))
         except ConnectorError as error:
             raise ConnectorError(f"it was loaded, but `source_after` failed: {error}") from error

@@ -8,13 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from tablehaul.config.urls import Address
-from tablehaul.connectors.messages import Catalog, Chunk, Horizon, Selection, SourceChange, Watch
+from tablehaul.connectors.messages import Catalog, Chunk, Horizon, Selection, Watch
 from tablehaul.connectors.mysql import types
 from tablehaul.connectors.mysql.dialect import MysqlDialect
 from tablehaul.connectors.mysql.session import MysqlSession
 from tablehaul.connectors.mysql.settling import settle
 from tablehaul.connectors.protocols import Context, Reader, Snapshot, TakeSnapshot
-from tablehaul.connectors.sql.selecting import describe_selection
 from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
 from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot, measure_numbers
 from tablehaul.connectors.sql.source import SqlSource
@@ -36,7 +35,6 @@ _SPLITTABLE = (
 class MysqlSource(SqlSource[MysqlSession]):
     engine = types.ENGINE
     extra_connections = 1
-    spares_newer_rows = "checked"
     _dialect: MysqlDialect
 
     def __init__(self, address: Address, context: Context) -> None:
@@ -48,31 +46,6 @@ class MysqlSource(SqlSource[MysqlSession]):
         session = MysqlSession(self._address, _SETTINGS)
         session.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         return session
-
-    @contextmanager
-    def changing(self) -> Iterator[Callable[[Sequence[SourceChange]], None]]:
-        def change(changes: Sequence[SourceChange]) -> None:
-            self._apply(session, changes)
-            session.run("COMMIT")
-
-        with self._pool.session() as session:
-            session.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
-            yield change
-
-    def _execute_on_read_rows(self, session: MysqlSession, change: SourceChange) -> int:
-        """A statement sees the latest rows, as a locking read does. A plain read sees the old."""
-        assert change.read is not None
-        if self._dialect.storage_engine(session, change.read.table) != "InnoDB":
-            raise ConnectorError("only InnoDB can tell which rows were read, so it was not run")
-        columns = describe_selection(self._dialect, session, change.read).columns
-        sums = f"SELECT count(*), sum({self._dialect.row_hash(columns)}) FROM {change.reach}\n"
-        [latest], [earlier] = session.query(f"{sums} FOR UPDATE"), session.query(sums)
-        if latest != earlier or (rows := session.execute(change.sql)) > latest[0]:
-            raise ConnectorError(
-                "some of its rows were written during the load, so it was undone. If this "
-                "recurs, limit it to rows that are some minutes old."
-            )
-        return rows
 
     def catalog(self) -> Catalog:
         with self._pool.session() as session:

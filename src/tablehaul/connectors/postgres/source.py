@@ -11,7 +11,6 @@ from tablehaul.connectors.messages import (
     Chunk,
     Horizon,
     Selection,
-    SourceChange,
     Watch,
 )
 from tablehaul.connectors.postgres import types
@@ -53,7 +52,6 @@ GROUP BY 1, 2, 3
 
 class PostgresSource(SqlSource[PostgresSession]):
     engine = types.ENGINE
-    spares_newer_rows = "hidden"
     has_raw_form = True
     workers_see = "same"
 
@@ -62,12 +60,12 @@ class PostgresSource(SqlSource[PostgresSession]):
         self._pool = Pool(lambda: PostgresSession(address))
 
     @contextmanager
-    def changing(self) -> Iterator[Callable[[Sequence[SourceChange]], None]]:
+    def changing(self) -> Iterator[Callable[[Sequence[str]], None]]:
         """From a snapshot older than the load's, so that it marks no unread row as read."""
 
-        def change(changes: Sequence[SourceChange]) -> None:
-            self._apply(session, changes)
-            session.run("COMMIT")
+        def change(statements: Sequence[str]) -> None:
+            for sql in (*statements, "COMMIT"):
+                session.run(sql)
 
         with self._pool.session() as session:
             session.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")

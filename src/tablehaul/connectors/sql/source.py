@@ -3,18 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Generic
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, SourceChange, Watch
+from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, Watch
 from tablehaul.connectors.protocols import DatabaseSource, Snapshot, WorkersSee
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql
 from tablehaul.connectors.sql.session import Pool, S
-from tablehaul.errors import ConfigError, ConnectorError
+from tablehaul.errors import ConfigError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import TableName
 from tablehaul.schema.ordering import OrderKind
@@ -108,40 +107,13 @@ class SqlSource(DatabaseSource, Generic[S]):
         return str(rows[0][0]) if rows else None
 
     @contextmanager
-    def changing(self) -> Iterator[Callable[[Sequence[SourceChange]], None]]:
-        def change(changes: Sequence[SourceChange]) -> None:
+    def changing(self) -> Iterator[Callable[[Sequence[str]], None]]:
+        def change(statements: Sequence[str]) -> None:
             with self._changing_session() as session, session.transaction(self.begin_changes):
-                self._apply(session, changes)
+                for sql in statements:
+                    session.run(sql)
 
         yield change
-
-    def _apply(self, session: S, changes: Sequence[SourceChange]) -> None:
-        for change in changes:
-            if change.read is None:
-                session.run(change.sql)
-                continue
-            left_out = self._count_left_out(session, change)
-            rows = self._execute_on_read_rows(session, change)
-            if rows > change.rows_read or self._count_left_out(session, change) != left_out:
-                raise ConnectorError(
-                    "it reached rows that were not read, so it was undone. Limit it by the "
-                    "table's `where` and {{ cursor.new }}."
-                )
-
-    def _execute_on_read_rows(self, session: S, change: SourceChange) -> int:
-        return session.execute(change.sql)
-
-    def _count_left_out(self, session: S, change: SourceChange) -> int:
-        """An update may well move rows out of the `where`; a delete must not change this."""
-        if not (change.is_delete and change.read and change.read.where):
-            return 0
-        others = replace(change.read, where=f"({change.read.where}\n) IS NOT TRUE")
-        return int(session.value(select_sql(self._dialect, others, [self._dialect.count_all], [])))
-
-    def referrers(self, table: TableName) -> list[TableName]:
-        with self._reading() as session:
-            keys = self._dialect.foreign_keys(session)
-        return [child for child, parent in keys if parent == table != child]
 
     def join(self, shared: Any, chunk: Chunk) -> AbstractContextManager[Snapshot]:
         return self.snapshot(shared, 1)
