@@ -370,19 +370,21 @@ def test_logs_that_are_rotated_under_other_names(desk, duckdb, name):
     assert loads.ids() == list(range(6))
 
 
-@pytest.mark.parametrize("rotated", ["app.csv.1", "app.csv-20250101"])
 @pytest.mark.parametrize(
-    ("cure", "ids"), [({"path": "app.csv*"}, [1, 2, 3]), ({"changed_files": "replace"}, [3])]
+    "rotated", ["app.csv.1", "app.1.csv", "app.csv-20250101", "app_2025-01-01.csv"]
+)
+@pytest.mark.parametrize(
+    ("cure", "ids"), [({"path": "app*.csv*"}, [1, 2, 3]), ({"changed_files": "replace"}, [3])]
 )
 def test_a_log_that_is_rotated_out_of_sight_stops_the_table(desk, duckdb, rotated, cure, ids):
-    loads = arriving(desk, duckdb, mode="append")
+    loads = arriving(desk, duckdb, mode="append", path="app.csv")
     desk.write(rotated, "id\n0\n")
     for text in ("id\n1\n", "id\n1\n2\n"):
         live = desk.write("app.csv", text)
         loads.run()
     live.replace(live.with_name(rotated))
     desk.write("app.csv", "id\n3\n")
-    assert "`app.csv*`" in loads.attempt().error and loads.ids() == [1, 2]
+    assert "`app*.csv*`" in loads.attempt().error and loads.ids() == [1, 2]
     loads.settings |= cure
     loads.run()
     assert loads.ids() == ids
@@ -444,6 +446,88 @@ def test_an_old_file_that_comes_again_undoes_no_later_one(desk, duckdb, runs_dai
     del loads.settings["max_files"]
     assert loads.run(verify=True).rows == 0
     assert pairs(loads) == [(1, "shipped"), (2, "right" if change == "corrected" else "typo")]
+
+
+@pytest.mark.parametrize("packed", ["stored/1.csv.gz", "1.zip"])
+def test_packing_an_old_file_undoes_none_that_is_gone(desk, duckdb, packed):
+    loads = arriving(desk, duckdb, mode="merge", key="id", path="**")
+    files = [desk.write(f"{number}.csv", f"id,v\n1,{number}\n") for number in (1, 2)]
+    loads.run()
+    if packed.endswith("zip"):
+        with zipfile.ZipFile(desk.folder / packed, "w") as archive:
+            archive.write(files[0], "1.csv")
+    else:
+        desk.write(packed, gzip.compress(files[0].read_bytes()))
+    for file in files:
+        file.unlink()
+    assert loads.run().rows == 0 and pairs(loads) == [(1, 2)]
+
+
+def test_a_correction_that_could_undo_a_file_that_is_gone(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="merge", key="id")
+    for day in (1, 2):
+        file = desk.write(f"0{day}.01.2025.csv", f"id,v\n1,{day}\n")
+        loads.run()
+        file.unlink()
+    desk.write("01.01.2025.csv", "id,v\n1,9\n")
+    assert "could undo the rows of 02.01.2025.csv" in loads.attempt().error
+    loads.settings["changed_files"] = "replace"
+    loads.run()
+    assert pairs(loads) == [(1, 9)]
+
+
+def test_a_late_file_is_merged_in_its_place(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="merge", key="id")
+    for day, text in ((1, "id,v\n1,1\n2,1\n"), (3, "id,v\n1,3\n"), (2, "id,v,w\n1,2,x\n2,2,x\n")):
+        desk.write(f"orders_2025-01-0{day}.csv", text)
+        loads.run()
+    assert pairs(loads) == [(1, 3), (2, 2)] and loads.run(verify=True).rows == 0
+
+
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize("copy", ["a (1).csv", "archive/a.csv", "a.csv.gz"])
+def test_a_copy_stays_out_when_its_original_is_corrected(desk, duckdb, mode, copy):
+    loads = arriving(desk, duckdb, mode=mode, key="id", path="**")
+    text = desk.write("a.csv", "id,v\n1,wrong\n").read_bytes()
+    loads.run()
+    desk.write(copy, gzip.compress(text) if copy.endswith("gz") else text)
+    assert loads.run().notes == (f"{copy} is a copy of a.csv, and is left out",)
+    desk.write("a.csv", "id,v\n1,right\n")
+    for _ in range(2):
+        loads.run(verify=True)
+        assert pairs(loads) == [(1, "right")]
+
+
+def test_a_file_that_is_sent_again_after_it_was_archived(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="append", path="**")
+    (desk.folder / "archive").mkdir()
+    for _ in range(3):
+        file = desk.write("a.csv", "id\n1\n")
+        loads.run()
+        file.replace(desk.folder / "archive/a.csv")
+        loads.run()
+        assert loads.ids() == [1]
+
+
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_file_may_lack_a_hidden_column(desk, duckdb, mode, at_once):
+    hiding = {"columns": {"email": {"mask": "redact"}}, "exclude": ["ssn"]}
+    loads = arriving(desk, duckdb, mode=mode, key="id", max_files=1, **hiding)
+    texts = ["id\n0\n"] * at_once + ["id,email,ssn\n1,a@example.com,7\n", "id\n2\n"]
+    for number, text in enumerate(texts):
+        desk.write(f"{number}.csv", text)
+    for _ in texts:
+        loads.run()
+    assert duckdb.sql("SELECT id, email FROM t WHERE id > 0 ORDER BY 1") == [(1, "***"), (2, None)]
+
+
+def test_a_column_that_a_later_file_shows_to_be_hidden_is_not_merged(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="merge", key="id", columns={"email": {"mask": "redact"}})
+    desk.write("1.csv", "id,contact\n1,a@example.com\n")
+    desk.write("2.csv", "id,email\n2,b@example.com\n")
+    assert "'contact', which may be it" in loads.attempt().error
+    assert "t" not in duckdb.tables()
 
 
 def test_a_name_that_is_used_again_wins(desk, duckdb):

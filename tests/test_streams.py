@@ -22,6 +22,7 @@ from tests.loads import Loads
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 RECORDS = [{"id": n} for n in range(7)]
+NUMBERED = {"paging": "page", "page_param": "page", "params": {"page": 1}}
 
 
 def paged(path, params, headers):
@@ -45,8 +46,8 @@ def paged(path, params, headers):
         ({"paging": "link", "next": "page.url"}, 3),
         ({"paging": "link"}, 3),
         ({"paging": "link", "total": "/page/total"}, 3),
-        ({"paging": "page", "page_param": "page", "params": {"page": 1}}, 4),
-        ({"paging": "page", "page_param": "page", "params": {"page": 1}, "total": "page.total"}, 3),
+        (NUMBERED, 4),
+        (NUMBERED | {"total": "page.total"}, 3),
     ],
 )
 def test_paging(duckdb, http, requests):
@@ -79,6 +80,11 @@ def test_paging(duckdb, http, requests):
         ({"data": RECORDS, "n": 25}, {"total": "/n"}, "`total` is 25"),
         ({"data": RECORDS, "n": 25}, {"paging": "link", "total": "/n"}, "`total` is 25"),
         ({"data": RECORDS}, {"total": "/n"}, "check `total`"),
+        ({"data": RECORDS, "pages": 3}, NUMBERED | {"total": "pages"}, "`total` is 3"),
+        ({"data": RECORDS, "n": 7, "has_more": True}, NUMBERED | {"total": "n"}, "'has_more'"),
+        ({"data": [], "status": "ERROR"}, NUMBERED, "status: ERROR"),
+        ({"data": [], "code": 429}, NUMBERED, "code: 429"),
+        ((200, {"X-Total-Count": 25}, RECORDS), {}, "another page"),
         (RECORDS, {"paging": "offset", "page_param": "page"}, "use `paging: page`"),
         (RECORDS, {"paging": "page", "page_param": "p"}, "from 0 or from 1"),
         (RECORDS, {"paging": "page", "page_param": "p", "params": {"p": 0}}, "repeats an earlier"),
@@ -121,6 +127,7 @@ def test_a_wrong_reply_leaves_the_table_alone(duckdb, reply, http, message):
         ({"data": RECORDS, "total": 7, "offset": 0, "pages": 1, "done": True, "errors": []}, {}),
         ({"data": RECORDS, "links": {"next": {"href": None}}, "nextSyncToken": "s"}, {}),
         ({"data": RECORDS, "total": 99}, {"http": {"paging": "none"}}),
+        ({"data": RECORDS, "has_more": False, "next_cursor": "7", "error": {"code": 0}}, {}),
         ({"errors": RECORDS}, {"records": "/errors"}),
         ({"id": 1, "error": "of the row", "done": False}, {"format": "jsonl"}),
     ],
@@ -128,6 +135,26 @@ def test_a_wrong_reply_leaves_the_table_alone(duckdb, reply, http, message):
 def test_a_whole_reply_is_not_doubted(duckdb, reply, keys):
     with serving(lambda *_: reply) as api:
         assert Loads(api, duckdb, path="x", **keys).run().rows == (1 if "id" in reply else 7)
+
+
+def test_numbered_pages_that_grow_at_the_front_and_end_in_an_error(duckdb):
+    def answer(path, params, headers):
+        page = int(params["page"])
+        records = [{"id": 99}] * (page > 1) + RECORDS
+        some = records[3 * page - 3 : 3 * page]
+        return (200, {"X-WP-Total": len(records)}, some) if some else (400, {}, "no such page")
+
+    with serving(answer) as api:
+        loads = Loads(api, duckdb, path="x", key="id", http=NUMBERED)
+        assert "set `total`" in loads.attempt().error
+        loads.settings["http"] = NUMBERED | {"total": "X-WP-Total"}
+        loads.run()
+    assert loads.ids() == list(range(7))
+
+
+def test_a_page_that_comes_again_in_another_envelope(duckdb):
+    with serving(lambda _, params, __: {"data": RECORDS, "page": params["page"]}) as api:
+        assert "repeats an earlier" in Loads(api, duckdb, path="x", http=NUMBERED).attempt().error
 
 
 def test_retry_after_a_cut_reply_and_a_redirect_that_gets_no_login(duckdb):

@@ -33,7 +33,7 @@ class HttpSettings(Settings):
     next: Text | None = None
     """Where a page has the next token or link, such as `/meta/next`."""
     total: Text | None = None
-    """Where a page has the number of all records."""
+    """Where a page has the number of all records, or the header that has it."""
     overlap: bool = True
     """With offsets, each page is asked to repeat the last record of the one before."""
     cursor_param: Text | None = None

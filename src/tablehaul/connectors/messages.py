@@ -82,6 +82,9 @@ class SourceFile:
     stamp: str  # changes whenever the content does
     part: Mapping[str, str] = field(default_factory=dict)  # settings that choose a sheet or member
     label: str = ""  # what stands for it in FILE_COLUMN
+    copy_of: str = (
+        ""  # the address of one with the same content, if its name says that it is a copy
+    )
 
 
 @frozen
@@ -100,6 +103,7 @@ class RecordSelection:
 
     settings: TableSettings
     files: tuple[SourceFile, ...] | None = None
+    later_files: tuple[SourceFile, ...] = ()  # may have the columns that the settings name
     # The destination's columns by their source names, and those that a file's have to meet.
     columns: tuple[str, ...] = ()
     order: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import Existing, LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.copies import A_COPY, Copies
 from tablehaul.engine.logs import find_rotated_away, oldest_first, refuse_unfollowed
 from tablehaul.engine.merge_order import in_merging_order
 from tablehaul.engine.ownership import is_shared
@@ -32,7 +33,7 @@ def _was_passed_over(file: LoadedFile | None) -> bool:
 
 def _overtaken(seen: Sequence[Seen], gone: Sequence[LoadedFile]) -> set[str]:
     """A file that is gone may have had later rows for these files' keys."""
-    last = max(map(turn_of, gone), default=None)
+    last = max((turn_of(file) for file in gone if file.digest), default=None)
     return {
         each.file.address for each in seen if each.known and last and turn_of(each.known) < last
     }
@@ -50,10 +51,12 @@ class FileChoice:
         self._own, self._run_id = route.own_state(existing), run.id
         self._follows_start = run.options.follows_start
         self._loaded: list[LoadedFile] = []
+        self._copies: list[LoadedFile] = []
         self._starts_over = reloads or existing.table is None
         self._reloads = reloads
         self._is_shared = is_shared(route, existing)
         self._is_labelled = False  # each row says which file it is from
+        self._keeps_order = False  # which alone decides between a key's rows
         self._passed: dict[str, LoadedFile] = {}
         self._rewound: set[str] = set()
         self._rotated_away: set[str] = set()
@@ -71,21 +74,20 @@ class FileChoice:
             )
         if not self._starts_over:
             tag = (own.tag if own else "") if self._is_shared else None
-            self._loaded = route.destination.loaded_files(route.target, tag)
+            for file in route.destination.loaded_files(route.target, tag):
+                (self._copies if file.run == A_COPY else self._loaded).append(file)
 
     def choose(self, reading: Reading, files: Sequence[SourceFile], again: Rereading) -> Reading:
         settings, mode, sought = self._route.job.settings, reading.mode, reading.selection.records
         assert sought is not None
         self._read_record(mode)
         self._is_labelled = mode == "append" and settings.changed_files in (None, "replace")
+        self._keeps_order = mode == "merge" and not settings.cursor
         files = oldest_first(self._picked(files, mode))
         is_digested = mode != "replace" or sum(f.size for f in files) < _ALWAYS_DIGESTED_BYTES
-        seen = self._pass_over(self._recognised(files, is_digested), mode)
-        if mode == "merge" and not settings.cursor:
-            seen = in_merging_order(seen, self._loaded)
-        else:
-            # In the order in which they were loaded, and then the others.
-            seen.sort(key=lambda e: (e.is_news, e.known.run if e.known and not e.is_news else ""))
+        copies = Copies(self._recognised(files, is_digested), self._loaded)
+        files = [each.file for each in copies.originals]
+        seen = self._in_order(self._pass_over(copies.originals, mode))
         present = {each.known.address for each in seen if each.known}
         gone = [file for file in self._loaded if file.address not in present]
 
@@ -107,7 +109,10 @@ class FileChoice:
         chosen = {each.file.address for each in due[: again.most_files]}
         postponed = {each.file.address for each in due} - chosen
 
+        unread = later | postponed
         everything, records = self._labelled(seen, chosen, postponed)
+        if mode != "replace":
+            records += copies.records(unread, all_anew=reads_all)
         replaced = [e.known for e in due if e.known and e.known.address not in self._rotated_away]
         if any(_REWRITTEN.search(each.file.name) for each in due if not each.known):
             replaced += gone
@@ -124,6 +129,9 @@ class FileChoice:
         selected = replace(
             sought,
             files=tuple(f for f in everything if f.address in chosen),
+            later_files=tuple(f for f in files if f.address in unread)
+            if because or not self._own
+            else (),
             needs_like_files=mode == "merge" and not is_one_step,
         )
         return replace(
@@ -145,7 +153,18 @@ class FileChoice:
             last_file=None
             if mode == "replace" and not self._follows_start
             else max((self._place(e.file) for e in seen), default=None),
-            notes=tuple(self._notes(seen, due, because)),
+            notes=(*self._notes(seen, due, because), *copies.notes()),
+        )
+
+    def _in_order(self, seen: Sequence[Seen]) -> list[Seen]:
+        """In the order in which they were loaded, and then the others."""
+        if self._keeps_order:
+            settings = self._route.job.settings
+            # With `deletes`, the rows of a file that is gone are meant to go.
+            may_undo = settings.changed_files is not None or settings.deletes != "ignore"
+            return in_merging_order(self._source, seen, self._loaded, may_undo=may_undo)
+        return sorted(
+            seen, key=lambda e: (e.is_news, e.known.run if e.known and not e.is_news else "")
         )
 
     def _picked(self, files: Sequence[SourceFile], mode: Mode) -> Sequence[SourceFile]:
@@ -193,12 +212,14 @@ class FileChoice:
                 label = f"{file.name} ({turn})"  # the rows that stay keep the earlier one
             everything.append(file := replace(file, label=label if self._is_labelled else ""))
             run = known.run if known and not each.is_news else f"{turn:09d} {self._run_id}"
-            turn += each.is_replayed  # their names need not be in their order
+            turn += self._keeps_order and each.is_news  # so that it outlasts a change of name
             label = file.label if file.address in chosen else label
             record = LoadedFile(file.address, file.name, file.stamp, each.digest, label, run)
+            if known and known.address != file.address and not known.label:
+                records.append(replace(known, stamp="", digest=""))  # it has moved, and is not gone
             if file.address in postponed:
                 # So that it counts as changed in the next step, which has the new settings.
-                records += [replace(record, stamp="", digest="")] if known else []
+                records += [replace(record, stamp="", digest="")] * bool(known or self._keeps_order)
             elif file.address in chosen or file.address in self._passed or record != known:
                 records.append(record)
         return everything, records
@@ -210,8 +231,10 @@ class FileChoice:
             yield f"its files are read again: {because}"
         if moved := sum(e.known is not None and e.known.address != e.file.address for e in seen):
             yield f"{moved:,} of its files were loaded before, under another name"
-        changed = [e for e in due if self._is_labelled and e.known and e.is_news]
-        for each in [e for e in changed if e.file.address not in self._rotated_away][:3]:
+        changed = [e for e in due if self._is_labelled and e.known and e.known.digest]
+        for each in [e for e in changed if e.is_news and e.file.address not in self._rotated_away][
+            :3
+        ]:
             yield f"{each.file.name} has changed, so its rows replace its earlier ones"
         for file in self._changed_unread:
             yield f"{file.name} has changed, but lies before `start_at` and is not read"
@@ -242,7 +265,7 @@ class FileChoice:
         }, set()
 
     def _recognised(self, files: Sequence[SourceFile], is_digested: bool) -> list[Seen]:
-        by_address = {file.address: file for file in self._loaded}
+        by_address = {file.address: file for file in (*self._loaded, *self._copies)}
         seen = []
         for file in files:
             known = by_address.pop(file.address, None)

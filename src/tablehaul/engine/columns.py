@@ -1,7 +1,7 @@
 """Applying `select`, `exclude`, `columns` and the rules for names and types to a table."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from datetime import datetime
 
 from tablehaul.config.tables import ColumnSettings, TableSettings
@@ -55,11 +55,19 @@ def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
 
 
 def choose_columns(
-    route: Route, table: Table, existing: Existing, load_time: datetime
+    route: Route,
+    table: Table,
+    existing: Existing,
+    load_time: datetime,
+    elsewhere: Set[str] = frozenset(),
 ) -> list[Wanted]:
+    """Columns `elsewhere` are in files that are still to come."""
     job, settings = route.job, route.job.settings
     added = {name: own for name, own in settings.columns.items() if own.adds_a_column}
-    _require_named(job, table, existing, set(added))
+    state = route.own_state(existing)
+    # Later records may lack any column. These names were checked when they were written.
+    if not (job.reads_records and existing.table and state and state.selection == job.selection):
+        _require_named(job, table, existing, set(added), elsewhere)
     selected = _selected(settings, table, set(added))
     is_adopted = settings.adopt and not (route.rebuild or route.has_made(existing))
     wanted: dict[str, Wanted] = {}
@@ -79,16 +87,22 @@ def choose_columns(
     return list(wanted.values())
 
 
-def _require_named(job: Job, table: Table, existing: Existing, added: set[str]) -> None:
+def _require_named(
+    job: Job, table: Table, existing: Existing, added: set[str], elsewhere: Set[str]
+) -> None:
     """The columns that are named for this one table have to exist, or to have existed."""
     if job.own is None:
         return
     # Later records may lack a column that the first ones had.
     is_open_ended = existing.table is not None and any(c.is_written for c in table.columns)
-    former = _former_columns(table, existing, job.settings)
+    former = [*_former_columns(table, existing, job.settings), *elsewhere]
     named = {name for name, own in job.own.columns.items() if own.mask or not is_open_ended}
     if not is_open_ended:
-        require_columns("select", (n for n in job.own.select or () if "*" not in n), table)
+        require_columns(
+            "select",
+            (n for n in job.own.select or () if "*" not in n and n not in elsewhere),
+            table,
+        )
     require_columns("columns", named - added - set(former), table)
     for pattern in job.own.exclude:
         known = (*table.names, *former)

@@ -41,7 +41,12 @@ def exposed_columns(
         or settings_of(name, settings).mask
     } - set(map(str.lower, read))
     masked = [column for column in wanted if column.shape and column.shape.mask]
-    exposed = tuple(loaded.exposed(names, hidden, masked))
+    absent = {
+        name: mask
+        for name in hidden - set(map(str.lower, source.names))
+        if (mask := settings_of(name, settings).mask) and not is_excluded(name, settings.exclude)
+    }
+    exposed = tuple(loaded.exposed(names, hidden, masked, absent))
 
     secret = [n for n in source.names if n.lower() in hidden] + [c.source.name for c in masked]
     _refuse_lost_secret(

@@ -1,12 +1,13 @@
 """A state's record of the destination columns that it has filled: from what, and how."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, replace
 
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, Wanted
 from tablehaul.schema.names import digest
-from tablehaul.schema.types import digits_of, same_native
+from tablehaul.schema.shapes import Mask, Shape
+from tablehaul.schema.types import TEXT, digits_of, same_native
 
 _ADDED = "added"
 # The entry that lists the source's columns that are not loaded.
@@ -32,6 +33,7 @@ class _Entry:
     form: str = ""
     shape: str = ""
     stale: str = ""  # set if some of the source's rows lack their values
+    mask: str = ""
 
     def all_sources(self, name: str) -> list[str]:
         return self.sources.split(",") if self.sources else [_source_of(name)]
@@ -49,6 +51,9 @@ class LoadedColumns:
 
     def _shape(self, column: ColumnPlan | Wanted) -> str:
         return _short(column.shape.describe(self._mask_key)) if column.shape else ""
+
+    def _mask(self, mask: Mask | None) -> str:
+        return _short(Shape(TEXT, mask=mask).describe(self._mask_key)) if mask else ""
 
     def stored(
         self,
@@ -72,6 +77,7 @@ class LoadedColumns:
                 _form(column),
                 self._shape(column),
                 "1" * (column in stale),
+                self._mask(column.shape.mask if column.shape else None),
             )
         unread = {_UNREAD: _Entry(self._unread)} if self._unread else {}
         return _spelled({_short(name): entry for name, entry in entries.items()} | unread)
@@ -114,11 +120,13 @@ class LoadedColumns:
         return _source_of(column) in self._gone
 
     def former_names(self, names: Sequence[str], column: str) -> list[str]:
-        """Those of the table's columns that may hold the source column's earlier values."""
+        """Those of the table's columns that may hold the source column's values, unmasked."""
         return [
             name
             for name in names
-            if f"?{_source_of(column)}" in self._entries.get(_short(name), _Entry()).sources
+            if (entry := self._entries.get(_short(name)))
+            and f"?{_source_of(column)}" in entry.sources
+            and not entry.mask
         ]
 
     def was_filling(self, name: str) -> bool:
@@ -151,9 +159,17 @@ class LoadedColumns:
         return entry is not None and entry.form != _form(column)
 
     def exposed(
-        self, names: Collection[str], hidden: Collection[str], masked: Sequence[Wanted]
+        self,
+        names: Collection[str],
+        hidden: Collection[str],
+        masked: Sequence[Wanted],
+        absent: Mapping[str, Mask],
     ) -> list[str]:
-        """Those of the table's columns that hold values of one that is now hidden or masked."""
+        """Those of the table's columns that hold values of one that is now hidden or masked.
+
+        Hidden columns that are `absent` from the source keep values that have that very mask.
+        """
+        masks = {_source_of(name): self._mask(mask) for name, mask in absent.items()}
         left_out = set(map(_source_of, hidden))
         shapes = {_source_of(column.source.name): self._shape(column) for column in masked}
         found = []
@@ -161,7 +177,8 @@ class LoadedColumns:
             if entry := self._entries.get(_short(name)):
                 current, *earlier = entry.all_sources(name)
                 is_unmasked = shapes.get(current, entry.shape) != entry.shape
-                if is_unmasked or shapes.keys() & earlier or left_out & {current, *earlier}:
+                is_left_out = current in left_out and masks.get(current) != entry.mask
+                if is_unmasked or is_left_out or (shapes.keys() | left_out) & set(earlier):
                     found.append(name)
         return found
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from posixpath import basename, dirname, join
+from posixpath import basename, dirname, join, splitext
 
 from tablehaul.connectors.messages import LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
@@ -12,7 +12,7 @@ from tablehaul.formats.compression import split_suffix
 from tablehaul.storage.local import size_and_time_in
 
 _NUMBERED = re.compile(r"(?s)(?P<start>.+)\.(?P<number>\d{1,3})(?P<end>\.[A-Za-z]+|)")
-_DATED = re.compile(r"(?s)(?P<start>.+\.[A-Za-z]+)[.-]\d{4}[\d-]+(?P<end>)")
+_DATED = re.compile(r"(?s)(?P<start>.+?)[._-]\d{4}-?\d\d[\d._-]*?(?P<end>\.[A-Za-z]+|)")
 
 
 def _parts(address: str) -> dict[str, str]:
@@ -100,7 +100,8 @@ def refuse_unfollowed(
         is_live = live.get(old.address) == old.address
         doubtful = [a for a in others if not is_local or (is_live and a not in read)]
         if doubtful and not any(with_the_content(source, new, [old])):
-            cure = f"a `path` that takes them all, such as `{old.name}*`" if is_local else ""
+            pattern = "*".join(splitext(old.name)) + "*"
+            cure = f"a `path` that takes them all, such as `{pattern}`" if is_local else ""
             cure = cure or "a `path` that takes only files whose names stay, such as dated ones"
             raise DataError(
                 f"{old.name} has changed, and by {basename(min(doubtful))} it may be a log that "

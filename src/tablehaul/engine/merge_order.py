@@ -1,41 +1,60 @@
-"""Keeping an old file that comes again from undoing later ones, in a merge with no cursor."""
+"""Keeping an old file that comes again, or late, from undoing later ones in a merge."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from posixpath import basename
 
 from tablehaul.connectors.messages import LoadedFile
+from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.logs import live_logs
-from tablehaul.engine.renames import is_repacked, kept_its_time
+from tablehaul.engine.renames import has_content_of, kept_its_time
 from tablehaul.engine.sightings import Seen, turn_of
-from tablehaul.formats.compression import split_suffix
+from tablehaul.errors import DataError
+from tablehaul.formats.registry import stem_of
 
 _DATE = re.compile(r"(?<!\d)((19|20)\d\d\D?\d\d|\d\d?\D?\d\d?\D?(19|20)\d\d(?!\d))")
+# With the year first, so that the order is beyond doubt.
+_DAY = re.compile(r"(?<!\d)((?:19|20)\d\d)\D?(0[1-9]|1[0-2])\D?([0-2]\d|3[01])")
 
 
-def in_merging_order(seen: Sequence[Seen], loaded: Sequence[LoadedFile]) -> list[Seen]:
+def in_merging_order(
+    source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile], *, may_undo: bool
+) -> list[Seen]:
     """First the files that are not due, then those that are replayed, then the others."""
-    forerunners = _Forerunners(seen, loaded)
+    history = _History(source, seen, loaded)
     settled, latest = [], []
-    returning: list[tuple[LoadedFile, Seen]] = []
+    # Each with the loaded file whose place it takes, or which it goes before.
+    replayed: list[tuple[LoadedFile, bool, Seen]] = []
     for each in _with_whole_logs(seen):
         if not each.is_news:
             settled.append(each)
-        elif not (old := forerunners.of(each)):
-            latest.append(each)
-        elif forerunners.hands_over(old, each):
-            settled.append(replace(each, known=replace(old, digest=each.digest)))
+        elif moved := history.take_over(each):
+            settled.append(replace(each, known=replace(moved, digest=each.digest)))
+        elif old := history.forerunner(each):
+            replayed.append((old, True, each))
+        elif next_day := history.successor(each):
+            replayed.append((next_day, False, each))
         else:
-            returning.append((old, each))
-    if returning:
-        first = min((old for old, _ in returning), key=turn_of)
-        returning += [(e.known, e) for e in settled if e.known and _follows(e.known, first)]
-        settled = [e for e in settled if not (e.known and _follows(e.known, first))]
+            latest.append(each)
+    for old, is_back, each in replayed:
+        if is_back and old.digest and not may_undo:
+            history.refuse_undoing(each, old)
+    if replayed:
+        first, is_back, _ = min(replayed, key=_place)
+
+        def follows(file: LoadedFile) -> bool:
+            return _follows(file, first) if is_back else turn_of(file) >= turn_of(first)
+
+        replayed += [(e.known, True, e) for e in settled if e.known and follows(e.known)]
+        settled = [e for e in settled if not (e.known and follows(e.known))]
     settled.sort(key=lambda each: each.known.run if each.known else "")
-    returning.sort(key=lambda pair: turn_of(pair[0]))
-    return [*settled, *(replace(each, is_replayed=True) for _, each in returning), *latest]
+    replayed.sort(key=_place)
+    return [*settled, *(replace(each, is_replayed=True) for *_, each in replayed), *latest]
+
+
+def _place(entry: tuple[LoadedFile, bool, Seen]) -> tuple[tuple[str, list[str | int]], bool]:
+    return turn_of(entry[0]), entry[1]
 
 
 def _with_whole_logs(seen: Sequence[Seen]) -> Iterator[Seen]:
@@ -55,38 +74,68 @@ def _follows(file: LoadedFile, first: LoadedFile) -> bool:
     return turn_of(file) > turn_of(first) and not is_same_day
 
 
-def _dated_name(name: str) -> str | None:
-    """Without its packing and, if that is not where the date is, its folder."""
-    unpacked = split_suffix(name)[0]
-    return next((part for part in (basename(unpacked), unpacked) if _DATE.search(part)), None)
+def _dated_name(name: str) -> str:
+    """Without its extensions and, if that is not where the date is, its folder. Else empty."""
+    return next(
+        (part for part in (basename(stem_of(name)), stem_of(name)) if _DATE.search(part)), ""
+    )
 
 
-class _Forerunners:
-    """The loaded files in whose place a new or changed one belongs."""
+def _series_and_day(name: str) -> tuple[str, tuple[str, ...]]:
+    day = _DAY.search(dated := _dated_name(name))
+    return re.sub(r"\d+", "", dated), day.groups() if day else ()
 
-    def __init__(self, seen: Sequence[Seen], loaded: Sequence[LoadedFile]) -> None:
+
+class _History:
+    def __init__(
+        self, source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile]
+    ) -> None:
+        self._source = source
         present = {each.known.address for each in seen if each.known}
-        self._gone = {file.address: file for file in loaded if file.address not in present}
-        self._files_by_run = Counter(file.run for file in loaded)
-        self._by_dated_name = {_dated_name(f.name): f for f in sorted(loaded, key=turn_of)}
-        self._by_digest = {file.digest: file for file in self._gone.values()}
-        self._by_stem = {split_suffix(address)[0]: file for address, file in self._gone.items()}
+        in_turn = sorted(loaded, key=turn_of)
+        self._gone = {
+            file.address: file for file in in_turn if file.digest and file.address not in present
+        }
+        self._days_present = {_dated_name(each.file.name) for each in seen} - {""}
+        self._by_dated_name = {_dated_name(file.name): file for file in in_turn}
+        self._days = [(*_series_and_day(file.name), file) for file in in_turn]
+        self._gone_by_sign: dict[str, list[LoadedFile]] = {}
+        for file in self._gone.values():
+            for sign in (file.digest, basename(stem_of(file.name))):
+                self._gone_by_sign.setdefault(sign, []).append(file)
 
-    def of(self, each: Seen) -> LoadedFile | None:
-        file, dated = each.file, _dated_name(each.file.name)
+    def take_over(self, each: Seen) -> LoadedFile | None:
+        """The record of the file that it was, before it was only moved or packed."""
+        file, stem = each.file, stem_of(each.file.name)
+        for sign in () if each.known else (each.digest, basename(stem)):
+            for old in self._gone_by_sign.get(sign, ()):
+                has_its_name = f"/{stem}".endswith(f"/{stem_of(old.name)}")
+                if (
+                    old.address in self._gone
+                    and (has_its_name or kept_its_time(old, file))
+                    and has_content_of(self._source, file, each.digest, old)
+                ):
+                    return self._gone.pop(old.address)
+        return None
+
+    def forerunner(self, each: Seen) -> LoadedFile | None:
+        dated = _dated_name(each.file.name)
         if each.known:
             # With no digest, it was left waiting by the step before.
             return each.known if dated or not each.known.digest else None
-        twin = self._by_digest.get(each.digest)
-        if twin and (kept_its_time(twin, file) or file.name.endswith(f"/{twin.name}")):
-            return twin
-        if (twin := self._by_stem.get(split_suffix(file.address)[0])) and is_repacked(twin, file):
-            return twin
         return self._by_dated_name.get(dated) if dated else None
 
-    def hands_over(self, old: LoadedFile, each: Seen) -> bool:
-        """Whether its record can pass to the file, which then need not be read."""
-        is_same = old.digest == each.digest or is_repacked(old, each.file)
-        # Among the files of one run, it is the names that tell the order.
-        is_alone = self._files_by_run[old.run] == 1
-        return is_same and is_alone and self._gone.pop(old.address, None) is not None
+    def successor(self, each: Seen) -> LoadedFile | None:
+        """Of a new file, the first that was loaded of a later day."""
+        series, day = _series_and_day(each.file.name)
+        later = (file for its, its_day, file in self._days if its == series and its_day > day)
+        return next(later, None) if day else None
+
+    def refuse_undoing(self, each: Seen, old: LoadedFile) -> None:
+        for later in self._gone.values():
+            if _follows(later, old) and _dated_name(later.name) not in self._days_present:
+                raise DataError(
+                    f"{each.file.name} has come again, and could undo the rows of {later.name}, "
+                    "which was loaded after it and is gone. Put that file back, or give the table "
+                    "a `cursor`. To let it win, write out `changed_files: replace`."
+                )

@@ -103,14 +103,15 @@ class _Planner:
     def plan(self, *, is_comparison: bool = False) -> Plan:
         route, reading, old = self._route, self._reading, self._old
         max_deleted = None if is_comparison else self._claim.guard_other_rows()
-        wanted = choose_columns(route, self._snapshot.table, self._existing, datetime.now(UTC))
+        by_file, now = self._snapshot.columns_by_file(), datetime.now(UTC)
+        wanted = choose_columns(
+            route, self._snapshot.table, self._existing, now, set().union(*by_file)
+        )
         wanted += self._deletion_mark()
         cleared = exposed_columns(
             route.job, self._snapshot.table, old, wanted, self._loaded, emptied=self._starts_over
         )
-        refuse_secret_renamed_between_files(
-            self._settings, wanted, self._snapshot.columns_by_file()
-        )
+        refuse_secret_renamed_between_files(self._settings, wanted, by_file)
         if route.rebuild and (own := self._claim.own):
             # The old table goes, but it still tells which hidden columns the source has had.
             before = LoadedColumns(own.loaded, self._settings.mask_secret)

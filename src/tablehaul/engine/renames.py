@@ -26,9 +26,9 @@ def find_renamed(
     renamed: dict[str, LoadedFile] = {}
     doubts = []
     for old, file, likeness in _lookalikes(source, new, candidates):
-        if old.address in renamed or (source.is_there(old) and not is_repacked(old, file)):
+        if old.address in renamed or (source.is_there(old) and not _is_repacked(old, file)):
             continue
-        if choice == "replace" or kept_its_time(old, file) or is_repacked(old, file):
+        if choice == "replace" or kept_its_time(old, file) or _is_repacked(old, file):
             renamed[old.address] = old
         elif choice == "fail":
             doubts.append((old, file, likeness))
@@ -48,7 +48,15 @@ def kept_its_time(old: LoadedFile, file: SourceFile) -> bool:
     return before is not None and now is not None and before[1] == now[1]
 
 
-def is_repacked(old: LoadedFile, file: SourceFile) -> bool:
+def has_content_of(source: FileSource, file: SourceFile, digest: str, old: LoadedFile) -> bool:
+    """Packed or not."""
+    if digest == old.digest or _is_repacked(old, file):
+        return True
+    size = (size_and_time_in(old.stamp) or (0, 0))[0]
+    return size > 0 and source.digests_of_starts(file, [size, size + 1]) == [old.digest]
+
+
+def _is_repacked(old: LoadedFile, file: SourceFile) -> bool:
     has_its_name = split_suffix(old.address)[0] == split_suffix(file.address)[0]
     return has_its_name and is_same_time(old.stamp, file.stamp)
 

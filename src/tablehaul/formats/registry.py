@@ -51,6 +51,11 @@ def split_extension(name: str) -> tuple[str, str | None]:
     return (stem, extension) if is_known else (name, None)
 
 
+def stem_of(name: str) -> str:
+    """The same for a.csv, a.csv.gz, a.csv.zip and a.zip."""
+    return split_extension(name.removesuffix(".zip"))[0]
+
+
 @cache
 def _plugins() -> frozenset[str]:
     return frozenset(plugins.installed("format"))

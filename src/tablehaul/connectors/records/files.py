@@ -21,7 +21,6 @@ from tablehaul.connectors.records.sifting import (
     find_copies,
     find_strangers,
     without_links,
-    without_packed_copies,
 )
 from tablehaul.connectors.records.snapshot import Part, RecordSnapshot
 from tablehaul.connectors.records.unpacking import blaming, contents, tables_in, unpacked
@@ -196,6 +195,8 @@ class Files(FileSource):
             key: value for key in ("sheet", "member") if (value := getattr(settings, key))
         } | place.part
         inside = "".join(f"#{value}" for value in part.values())
+        candidates = [] if settings.all_files else entries
+        copies = find_copies(candidates, self._storage.content_digest, self._unpacked_digests)
         return [
             SourceFile(
                 self._storage.address(e.path) + inside,
@@ -205,24 +206,19 @@ class Files(FileSource):
                 e.modified,
                 e.stamp,
                 part,
+                copy_of=self._storage.address(copies[e].path) + inside if e in copies else "",
             )
             for e in entries
         ]
 
     def _sifted(self, entries: list[Entry], settings: TableSettings, pattern: str) -> list[Entry]:
         is_exact = settings.all_files or re.search(r"\*[^/]*\.\w+$", pattern)
-        digest, reasons = self._storage.content_digest, {}
         if not is_exact and [entry.path for entry in entries] != [pattern]:
-            strangers = find_strangers(entries, settings.format, pattern)
-            reasons = dict.fromkeys(strangers, "does not look like data")
-            entries = [entry for entry in entries if entry not in reasons]
-        if self._address.path:
-            entries = without_packed_copies(without_links(entries), digest, self._unpacked_digests)
-        for copy, original in ({} if settings.all_files else find_copies(entries, digest)).items():
-            reasons[copy] = f"is a copy of {self._name(original)}"
-        for entry in sorted(reasons, key=self._name)[:_MOST_NOTICES]:
-            self._context.notify(f"{self._name(entry)} {reasons[entry]}, and is left out")
-        return [entry for entry in entries if entry not in reasons]
+            strangers = set(find_strangers(entries, settings.format, pattern))
+            for name in sorted(map(self._name, strangers))[:_MOST_NOTICES]:
+                self._context.notify(f"{name} does not look like data, and is left out")
+            entries = [entry for entry in entries if entry not in strangers]
+        return without_links(entries) if self._address.path else entries
 
     def is_there(self, file: LoadedFile) -> bool:
         path = (
@@ -239,9 +235,11 @@ class Files(FileSource):
         return self._storage.content_digest(_entry(file))
 
     def digests_of_starts(self, file: SourceFile, sizes: Sequence[int]) -> list[str]:
-        return self._unpacked_digests(_entry(file), sizes) if sizes and self._address.path else []
+        return self._unpacked_digests(_entry(file), sizes)
 
     def _unpacked_digests(self, entry: Entry, sizes: Sequence[int]) -> list[str]:
+        if not (sizes and self._address.path):
+            return []
         name = self._name(entry)
         with self._storage.open(entry) as stream, blaming(name), file_errors(name):
             file = Input(name, stream, ReadSettings.model_construct(), ColumnNames())

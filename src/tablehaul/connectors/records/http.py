@@ -17,7 +17,8 @@ from tablehaul.config.http import HttpSettings
 from tablehaul.config.secrets import names_a_secret, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
-from tablehaul.connectors.records.paging import Overlap, Pages, first_url
+from tablehaul.connectors.records.overlap import Overlap
+from tablehaul.connectors.records.paging import Pages, first_url
 from tablehaul.connectors.records.replies import document_in, refuse_failure
 from tablehaul.connectors.records.snapshot import Part
 from tablehaul.connectors.records.streams import Since, Streams
@@ -33,7 +34,7 @@ from tablehaul.formats.base import Input
 from tablehaul.formats.compression import refuse_expansion
 from tablehaul.formats.naming import ColumnNames
 from tablehaul.formats.registry import split_extension
-from tablehaul.schema.names import TableName, digest
+from tablehaul.schema.names import TableName
 from tablehaul.schema.tables import Listing
 
 _ATTEMPTS = 6
@@ -100,17 +101,20 @@ class Http(Streams):
         http = settings.http
         first = self._first_url(settings, since)
         url: httpx.URL | None = first_url(http, first)
-        seen: set[str] = set()
+        asked: set[httpx.URL] = set()
         pages = Pages(http)
-        overlap = (
-            Overlap(settings.key or (), settings.cursor or ())
-            if http.paging == "offset" and http.overlap
-            else None
-        )
+        overlap = Overlap(settings) if http.paging in ("offset", "page") else None
         with httpx.Client(timeout=http.timeout, headers={"User-Agent": "tablehaul"}) as client:
             while url is not None:
-                name = f"{first.path}, page {len(seen) + 1}"
-                with self._page(client, url, first, settings) as (response, body), blaming(name):
+                name = f"{first.path}, page {len(asked) + 1}"
+                asked.add(url)
+                with (
+                    self._page(client, url, first, settings, is_later=len(asked) > 1) as (
+                        response,
+                        body,
+                    ),
+                    blaming(name),
+                ):
                     label = name if http.paging != "none" else first.path
                     count, held, is_bare = 0, [], False
                     for part in _page_parts(
@@ -123,16 +127,6 @@ class Http(Streams):
                             held.append(Part(records, part.input))
                         else:
                             yield Part(records, part.input)
-                    body.seek(0)
-                    is_counted = http.paging in ("offset", "page")
-                    mark = digest(body.read() if is_counted else url)
-                    if count and mark in seen:
-                        raise DataError(
-                            "it repeats an earlier page; check `paging` and `page_param`"
-                            + ", or set `overlap: false` if it takes only whole pages"
-                            * bool(overlap)
-                        )
-                    seen.add(mark)
                     document = document_in(body)
                     if is_bare and not (settings.records or http.next or http.total):
                         document = None  # its keys are columns
@@ -141,8 +135,8 @@ class Http(Streams):
                         yield from overlap.rest_of(held)
                     step_back = overlap.step_back if overlap else 0
                     following = pages.after(url, response, document, count, step_back)
-                    if following == url:
-                        raise DataError("it leads to itself; check `next`")
+                    if following in asked:
+                        raise DataError("it leads to itself, or to an earlier page; check `next`")
                     if following and _origin(following) != _origin(first):
                         raise DataError(
                             f"its next page is at {following.host}, where the login is not sent"
@@ -151,7 +145,13 @@ class Http(Streams):
 
     @contextmanager
     def _page(
-        self, client: httpx.Client, url: httpx.URL, first: httpx.URL, settings: TableSettings
+        self,
+        client: httpx.Client,
+        url: httpx.URL,
+        first: httpx.URL,
+        settings: TableSettings,
+        *,
+        is_later: bool,
     ) -> Iterator[tuple[httpx.Response, IO[bytes]]]:
         attempt = redirects = 0
         with tempfile.TemporaryFile() as body:
@@ -175,6 +175,12 @@ class Http(Streams):
                     continue
                 if response is not None:
                     trouble = f"{response.status_code} {response.reason_phrase}"
+                    if (
+                        is_later
+                        and settings.http.paging == "page"
+                        and response.status_code in (400, 404)
+                    ):
+                        trouble += " (if this is past the last page, set `total`)"
                 message = f"{first.host}{first.path}: {trouble}"
                 if "CERTIFICATE" in trouble or (
                     response is not None and response.status_code not in _PASSING

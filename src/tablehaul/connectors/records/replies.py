@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from operator import itemgetter
 from typing import IO, Any
 
 from tablehaul.errors import DataError
@@ -10,16 +12,17 @@ from tablehaul.formats.batches import steps_of
 
 _LARGEST_DOCUMENT = 64 << 20
 _DEEPEST_SIGN = 3
-# Keys, in lower case and with nothing but their letters.
+# Keys and headers, in lower case and with nothing but their letters.
+_SAYS_MORE = re.compile(r"has(more|next)(page|results|items)?|more|(is)?truncated")
+_SAYS_THE_END = re.compile(r"islast(page)?|last|done|endofstream")
 _NAMES_MORE = re.compile(
-    r"has(more|next)(page|results|items)?|more|(is)?truncated|continuation(token)?"
-    r"|(odata)?next(page|records)?(cursor|ur[il]|link|offset|marker)?(token)?"
+    r"(odata)?next(page|records)?(cursor|ur[il]|link|offset|marker|key)?(token)?|continuation(token)?"
 )
-_NAMES_THE_END = re.compile(r"islast(page)?|last|done")
 _COUNTS_RECORDS = re.compile(
-    r"(odata)?count|total(count|size|results|records|items|elements|entries)?"
+    r"(odata)?count|numfound|(x|xwp)?total(count|size|results|records|rows|items|elements|entries)?"
 )
-_COUNTS_PAGES = re.compile(r"totalpages|pagecount|lastpage|pages")
+_COUNTS_PAGES = re.compile(r"(x|xwp)?totalpages|pagecount|lastpage|pages")
+_ERRORS = re.compile(r"errors?(messages?)?")
 
 
 def document_in(body: IO[bytes]) -> Any:
@@ -45,47 +48,52 @@ def value_at(content: Any, pointer: str) -> Any:
 
 def refuse_failure(document: Any, records: str | None) -> None:
     """`records` is where the user has said that they are, and they may well be errors."""
-    if not isinstance(document, dict):
-        return
     own = steps_of(records)[:1] if records else ()
-    errors = [document[key] for key in ("error", "errors") if key not in own and document.get(key)]
-    has_failed = (
-        document.get("success") is False
-        or document.get("ok") is False
-        or document.get("status") in ("error", "fail", "failed")
-    )
-    if errors or has_failed:
-        reason = next(iter(errors), document.get("message", "no reason is given"))
-        raise DataError(f"it reports a failure: {str(reason)[:200]}")
-
-
-def sign_of_more(document: Any, count: int | None) -> str | None:
-    """`count` is the number of its records, if it is the first page."""
-    for key, value in _entries(document, _DEEPEST_SIGN):
-        name = re.sub("[^a-z]", "", key.lower())
-        is_token = name == "offset" and isinstance(value, str) and value.strip("0")
-        most = (
-            count
-            if _COUNTS_RECORDS.fullmatch(name)
-            else 1
-            if _COUNTS_PAGES.fullmatch(name)
-            else None
-        )
-        if (
-            (_NAMES_MORE.fullmatch(name) and _has_a_value(value))
-            or (_NAMES_THE_END.fullmatch(name) and value is False)
+    for key, name, value in _entries(document, 1):
+        if key not in own and (
+            (_ERRORS.fullmatch(name) and _has_a_value(value) and value not in ("false", "0"))
+            or (name in ("success", "ok") and value is False)
             or (
-                count is not None
-                and (is_token or (most is not None and type(value) is int and value > most))
+                name in ("status", "code")
+                and re.fullmatch(r"(?i)error|fail(ed)?|[45]\d\d", str(value))
             )
         ):
-            return f"its {key!r}"
+            reason = f"{key}: {value}. {document.get('message', '')}"
+            raise DataError(f"it reports a failure, with {reason[:200].rstrip('. ')}")
+
+
+def says_there_is_more(document: Any) -> tuple[str, bool] | None:
+    """The key that says in so many words whether it does, and its answer."""
+    answers = [
+        (key, value == bool(_SAYS_MORE.fullmatch(name)))
+        for key, name, value in _entries(document, _DEEPEST_SIGN)
+        if isinstance(value, bool) and (_SAYS_MORE.fullmatch(name) or _SAYS_THE_END.fullmatch(name))
+    ]
+    return max(answers, key=itemgetter(1), default=None)
+
+
+def hint_of_more(document: Any, headers: Mapping[str, str], count: int | None) -> str | None:
+    """A key or header that points to one. `count` is its records, if it is the first page."""
+    for key, name, value in chain(_entries(document, _DEEPEST_SIGN), _entries(dict(headers), 1)):
+        if (_NAMES_MORE.fullmatch(name) or _SAYS_MORE.fullmatch(name)) and _has_a_value(value):
+            return key
+        if count is None:
+            continue
+        if name in ("offset", "cursor") and isinstance(value, str) and value.strip("0"):
+            return key
+        is_number = isinstance(value, int | str) and re.fullmatch(r"[0-9]{1,19}", str(value))
+        number = int(value) if is_number else 0
+        if (_COUNTS_RECORDS.fullmatch(name) and number > count) or (
+            _COUNTS_PAGES.fullmatch(name) and number > 1
+        ):
+            return key
     return None
 
 
-def _entries(content: Any, levels: int) -> Iterator[tuple[str, Any]]:
+def _entries(content: Any, levels: int) -> Iterator[tuple[str, str, Any]]:
+    """Each key, its letters, and its value."""
     for key, value in content.items() if isinstance(content, dict) and levels else ():
-        yield key, value
+        yield key, re.sub("[^a-z]", "", key.lower()), value
         yield from _entries(value, levels - 1)
 
 

@@ -1,13 +1,12 @@
-"""Leaving out of a table's files those that hold no data, or the data of another."""
+"""Finding among a table's files those that hold no data, or the data of another."""
 
 import os
 import re
 from collections.abc import Callable, Sequence
 
 from tablehaul.formats.compression import split_suffix
-from tablehaul.formats.registry import split_extension
+from tablehaul.formats.registry import split_extension, stem_of
 from tablehaul.storage.base import Entry
-from tablehaul.storage.local import is_same_time
 
 ABOUT_THE_DATA = re.compile(
     r"(?i)(readme|license|notice|changelog|manifest)([-_.].*)?|.*\.(md5|sha\d+|crc)"
@@ -15,8 +14,6 @@ ABOUT_THE_DATA = re.compile(
 _ROTATED = re.compile(r"[.-]\d[\d-]*$")
 _COPY_MARK = re.compile(r"(?i)( ?\(\d{1,2}\)|( -)? copy( \d+| \(\d+\))?)(?=(\.\w+)+$)")
 _ARCHIVE = re.compile(r"(?i)archive[ds]?|backups?|bak|done|old|processed|loaded")
-
-Digest = Callable[[Entry], str]
 
 
 def find_strangers(entries: Sequence[Entry], format: str | None, pattern: str) -> list[Entry]:
@@ -39,32 +36,34 @@ def without_links(entries: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in entries if originals[os.path.realpath(entry.path)] is entry]
 
 
-def without_packed_copies(
+def find_copies(
     entries: Sequence[Entry],
-    digest: Digest,
+    digest: Callable[[Entry], str],
     digests_of_starts: Callable[[Entry, Sequence[int]], list[str]],
-) -> list[Entry]:
-    """As `gzip -k` leaves one beside its original."""
-    by_path = {entry.path: entry for entry in entries}
-
-    def is_copy(entry: Entry) -> bool:
-        plain = by_path.get(split_suffix(entry.path)[0], entry)
-        if plain is entry or not is_same_time(plain.stamp, entry.stamp):
-            return False
-        return digests_of_starts(entry, [plain.size, plain.size + 1]) == [digest(plain)]
-
-    return [entry for entry in entries if not is_copy(entry)]
-
-
-def find_copies(entries: Sequence[Entry], digest: Digest) -> dict[Entry, Entry]:
+) -> dict[Entry, Entry]:
     """Those that have the content of another, and a name that says so; each with that other."""
-    by_path = {entry.path: entry for entry in entries}
+    by_stem: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_stem.setdefault(stem_of(entry.path), []).append(entry)
+
+    def is_copy(entry: Entry, other: Entry) -> bool:
+        if _is_packed(entry) and not _is_packed(other):
+            found = digests_of_starts(entry, [other.size, other.size + 1])
+            return bool(found) and found == [digest(other)]
+        is_alike = stem_of(entry.path) != stem_of(other.path) and entry.size == other.size
+        return is_alike and digest(entry) == digest(other)
+
     return {
         entry: other
         for entry in entries
-        for other in map(by_path.get, _originals_of(entry.path))
-        if other and other.size == entry.size and digest(other) == digest(entry)
+        for path in (entry.path, *_originals_of(entry.path))
+        for other in by_stem.get(stem_of(path), ())
+        if is_copy(entry, other)
     }
+
+
+def _is_packed(entry: Entry) -> bool:
+    return bool(split_suffix(entry.path)[1]) or entry.path.endswith(".zip")
 
 
 def _originals_of(path: str) -> list[str]:

@@ -4,9 +4,9 @@ import copy
 import re
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -92,6 +92,7 @@ class RecordSnapshot(Snapshot, Reader):
         self._lowest: Window | None = None
         try:
             self._look_at(is_thorough)
+            self._glance_at_later_files(parts)
         except BaseException:
             self.close()
             raise
@@ -107,6 +108,18 @@ class RecordSnapshot(Snapshot, Reader):
             self._parts = self._new_parts()
         self._waiting: Iterator[Part] = chain(sample or (), self._parts)
         self.table = Table(self._selection.table, tuple(self._table_columns()))
+
+    def _glance_at_later_files(self, parts: Parts) -> None:
+        """Until each column that the settings name has been seen."""
+        missing = set(_mentioned(self._settings)) - self._columns.keys()
+        for file in self._sought.later_files:
+            if not missing:
+                return
+            one = replace(self._selection, records=replace(self._sought, files=(file,)))
+            with closing(parts(one, ColumnNames(_mentioned(self._settings)))) as its_parts:
+                for part in islice(its_parts, 1):
+                    self._surveyed[part.input.name] = names = set(part.records().columns)
+                    missing -= names
 
     def close(self) -> None:
         if self._filter:

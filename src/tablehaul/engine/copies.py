@@ -1,0 +1,64 @@
+"""Counting a file and its copy once, also when the original later changes or goes."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from tablehaul.connectors.messages import LoadedFile
+from tablehaul.engine.sightings import Seen
+
+# In place of the commit that loaded a file.
+A_COPY = "000000000 copy"
+
+
+class Copies:
+    """Sorts the files that are seen into the `originals`, and those that are left out."""
+
+    def __init__(self, seen: Sequence[Seen], loaded: Sequence[LoadedFile]) -> None:
+        self._twins = _twins(seen)
+        self._left_out: list[Seen] = []
+        self.originals: list[Seen] = []
+        present = {each.known.address for each in seen if each.known}
+        unknown = Counter(each.digest for each in seen if not each.known)
+        gone = {f.digest: f for f in loaded if f.address not in present and not unknown[f.digest]}
+        for each in seen:
+            if _was_left_out(each) and not each.is_news and each.digest in gone:
+                self.originals.append(replace(each, known=gone.pop(each.digest)))
+            elif each.file.address in self._twins or (_was_left_out(each) and not each.is_news):
+                self._left_out.append(each)
+            else:
+                self.originals.append(replace(each, known=None) if _was_left_out(each) else each)
+
+    def records(self, unread: Collection[str], *, all_anew: bool) -> Iterator[LoadedFile]:
+        """One whose original is still `unread` has to be loaded if that goes."""
+        for each in self._left_out:
+            file = each.file
+            record = LoadedFile(file.address, file.name, file.stamp, each.digest, "", A_COPY)
+            twin = self._twins.get(file.address)
+            if (all_anew or record != each.known) and not (twin and twin.file.address in unread):
+                yield record
+
+    def notes(self) -> Iterator[str]:
+        for each in [each for each in self._left_out if each.is_news][:3]:
+            original = self._twins[each.file.address].file.name
+            yield f"{each.file.name} is a copy of {original}, and is left out"
+
+
+def _was_left_out(each: Seen) -> bool:
+    return each.known is not None and each.known.run == A_COPY
+
+
+def _has_rows(each: Seen) -> bool:
+    return bool(each.known and each.known.digest) and not _was_left_out(each)
+
+
+def _twins(seen: Sequence[Seen]) -> dict[str, Seen]:
+    """For each file that is to be left out, the one that stands for it."""
+    by_address, twins = {each.file.address: each for each in seen}, {}
+    for copy in seen:
+        if original := by_address.get(copy.file.copy_of):
+            if not _has_rows(copy):
+                twins[copy.file.address] = original
+            elif not _has_rows(original):
+                twins[original.file.address] = copy
+    return twins
