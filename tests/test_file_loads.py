@@ -498,6 +498,20 @@ def test_a_copy_stays_out_when_its_original_is_corrected(desk, duckdb, mode, cop
         assert pairs(loads) == [(1, "right")]
 
 
+def test_a_day_s_file_that_is_corrected_after_it_was_archived(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="append", path="**")
+    (desk.folder / "stored").mkdir()
+    file = desk.write("2025-01-01.csv", "id\n1\n")
+    loads.run()
+    stored = file.replace(desk.folder / "stored" / file.name)
+    loads.run()
+    desk.write(file.name, "id\n2\n")
+    assert "put it in that file's place" in loads.attempt().error
+    file.replace(stored)
+    loads.run(verify=True)
+    assert loads.ids() == [2]
+
+
 def test_a_file_that_is_sent_again_after_it_was_archived(desk, duckdb):
     loads = arriving(desk, duckdb, mode="append", path="**")
     (desk.folder / "archive").mkdir()

@@ -13,7 +13,7 @@ from tablehaul.engine.logs import find_rotated_away, oldest_first, refuse_unfoll
 from tablehaul.engine.merge_order import in_merging_order
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
-from tablehaul.engine.renames import find_renamed
+from tablehaul.engine.renames import find_renamed, refuse_second_version
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.sightings import Seen, turn_of
@@ -120,6 +120,8 @@ class FileChoice:
             pairs = [(each.file, each.digest) for each in due if each.is_news]
             if settings.changed_files is None:
                 refuse_unfollowed(self._source, pairs, replaced, files)
+            if settings.renamed_files != "add":
+                refuse_second_version(seen)
             renamed = find_renamed(self._route, self._source, pairs, gone)
             replaced += renamed
             # So that it is new again, should it come back.

@@ -9,11 +9,10 @@ from tablehaul.connectors.messages import LoadedFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.logs import live_logs
 from tablehaul.engine.renames import has_content_of, kept_its_time
-from tablehaul.engine.sightings import Seen, turn_of
+from tablehaul.engine.sightings import Seen, dated_name, turn_of
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
 
-_DATE = re.compile(r"(?<!\d)((19|20)\d\d\D?\d\d|\d\d?\D?\d\d?\D?(19|20)\d\d(?!\d))")
 # With the year first, so that the order is beyond doubt.
 _DAY = re.compile(r"(?<!\d)((?:19|20)\d\d)\D?(0[1-9]|1[0-2])\D?([0-2]\d|3[01])")
 
@@ -70,19 +69,12 @@ def _with_whole_logs(seen: Sequence[Seen]) -> Iterator[Seen]:
 def _follows(file: LoadedFile, first: LoadedFile) -> bool:
     """Of two files of the same day, the one that changed last wins."""
     days = [re.findall(r"\d+", name) for name in (file.name, first.name)]
-    is_same_day = _DATE.search(first.name) and days[0] == days[1]
+    is_same_day = dated_name(first.name) and days[0] == days[1]
     return turn_of(file) > turn_of(first) and not is_same_day
 
 
-def _dated_name(name: str) -> str:
-    """Without its extensions and, if that is not where the date is, its folder. Else empty."""
-    return next(
-        (part for part in (basename(stem_of(name)), stem_of(name)) if _DATE.search(part)), ""
-    )
-
-
 def _series_and_day(name: str) -> tuple[str, tuple[str, ...]]:
-    day = _DAY.search(dated := _dated_name(name))
+    day = _DAY.search(dated := dated_name(name))
     return re.sub(r"\d+", "", dated), day.groups() if day else ()
 
 
@@ -96,8 +88,8 @@ class _History:
         self._gone = {
             file.address: file for file in in_turn if file.digest and file.address not in present
         }
-        self._days_present = {_dated_name(each.file.name) for each in seen} - {""}
-        self._by_dated_name = {_dated_name(file.name): file for file in in_turn}
+        self._days_present = {dated_name(each.file.name) for each in seen} - {""}
+        self._by_dated_name = {dated_name(file.name): file for file in in_turn}
         self._days = [(*_series_and_day(file.name), file) for file in in_turn]
         self._gone_by_sign: dict[str, list[LoadedFile]] = {}
         for file in self._gone.values():
@@ -119,7 +111,7 @@ class _History:
         return None
 
     def forerunner(self, each: Seen) -> LoadedFile | None:
-        dated = _dated_name(each.file.name)
+        dated = dated_name(each.file.name)
         if each.known:
             # With no digest, it was left waiting by the step before.
             return each.known if dated or not each.known.digest else None
@@ -133,7 +125,7 @@ class _History:
 
     def refuse_undoing(self, each: Seen, old: LoadedFile) -> None:
         for later in self._gone.values():
-            if _follows(later, old) and _dated_name(later.name) not in self._days_present:
+            if _follows(later, old) and dated_name(later.name) not in self._days_present:
                 raise DataError(
                     f"{each.file.name} has come again, and could undo the rows of {later.name}, "
                     "which was loaded after it and is gone. Put that file back, or give the table "

@@ -6,6 +6,7 @@ from operator import itemgetter
 from tablehaul.connectors.messages import LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.route import Route
+from tablehaul.engine.sightings import Seen, dated_name
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
 from tablehaul.storage.local import is_same_time, size_and_time_in
@@ -40,6 +41,19 @@ def find_renamed(
                 "`renamed_files: add`."
             )
     return list(renamed.values())
+
+
+def refuse_second_version(seen: Sequence[Seen]) -> None:
+    """Of a day's file, after the first was moved or packed. Other names are simply used again."""
+    loaded = {dated_name(each.file.name): each.file for each in seen if not each.is_news}
+    for each in seen:
+        dated = dated_name(each.file.name)
+        if dated and dated in loaded and each.known and not each.known.digest:
+            raise DataError(
+                f"{each.file.name} has come again, and its earlier version is loaded as "
+                f"{loaded[dated].name}. To replace those rows, put it in that file's place; if "
+                "its rows are others, set `renamed_files: add`."
+            )
 
 
 def kept_its_time(old: LoadedFile, file: SourceFile) -> bool:

@@ -1,8 +1,14 @@
 """A file that is there now, beside the record of its last load."""
 
+import re
+from posixpath import basename
+
 from tablehaul.connectors.messages import LoadedFile, SourceFile
+from tablehaul.formats.registry import stem_of
 from tablehaul.frozen import frozen
 from tablehaul.storage.patterns import natural_order
+
+_DATE = re.compile(r"(?<!\d)((19|20)\d\d\D?\d\d|\d\d?\D?\d\d?\D?(19|20)\d\d(?!\d))")
 
 
 @frozen
@@ -19,6 +25,12 @@ class Seen:
     @property
     def is_news(self) -> bool:
         return self.has_new_content or self.is_replayed
+
+
+def dated_name(name: str) -> str:
+    """Without its extensions and, if that is not where the date is, its folder. Else empty."""
+    stem = stem_of(name)
+    return next((part for part in (basename(stem), stem) if _DATE.search(part)), "")
 
 
 def turn_of(file: LoadedFile) -> tuple[str, list[str | int]]:
