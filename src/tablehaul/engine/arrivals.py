@@ -113,19 +113,9 @@ class FileChoice:
         everything, records = self._labelled(seen, chosen, postponed)
         if mode != "replace":
             records += copies.records(unread, all_anew=reads_all)
-        replaced = [e.known for e in due if e.known and e.known.address not in self._rotated_away]
-        if any(_REWRITTEN.search(each.file.name) for each in due if not each.known):
-            replaced += gone
-        elif self._is_labelled:
-            pairs = [(each.file, each.digest) for each in due if each.is_news]
-            if settings.changed_files is None:
-                refuse_unfollowed(self._source, pairs, replaced, files)
-            if settings.renamed_files != "add":
-                refuse_second_version(seen)
-            renamed = find_renamed(self._route, self._source, pairs, gone)
-            replaced += renamed
-            # So that it is new again, should it come back.
-            records += [replace(file, stamp="", digest="") for file in renamed]
+        replaced, renamed = self._replaced(due, seen, gone, files)
+        # So that it is new again, should it come back.
+        records += [replace(file, stamp="", digest="") for file in renamed]
         is_one_step = reads_all or self._reloads or again.is_next_run or self._route.is_atomic
         sought = replace(sought, has_labels=self._is_labelled)
         selected = replace(
@@ -141,7 +131,7 @@ class FileChoice:
             selection=replace(reading.selection, records=selected),
             everything=replace(reading.selection, records=replace(sought, files=tuple(everything))),
             files=tuple(records),
-            displaced=tuple(map(_label_of, replaced))
+            displaced=tuple(map(_label_of, replaced + renamed))
             if self._is_labelled and not again.is_next_run
             else (),
             forgets_files=self._starts_over or reads_all,
@@ -157,6 +147,23 @@ class FileChoice:
             else max((self._place(e.file) for e in seen), default=None),
             notes=(*self._notes(seen, due, because), *copies.notes()),
         )
+
+    def _replaced(
+        self, due: list[Seen], seen: list[Seen], gone: list[LoadedFile], files: Sequence[SourceFile]
+    ) -> tuple[list[LoadedFile], list[LoadedFile]]:
+        """The loaded files whose rows make way: those that have changed, and those renamed."""
+        settings = self._route.job.settings
+        changed = [e.known for e in due if e.known and e.known.address not in self._rotated_away]
+        if any(_REWRITTEN.search(each.file.name) for each in due if not each.known):
+            return changed + gone, []
+        if not self._is_labelled:
+            return changed, []
+        new = [(each.file, each.digest) for each in due if each.is_news]
+        if settings.changed_files is None:
+            refuse_unfollowed(self._source, new, changed, files)
+        if settings.renamed_files != "add":
+            refuse_second_version(seen)
+        return changed, find_renamed(self._route, self._source, new, gone)
 
     def _in_order(self, seen: Sequence[Seen]) -> list[Seen]:
         """In the order in which they were loaded, and then the others."""
