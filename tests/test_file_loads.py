@@ -463,14 +463,15 @@ def test_packing_an_old_file_undoes_none_that_is_gone(desk, duckdb, packed):
     assert loads.run().rows == 0 and pairs(loads) == [(1, 2)]
 
 
-def test_a_correction_that_could_undo_a_file_that_is_gone(desk, duckdb):
+@pytest.mark.parametrize(("name", "day"), [("0{}.01.2025.csv", 1), ("2025-01-0{}.csv", 2)])
+def test_an_old_file_that_could_undo_one_that_is_gone(desk, duckdb, name, day):
     loads = arriving(desk, duckdb, mode="merge", key="id")
-    for day in (1, 2):
-        file = desk.write(f"0{day}.01.2025.csv", f"id,v\n1,{day}\n")
+    for earlier in (1, 3):
+        file = desk.write(name.format(earlier), f"id,v\n1,{earlier}\n")
         loads.run()
         file.unlink()
-    desk.write("01.01.2025.csv", "id,v\n1,9\n")
-    assert "could undo the rows of 02.01.2025.csv" in loads.attempt().error
+    desk.write(name.format(day), "id,v\n1,9\n")
+    assert f"could undo the rows of {name.format(3)}" in loads.attempt().error
     loads.settings["changed_files"] = "replace"
     loads.run()
     assert pairs(loads) == [(1, 9)]
@@ -542,6 +543,59 @@ def test_a_column_that_a_later_file_shows_to_be_hidden_is_not_merged(desk, duckd
     desk.write("2.csv", "id,email\n2,b@example.com\n")
     assert "'contact', which may be it" in loads.attempt().error
     assert "t" not in duckdb.tables()
+
+
+def test_deletes_go_by_all_files_and_by_a_copy_whose_original_is_gone(desk, duckdb):
+    keys = {"deletes": "hard", "max_deletes": "100%", "max_files": 1}
+    loads = arriving(desk, duckdb, mode="merge", key="id", path="*", **keys)
+    files = [desk.write(f"{number}.csv", f"id\n{number}\n") for number in (1, 2, 3)]
+    desk.write("1.csv.gz", gzip.compress(files[0].read_bytes()))
+    loads.run()
+    assert loads.ids() == [1, 2, 3]
+    for file in files[:2]:
+        file.unlink()
+    loads.run(verify=True)
+    assert loads.ids() == [1, 3]
+
+
+def test_the_latest_file_is_no_copy(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="append", pick="latest")
+    for moment, name in enumerate(["a.csv", "a (1).csv"]):
+        os.utime(desk.write(name, "id\n1\n"), (moment, moment))
+        loads.run()
+    assert loads.ids() == [1]
+
+
+@pytest.mark.parametrize("engine", LAKES)
+def test_a_lake_is_refreshed_from_files_that_repeat_a_key(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="merge", key="id")
+    desk.write("1.csv", "id,v\n1,a\n2,a\n")
+    desk.write("2.csv", "id,v\n2,b\n")
+    for flags in ({}, {"full_refresh": True}, {"rebuild": True}):
+        loads.run(**flags)
+        assert pairs(loads) == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize(
+    "texts", [["id,HomeEMailAddress"], ["id,home_e_mail_address", "id", "id,contact"]]
+)
+def test_an_inherited_mask_misses_no_column_that_may_be_meant(desk, duckdb, texts):
+    pipeline = arriving(desk, duckdb, mode="append").pipeline
+    pipeline["defaults"] = {"columns": {"home_e_mail_address": {"mask": "redact"}}}
+    errors = []
+    for number, header in enumerate(texts):
+        desk.write(f"{number}.csv", f"{header}\n1{',secret' * header.count(',')}\n")
+        errors.append(tablehaul.run(pipeline).tables[0].error)
+    assert "`keep: true`" in errors.pop() and not any(errors)
+
+
+def test_a_loaded_column_is_masked_by_the_name_that_it_got(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="append", rename_columns="snake_case")
+    desk.write("1.csv", "id,Home Town\n1,Rome\n")
+    loads.run()
+    loads.settings["columns"] = {"home_town": {"mask": "redact"}}
+    loads.run()
+    assert pairs(loads) == [(1, "***")]
 
 
 def test_a_name_that_is_used_again_wins(desk, duckdb):

@@ -220,7 +220,7 @@ def test_in_postgres_a_routine_sees_no_row_that_came_after_the_read(postgres, du
         ),
         (
             "sqlite",
-            {"query": 'SELECT * FROM main."t"', "source_after": "DELETE FROM t"},
+            {"query": 'SELECT t.* FROM (SELECT 1) x, main."t"', "source_after": "DELETE FROM t"},
             "never loaded",
         ),
         ("sqlite", {"source_before": "SELECT {{ cursor.old }}"}, "before the cursor's values"),

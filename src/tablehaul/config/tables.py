@@ -194,7 +194,7 @@ class TableSettings(ReadSettings, TakeoverSettings):
     all_files: bool = False
     """Read even the files whose names say that they are no data."""
     max_files: int | None = Field(default=None, ge=1)
-    """The most files that one run reads."""
+    """The most files that one run reads, unless `deletes` or a merge's order needs more."""
     changed_files: Literal["replace", "add", "all"] | None = None
     """In an append, whether a changed file's rows take the place of its earlier ones, as they do
     by default unless it looks like a rotated log. With `all`, each run reads every file."""

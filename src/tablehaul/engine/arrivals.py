@@ -85,7 +85,7 @@ class FileChoice:
         self._keeps_order = mode == "merge" and not settings.cursor
         files = oldest_first(self._picked(files, mode))
         is_digested = mode != "replace" or sum(f.size for f in files) < _ALWAYS_DIGESTED_BYTES
-        copies = Copies(self._recognised(files, is_digested), self._loaded)
+        copies = Copies(self._source, self._recognised(files, is_digested), self._loaded)
         files = [each.file for each in copies.originals]
         seen = self._in_order(self._pass_over(copies.originals, mode))
         present = {each.known.address for each in seen if each.known}
@@ -103,7 +103,7 @@ class FileChoice:
             pairs = [(each.file, each.digest) for each in seen if each.is_news]
             self._rotated_away = find_rotated_away(self._source, pairs, self._loaded, files)
         replayed = (count for count, each in enumerate(due, 1) if each.is_replayed)
-        most = max([settings.max_files or len(due), *replayed])
+        most = len(due) if reads_all else max([settings.max_files or len(due), *replayed])
         later, due = {each.file.address for each in due[most:]}, due[:most]
         seen = [each for each in seen if each.file.address not in later]
         chosen = {each.file.address for each in due[: again.most_files]}
@@ -179,7 +179,8 @@ class FileChoice:
     def _picked(self, files: Sequence[SourceFile], mode: Mode) -> Sequence[SourceFile]:
         settings = self._route.job.settings
         if settings.pick == "latest" and files:
-            files = [max(files, key=lambda file: (file.modified, natural_order(file.name)))]
+            originals = (file for file in files if not file.copy_of)
+            files = [max(originals, key=lambda file: (file.modified, natural_order(file.name)))]
         if mode == "replace" and settings.start_at:
             files = [file for file in files if self._place(file) > settings.start_at]
         return files

@@ -1,11 +1,14 @@
 """Counting a file and its copy once, also when the original later changes or goes."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from posixpath import basename
 
 from tablehaul.connectors.messages import LoadedFile
+from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.renames import has_content_of
 from tablehaul.engine.sightings import Seen
+from tablehaul.formats.registry import stem_of
 
 # In place of the commit that loaded a file.
 A_COPY = "000000000 copy"
@@ -14,16 +17,16 @@ A_COPY = "000000000 copy"
 class Copies:
     """Sorts the files that are seen into the `originals`, and those that are left out."""
 
-    def __init__(self, seen: Sequence[Seen], loaded: Sequence[LoadedFile]) -> None:
+    def __init__(
+        self, source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile]
+    ) -> None:
         self._twins = _twins(seen)
         self._left_out: list[Seen] = []
         self.originals: list[Seen] = []
-        present = {each.known.address for each in seen if each.known}
-        unknown = Counter(each.digest for each in seen if not each.known)
-        gone = {f.digest: f for f in loaded if f.address not in present and not unknown[f.digest]}
+        heirs = _heirs(source, seen, loaded)
         for each in seen:
-            if _was_left_out(each) and not each.is_news and each.digest in gone:
-                self.originals.append(replace(each, known=gone.pop(each.digest)))
+            if old := heirs.get(each.file.address):
+                self.originals.append(replace(each, known=replace(old, digest=each.digest)))
             elif each.file.address in self._twins or (_was_left_out(each) and not each.is_news):
                 self._left_out.append(each)
             else:
@@ -50,6 +53,27 @@ def _was_left_out(each: Seen) -> bool:
 
 def _has_rows(each: Seen) -> bool:
     return bool(each.known and each.known.digest) and not _was_left_out(each)
+
+
+def _heirs(
+    source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile]
+) -> dict[str, LoadedFile]:
+    """The copies that now stand for an original which is gone, and has not just been renamed."""
+    present = {each.known.address for each in seen if each.known}
+    unknown = {each.digest for each in seen if not each.known}
+    gone = [f for f in loaded if f.digest and f.address not in present and f.digest not in unknown]
+    by_sign = {sign: file for file in gone for sign in (file.digest, basename(stem_of(file.name)))}
+    heirs: dict[str, LoadedFile] = {}
+    for each in [each for each in seen if _was_left_out(each) and not each.is_news]:
+        old = by_sign.get(each.digest) or by_sign.get(basename(stem_of(each.file.name)))
+        if (
+            old
+            and old.address not in present
+            and has_content_of(source, each.file, each.digest, old)
+        ):
+            heirs[each.file.address] = old
+            present.add(old.address)
+    return heirs
 
 
 def _twins(seen: Sequence[Seen]) -> dict[str, Seen]:

@@ -54,6 +54,8 @@ def exposed_columns(
     )
     for name in () if emptied else secret:
         for former in loaded.former_names(names, name):
+            if former not in exposed and _letters(former) == _letters(name):
+                exposed += (former,)
             if former not in exposed and not settings_of(former, settings).keep:
                 raise ConfigError(
                     f"column {former!r} left the source as {name!r} appeared, so it may hold the "
@@ -67,14 +69,17 @@ def exposed_columns(
     return exposed
 
 
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
 def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
     """A name in `defaults` is skipped where a table lacks it, which would hide a typing slip."""
     settings = job.settings
     lacking = set(map(str.lower, settings.hidden_names)) - set(map(str.lower, source.names))
     for meant, name in product(sorted(lacking), plain):
-        is_near = abs(len(meant) - len(name)) <= 1 and get_close_matches(
-            meant, [name.lower()], 1, 0.8
-        )
+        one, other = _letters(meant), _letters(name)
+        is_near = abs(len(one) - len(other)) <= 1 and get_close_matches(one, [other], 1, 0.8)
         if is_near and "*" not in meant and not settings_of(name, settings).keep:
             raise ConfigError(
                 f"{meant!r} is to be hidden, and the table's column {name!r} may be meant. Mask or "

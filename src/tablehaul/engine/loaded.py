@@ -104,7 +104,11 @@ class LoadedColumns:
         }
         unread = set(self._entries.get(_UNREAD, _Entry()).sources.split(",")) - {""}
         before = {*current.values(), *unread}
-        self._gone = gone = before - now.keys() - {_ADDED}
+        gone = before - now.keys() - {_ADDED}
+        masked = (name for name in names if self._entries.get(_short(name), _Entry()).mask)
+        self._gone = (
+            gone | {self._entries[_short(n)].all_sources(n)[0] for n in masked} - now.keys()
+        )
         self.has_lost_an_unread_column = bool(gone & unread)
         self.appeared = [n for n in in_source if self._entries and _source_of(n) not in before]
         new = [f"?{_source_of(name)}" for name in self.appeared]
@@ -116,7 +120,7 @@ class LoadedColumns:
         self._unread = ",".join(sorted(now.keys() - set(map(_source_of, read))))
 
     def has_gone(self, column: str) -> bool:
-        """From the source, since the last load."""
+        """From the source, since the last load; or at any time, if the table has it masked."""
         return _source_of(column) in self._gone
 
     def former_names(self, names: Sequence[str], column: str) -> list[str]:

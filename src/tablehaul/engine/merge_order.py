@@ -1,8 +1,9 @@
 """Keeping an old file that comes again, or late, from undoing later ones in a merge."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from posixpath import basename
 
 from tablehaul.connectors.messages import LoadedFile
@@ -36,15 +37,12 @@ def in_merging_order(
             replayed.append((next_day, False, each))
         else:
             latest.append(each)
-    for old, is_back, each in replayed:
-        if is_back and old.digest and not may_undo:
-            history.refuse_undoing(each, old)
+    for old, is_back, each in () if may_undo else replayed:
+        if old.digest:
+            history.refuse_undoing(each, partial(_follows, first=old, is_back=is_back))
     if replayed:
         first, is_back, _ = min(replayed, key=_place)
-
-        def follows(file: LoadedFile) -> bool:
-            return _follows(file, first) if is_back else turn_of(file) >= turn_of(first)
-
+        follows = partial(_follows, first=first, is_back=is_back)
         replayed += [(e.known, True, e) for e in settled if e.known and follows(e.known)]
         settled = [e for e in settled if not (e.known and follows(e.known))]
     settled.sort(key=lambda each: each.known.run if each.known else "")
@@ -66,8 +64,11 @@ def _with_whole_logs(seen: Sequence[Seen]) -> Iterator[Seen]:
             begun.add(log)
 
 
-def _follows(file: LoadedFile, first: LoadedFile) -> bool:
-    """Of two files of the same day, the one that changed last wins."""
+def _follows(file: LoadedFile, first: LoadedFile, is_back: bool) -> bool:
+    """Whether it belongs after one that `is_back` in the place of `first`, or goes before that."""
+    if not is_back:
+        return turn_of(file) >= turn_of(first)
+    # Of two files of the same day, the one that changed last wins.
     days = [re.findall(r"\d+", name) for name in (file.name, first.name)]
     is_same_day = dated_name(first.name) and days[0] == days[1]
     return turn_of(file) > turn_of(first) and not is_same_day
@@ -123,11 +124,11 @@ class _History:
         later = (file for its, its_day, file in self._days if its == series and its_day > day)
         return next(later, None) if day else None
 
-    def refuse_undoing(self, each: Seen, old: LoadedFile) -> None:
+    def refuse_undoing(self, each: Seen, follows: Callable[[LoadedFile], bool]) -> None:
         for later in self._gone.values():
-            if _follows(later, old) and dated_name(later.name) not in self._days_present:
+            if follows(later) and dated_name(later.name) not in self._days_present:
                 raise DataError(
-                    f"{each.file.name} has come again, and could undo the rows of {later.name}, "
-                    "which was loaded after it and is gone. Put that file back, or give the table "
+                    f"{each.file.name} could undo the rows of {later.name}, "
+                    "which belongs after it and is gone. Put that file back, or give the table "
                     "a `cursor`. To let it win, write out `changed_files: replace`."
                 )

@@ -33,7 +33,9 @@ def check_source_hooks(route: Route) -> None:
 
 
 def _changes_what_is_read(sql: str, job: Job) -> bool:
-    read = re.findall(r"(?i)\b(?:from|join)\s+(?:[^\s(]*\.)?[\"`\[]?(\w+)", job.query or "")
+    read = re.findall(
+        r"(?i)(?:\b(?:from|join)\s|,)\s*(?:[^\s(,]*\.)?[\"`\[]?(\w+)", job.query or ""
+    )
     names = "|".join(map(re.escape, read if job.query else [job.table.name]))
     table = rf"(?:\S*(?<!\w)(?:{names or '(?!)'})(?![\w.])|\S*\{{\{{\s*run\.table)"
     return re.search(_CHANGE + table, re.sub(r"'[^']*'|--.*", "", sql)) is not None

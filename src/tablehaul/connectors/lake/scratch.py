@@ -91,7 +91,7 @@ class Scratch(DuckdbDestination):
         own = replace(
             load,
             state_key=_KEY,
-            mode="merge" if load.mode == "merge" else "append",
+            mode="append" if load.mode == "append" else "merge",
             columns=(*map(self._plan, load.columns), cleared),
             existing=Table(_KEY.target, tuple(self._columns.values())),
             rebuild=False,
