@@ -9,6 +9,7 @@ import pytest
 import tablehaul
 from tablehaul.config.urls import Url
 from tablehaul.connectors.registry import destination_class
+from tablehaul.connectors.sql.journaled import JournaledDestination
 from tablehaul.engine.events import Inline
 from tablehaul.testing.samples import FLOAT64, INT32, TEXT, TIMESTAMP, Type
 from tablehaul.testing.stores import copy, staging_left
@@ -207,6 +208,22 @@ def test_files_go_up_while_rows_are_read_and_statements_do_not_grow(duckdb, ware
         counts.append(sum(not re.match("PUT|SET", sql) for sql in warehouse.statements()[before:]))
     assert counts[2] == counts[1]
     assert events.count("upload") > 10 and "RowsRead" in events[events.index("upload") :]
+
+
+@pytest.mark.parametrize("engine", ["bigquery", "snowflake"])
+def test_a_column_that_a_run_adds_just_before_it_dies(duckdb, new_store, engine, monkeypatch):
+    def after_a_rival(self, session, publication, step, created):
+        monkeypatch.undo()
+        session.execute(step.sql)
+        self._take_definition(session, publication, step, created)
+
+    duckdb.create("t", {"id": INT32}, [(1,)], key=["id"])
+    loads = Loads(duckdb, new_store(engine), cursor="id")
+    loads.run()
+    duckdb.sql("ALTER TABLE t ADD n integer DEFAULT 7")
+    monkeypatch.setattr(JournaledDestination, "_take_definition", after_a_rival)
+    tablehaul.run(loads.pipeline | {"retries": 1}, verify=True).raise_for_failure()
+    assert values(loads.destination, "id", "n") == [(1, 7)]
 
 
 @pytest.mark.parametrize("mode", ["merge", "append"])

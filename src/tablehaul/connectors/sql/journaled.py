@@ -196,8 +196,14 @@ class JournaledDestination(BaseSqlDestination[S]):
         try:
             publication.take(session, step)
         except ConnectorError as error:
-            if creates and self.types.describe(session, load.target):
+            table = self.types.describe(session, load.target)
+            if creates and table:
                 raise TransientError("another run has just made the table.") from error
+            added = {column.target.name for column in load.columns if column.change == "add"}
+            if load.existing and table and added & set(table.names):
+                raise TransientError(
+                    f"another run may have just added a column. {error}"
+                ) from error
             raise
         created += [load.target] * creates
 
