@@ -20,10 +20,11 @@ LAKES = ["delta", "iceberg"]
 WAREHOUSES = ["redshift", "snowflake", "bigquery"]
 GENERIC = [f"generic-{engine}" for engine in warehouses.GENERIC]
 SERVERS = ["postgres", "mysql"]
-# Tests that need a stand-in for a warehouse, a cluster, Airflow, a compiler or gigabytes.
+# Tests that need a stand-in for a warehouse, a cluster, Airflow, a compiler or gigabytes,
+# and those of most other tools' jobs.
 LONG = (
     "redshift|snowflake|bigquery|mssql|warehouses|druzhba|sql2sf|glue_extract|clusters|deploy"
-    "|airflow|builds|flat_memory|memory_is_flat"
+    "|embulk|airflow|builds|flat_memory|memory_is_flat"
 )
 
 # No client may look for a real account, or reach beyond this machine.
