@@ -21,10 +21,10 @@ WAREHOUSES = ["redshift", "snowflake", "bigquery"]
 GENERIC = [f"generic-{engine}" for engine in warehouses.GENERIC]
 SERVERS = ["postgres", "mysql"]
 # Tests that need a stand-in for a warehouse, a cluster, Airflow, a compiler or gigabytes,
-# and those of most other tools' jobs.
+# and those of Iceberg, SQLAlchemy and most other tools' jobs.
 LONG = (
     "redshift|snowflake|bigquery|mssql|warehouses|druzhba|sql2sf|glue_extract|clusters|deploy"
-    "|embulk|airflow|builds|flat_memory|memory_is_flat"
+    "|embulk|iceberg|sqlalchemy|generic|airflow|builds|flat_memory|memory_is_flat"
 )
 
 # No client may look for a real account, or reach beyond this machine.
