@@ -15,6 +15,7 @@ from tablehaul.codecs.mysql_decoder import RowDecoder
 from tablehaul.codecs.mysql_encoder import encode_values
 from tablehaul.codecs.postgres_decoder import CopyDecoder, CopyGatherer
 from tablehaul.codecs.postgres_encoder import HEADER, TRAILER, encode_rows
+from tablehaul.codecs.ranges import are_within, may_hold_zero_byte
 from tablehaul.codecs.text_scanner import Framer, measure_numbers
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
@@ -173,10 +174,24 @@ def frame_text(random):
         raise ValueError("not plain numbers")
 
 
+def look_at_ranges(random):
+    ticks = damaged(random, pa.array([-1, None, 7], random.choice([pa.int32(), pa.int64()])))
+    assert are_within(ticks, -1, 7) == all(-1 <= n <= 7 for n in ticks.drop_null().to_pylist())
+    if may_hold_zero_byte(damaged(random, pa.array(["some", None, "text"]))):
+        raise ValueError("a zero byte")
+
+
 def main(rounds):
     outcomes = Counter()
     for seed in range(rounds):
-        for attempt in (decode_postgres, decode_mysql, encode_postgres, encode_mysql, frame_text):
+        for attempt in (
+            decode_postgres,
+            decode_mysql,
+            encode_postgres,
+            encode_mysql,
+            frame_text,
+            look_at_ranges,
+        ):
             try:
                 attempt(Random(seed))
                 outcomes[attempt.__name__, "accepted"] += 1

@@ -5,6 +5,7 @@ import os
 import pty
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -243,6 +244,20 @@ def test_a_locked_duckdb_file_is_waited_for_and_its_holder_named(shop, duckdb, w
     assert len(duckdb.rows("orders")) == 2
 
 
+def test_a_silent_source_does_not_keep_the_duckdb_file_locked(shop, duckdb):
+    copy(shop, duckdb)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://me@127.0.0.1:{silent.getsockname()[1]}/shop"
+        with start("copy", url, duckdb.url) as run, silent.accept()[0]:
+            pipeline = {
+                "destination": {"url": duckdb.url, "lock_timeout": 5},
+                "sources": {"s": {"url": shop.url, "tables": {"orders": {"to": "again"}}}},
+            }
+            rows, is_still_waiting = tablehaul.run(pipeline).rows, run.poll() is None
+            run.kill()
+    assert rows == 2 and is_still_waiting
+
+
 def test_a_locked_sqlite_file_is_waited_for(shop, new_store):
     destination = new_store("sqlite")
     with in_transaction(destination, "CREATE TABLE busy (id)"):
@@ -257,6 +272,17 @@ def test_help_starts_without_the_heavy_libraries():
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "click" in modules
     assert not {"pyarrow", "pydantic", "duckdb", "psycopg", "rich"} & set(modules)
+
+
+def test_a_plain_copy_starts_without_arrows_compute_functions(postgres, duckdb):
+    postgres.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, name text, at timestamp)",
+        "INSERT INTO t VALUES (1, 'a', '2025-01-31')",
+    )
+    script = "import sys, tablehaul; tablehaul.copy(*sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, postgres.url, duckdb.url]
+    assert "pyarrow.compute" not in subprocess.check_output(command, text=True).split()
+    assert len(duckdb.rows("t")) == 1
 
 
 def test_the_manual_lists_the_connectors_as_they_are():

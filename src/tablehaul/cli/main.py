@@ -287,7 +287,7 @@ for command in front_ends.COMMANDS:
 
 def main() -> NoReturn:
     # Starting up makes many objects and little garbage; looking for it takes a tenth of the time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(250_000)
     # Else pydantic reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Arrow's own allocator clears huge pages for each thread, and holds a third more memory.

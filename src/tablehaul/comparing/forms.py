@@ -5,8 +5,8 @@ from datetime import timedelta
 from decimal import Context, Decimal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.schema.fitting import ColumnPlan, TypeMap
 from tablehaul.schema.types import INTERVAL, ValueType, same_native
 from tablehaul.spelling.arrays import only, redone, some

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.comparing.forms import comparable
 from tablehaul.connectors.messages import Load
 from tablehaul.errors import DISK_FULL_CURE, ConnectorError, file_errors

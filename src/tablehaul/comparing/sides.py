@@ -7,8 +7,8 @@ from functools import partial
 from typing import Literal, TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.comparing.forms import as_staged
 from tablehaul.comparing.ledger import Ledger
 from tablehaul.connectors.messages import Chunk, Selection

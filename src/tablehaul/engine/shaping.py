@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.connectors.messages import ORDER_COLUMN, Load, Rejected
 from tablehaul.errors import BadValueError
 from tablehaul.schema import shapes

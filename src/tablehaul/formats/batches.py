@@ -10,8 +10,8 @@ from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.errors import DataError
 from tablehaul.formats.base import MOST_LEVELS, Cells, Input, Kind, Malformed, Records
 from tablehaul.formats.naming import refuse_width

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, ClassVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
+from tablehaul import compute as pc
 from tablehaul.codecs.text_scanner import Oddity
 from tablehaul.config.files import ReadSettings, WriteSettings
 from tablehaul.errors import DataError

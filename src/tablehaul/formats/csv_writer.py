@@ -3,8 +3,8 @@
 import codecs
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.config.files import WriteSettings
 from tablehaul.errors import DataError
 from tablehaul.formats.base import Writer

@@ -9,7 +9,6 @@ from itertools import chain, islice
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from python_calamine import (
     CalamineError,
     CalamineWorkbook,
@@ -19,6 +18,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from tablehaul import compute as pc
 from tablehaul.config.files import WriteSettings
 from tablehaul.errors import DataError, did_you_mean
 from tablehaul.formats.base import WRITTEN, Cells, Format, Input, Piece, Records, Writer

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.config.files import WriteSettings
 from tablehaul.errors import DataError
 from tablehaul.formats.base import MOST_LEVELS, Format, Input, Malformed, Piece, Writer

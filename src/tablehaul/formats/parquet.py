@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tablehaul import compute as pc
 from tablehaul.config.files import WriteSettings
 from tablehaul.errors import DataError
 from tablehaul.formats.base import Format, Input, Piece, Writer

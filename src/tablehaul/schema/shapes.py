@@ -9,8 +9,8 @@ from functools import cache
 from typing import Literal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul import plugins
 from tablehaul.errors import ConfigError, DataError
 from tablehaul.frozen import frozen

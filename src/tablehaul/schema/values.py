@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
+from tablehaul.codecs.ranges import are_within, may_hold_zero_byte
 from tablehaul.frozen import frozen
 
 # A reader closes a batch at whichever of these comes first.
@@ -101,7 +102,7 @@ def decode_text(columns: list[pa.Array], types: list[pa.DataType]) -> list[pa.Ar
     decoded = []
     for array, wanted in zip(columns, types, strict=True):
         try:
-            decoded.append(array.cast(wanted) if wanted == pa.string() else array)
+            decoded.append(array.cast(wanted) if wanted == pa.string() != array.type else array)
         except pa.ArrowInvalid:
             decoded.append(array)
     return decoded
@@ -145,7 +146,7 @@ def _violations(array: pa.Array, limits: Limits) -> Iterator[tuple[pa.Array, str
         ticks = array.view(pa.int64())
         yield pc.greater_equal(ticks, _TICKS_PER_DAY[kind.unit]), "the time 24:00:00", "text"
     elif kind in (pa.string(), pa.binary()):
-        if kind == pa.string() and not limits.nul_in_text and _has_zero_byte(array):
+        if kind == pa.string() and not limits.nul_in_text and may_hold_zero_byte(array):
             yield pc.match_substring(array, "\0"), "a NUL character in text", "binary"
         if not limits.empty_text:
             yield pc.equal(pc.binary_length(array), 0), "an empty value apart from NULL", None
@@ -172,22 +173,13 @@ def _date_violations(array: pa.Array, limits: Limits) -> Iterator[tuple[pa.Array
     if limits.days:
         first = max(first, limits.days[0] * per_day)
         last = min(last, (limits.days[1] + 1) * per_day - 1)
-    lowest, highest = pc.min_max(ticks).as_py().values()
-    if lowest is None or first <= lowest <= highest <= last:
+    if are_within(ticks, first, last):
         return
     infinite = pc.equal(pc.abs(ticks), infinity)
     if not limits.infinite_dates:
         yield infinite, "an infinite date", "text"
     outside = pc.or_(pc.less(ticks, first), pc.greater(ticks, last))
     yield pc.and_not(outside, infinite), "a date so far from today", "text"
-
-
-def _has_zero_byte(text: pa.Array) -> bool:
-    """A quick look at all the bytes at once, which spares nearly every search by row."""
-    data = text.buffers()[2]
-    if data is None:
-        return False
-    return bool(pc.min(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py() == 0)
 
 
 def pieces_of(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from tablehaul import compute as pc
 
 
 def only(array: pa.Array, condition: pa.Array) -> pa.Array:

@@ -6,8 +6,8 @@ from functools import cache, reduce
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.schema.types import INSTANT, LOCAL_TIME, ValueType
 from tablehaul.spelling import numbers
 from tablehaul.spelling.arrays import joined, matching, only

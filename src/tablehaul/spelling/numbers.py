@@ -3,8 +3,8 @@
 from decimal import Decimal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.codecs.text_scanner import measure_numbers
 from tablehaul.spelling.arrays import matching, only, redone
 

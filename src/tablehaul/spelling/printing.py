@@ -5,8 +5,8 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.spelling.arrays import joined, only, redone
 from tablehaul.spelling.reading import is_number
 

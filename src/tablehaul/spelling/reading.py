@@ -3,8 +3,8 @@
 import json
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.frozen import frozen
 from tablehaul.schema.types import ValueType
 from tablehaul.spelling import moments, numbers

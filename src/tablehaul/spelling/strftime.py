@@ -3,8 +3,8 @@
 import re
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.spelling.arrays import joined
 
 _DIRECTIVE = re.compile(r"%([-_0^:]?)(\d?)(.?)")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.codecs.text_scanner import measure_numbers
 from tablehaul.frozen import frozen
 from tablehaul.schema.types import INSTANT, LOCAL_TIME, MAX_DIGITS, ValueType

@@ -69,6 +69,7 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
         self._address = address
         settings = {**_SETTINGS, **address.options}
         self._database = Database(address.file, settings, context, read_only=context.read_only)
+        self._database.open_ahead()
         super().__init__(DuckdbDialect(self._database), self._connect, context)
 
     def _connect(self) -> DuckdbSession:

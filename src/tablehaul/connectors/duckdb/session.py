@@ -28,6 +28,7 @@ _SETTINGS = {
     "arrow_lossless_conversion": "true",
     "arrow_large_buffer_size": "true",
 }
+_HELD_AHEAD_SECONDS = 1
 
 
 class Database:
@@ -43,12 +44,29 @@ class Database:
         self._context = context
         self._read_only = read_only
         self._lock = threading.Lock()
+        self._is_claimed = threading.Event()
         self._root: duckdb.DuckDBPyConnection | None = None
         # DuckDB names a database after its file; it has the last word once that is open.
         self.name = path.stem
 
+    def open_ahead(self) -> None:
+        """While the sources' drivers are imported. A slow source must not keep others out."""
+
+        def hold() -> None:
+            with self._lock, suppress(TablehaulError):
+                if self._root is None and not self._is_claimed.is_set():
+                    self._try_open()
+            self._is_claimed.wait(_HELD_AHEAD_SECONDS)
+            with self._lock:
+                if not self._is_claimed.is_set():
+                    self._let_go()
+
+        if self.path.exists():
+            threading.Thread(target=hold, daemon=True).start()
+
     def connect(self, interrupted: threading.Event) -> "DuckdbSession":
         with self._lock:
+            self._is_claimed.set()
             if self._root is None:
                 wait_for(self._try_open, self._context, interrupted)
             assert self._root is not None
@@ -79,9 +97,13 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            if self._root is not None:
-                self._root.close()
-                self._root = None
+            self._is_claimed.set()
+            self._let_go()
+
+    def _let_go(self) -> None:
+        if self._root is not None:
+            self._root.close()
+            self._root = None
 
 
 class DuckdbSession(Session):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.messages import DataFile
 from tablehaul.errors import DataError, file_errors

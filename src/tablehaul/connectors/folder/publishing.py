@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.connectors.folder.comparing import IS_NEW, comparing, with_columns
 from tablehaul.connectors.folder.log import CommitLog, Head
 from tablehaul.connectors.folder.output import Output

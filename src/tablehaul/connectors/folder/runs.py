@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Callable, Collection, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tablehaul import compute as pc
 from tablehaul.connectors.runs import ERASED, RUNS, RunHistory, RunRecord, oldest_first
 from tablehaul.errors import ConnectorError, DataError
 from tablehaul.schema.names import OWN_PREFIX

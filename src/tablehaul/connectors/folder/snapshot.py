@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from decimal import Decimal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Window
 from tablehaul.connectors.protocols import Reader, Snapshot

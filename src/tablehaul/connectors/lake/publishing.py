@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tablehaul import compute as pc
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.parts import PartWriter
 from tablehaul.connectors.lake.books import Books, file_stem, is_own_file

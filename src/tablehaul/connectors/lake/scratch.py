@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.config.urls import Address
 from tablehaul.connectors.duckdb.destination import DuckdbDestination
 from tablehaul.connectors.messages import (

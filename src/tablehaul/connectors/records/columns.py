@@ -4,8 +4,8 @@ import threading
 from dataclasses import replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.config.tables import ColumnSettings
 from tablehaul.errors import DataError, SampleMisled
 from tablehaul.formats.base import Cells, Kind

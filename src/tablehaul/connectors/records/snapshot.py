@@ -10,8 +10,8 @@ from itertools import accumulate, chain, islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.config.tables import ColumnSettings, TableSettings
 from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Selection, SourceFile, Window
 from tablehaul.connectors.protocols import Reader, Snapshot

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.connectors.messages import Selection, Watch
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between, select_sql

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.config.tables import SplitSettings
 from tablehaul.connectors.messages import Chunk, Selection
 from tablehaul.connectors.protocols import Reader

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tablehaul import compute as pc
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Load, RawBlock, Staging
 from tablehaul.connectors.protocols import Context, Source
