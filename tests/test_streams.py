@@ -39,15 +39,16 @@ def paged(path, params, headers):
 @pytest.mark.parametrize(
     ("http", "requests"),
     [
-        ({"paging": "offset", "page_param": "at"}, 5),
-        ({"paging": "offset", "page_param": "at", "overlap": False}, 4),
+        ({"paging": "offset", "page_param": "at"}, 6),
+        ({"paging": "offset", "page_param": "at", "overlap": False}, 7),
         ({"paging": "offset", "page_param": "at", "total": "/page/total"}, 3),
         ({"paging": "token", "page_param": "at", "next": "/page/token"}, 3),
         ({"paging": "link", "next": "page.url"}, 3),
         ({"paging": "link"}, 3),
         ({"paging": "link", "total": "/page/total"}, 3),
-        (NUMBERED, 4),
-        (NUMBERED | {"total": "page.total"}, 3),
+        (NUMBERED, 7),
+        (NUMBERED | {"recheck": False}, 4),
+        (NUMBERED | {"total": "page.total"}, 5),
     ],
 )
 def test_paging(duckdb, http, requests):
@@ -396,6 +397,43 @@ def test_records_that_move_between_pages_arrive_once(duckdb, told, changed, expe
         sources = {"s": {"url": api.url, "tables": {"t": table}}}
         tablehaul.run({"destination": duckdb.url, "sources": sources}).raise_for_failure()
     assert duckdb.rows("t") == [(n,) for n in expected]
+
+
+@pytest.mark.parametrize("key", [{}, {"key": "id"}], ids=["no key", "key"])
+@pytest.mark.parametrize("paging", ["page", "link"])
+@pytest.mark.parametrize("at_request", [2, 3, 4, 5, 6])
+@pytest.mark.parametrize("change", ["goes", "goes and comes", "in front", "at the end"])
+def test_numbered_pages_that_shift_at_any_moment(
+    duckdb, monkeypatch, change, at_request, paging, key
+):
+    monkeypatch.setattr("tablehaul.engine.run._FIRST_PAUSE_SECONDS", 0)
+    changed = {
+        "goes": RECORDS[1:],
+        "goes and comes": [*RECORDS[1:], {"id": 7}],
+        "in front": [{"id": -1}, *RECORDS],
+        "at the end": [*RECORDS, {"id": 7}],
+    }[change]
+
+    def answer(path, params, headers):
+        records = changed if len(api.requests) >= at_request else RECORDS
+        page = int(params.get("page", 1))
+        link = {"Link": f'</t?page={page + 1}>; rel="next"'} if 3 * page < len(records) else {}
+        return 200, link, records[3 * page - 3 : 3 * page]
+
+    with serving(answer) as api:
+        table = {"path": "t", "http": NUMBERED if paging == "page" else {"paging": "link"}, **key}
+        sources = {"s": {"url": api.url, "tables": {"t": table}}}
+        tablehaul.run({"destination": duckdb.url, "sources": sources}).raise_for_failure()
+    ids = [n for (n,) in duckdb.rows("t")]
+    assert len(ids) == len(set(ids)) and set(range(1, 7)) <= set(ids)
+
+
+def test_records_that_are_alike_across_numbered_pages_both_arrive(duckdb):
+    records = [{"id": n} for n in (0, 1, 2, 2, 3)]
+    with serving(lambda _, params, __: records[3 * int(params["page"]) - 3 :][:3]) as api:
+        loads = Loads(api, duckdb, path="t", http=NUMBERED)
+        loads.run()
+    assert loads.ids() == [0, 1, 2, 2, 3]
 
 
 @pytest.mark.parametrize("size", [1, 4])

@@ -36,6 +36,8 @@ class HttpSettings(Settings):
     """Where a page has the number of all records, or the header that has it."""
     overlap: bool = True
     """With offsets, each page is asked to repeat the last record of the one before."""
+    recheck: bool = True
+    """Where numbered pages do not overlap, each is asked for again after the next."""
     cursor_param: Text | None = None
     """The parameter that asks for records from a cursor value up."""
     cursor_value: Text = "{cursor}"

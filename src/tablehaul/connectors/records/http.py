@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from email.utils import parsedate_to_datetime
+from itertools import islice
 from typing import IO
 
 import httpx
@@ -18,7 +19,7 @@ from tablehaul.config.secrets import names_a_secret, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.records.overlap import Overlap
-from tablehaul.connectors.records.paging import Pages, first_url
+from tablehaul.connectors.records.paging import Pages, counts_places, first_url
 from tablehaul.connectors.records.replies import document_in, refuse_failure
 from tablehaul.connectors.records.snapshot import Part
 from tablehaul.connectors.records.streams import Since, Streams
@@ -101,40 +102,46 @@ class Http(Streams):
         http = settings.http
         first = self._first_url(settings, since)
         url: httpx.URL | None = first_url(http, first)
-        asked: set[httpx.URL] = set()
-        pages = Pages(http)
-        overlap = Overlap(settings) if http.paging in ("offset", "page") else None
+        asked: dict[httpx.URL, str] = {}  # with their names
+        pages, overlap = Pages(http), Overlap(settings)
+
+        def parts_in(response: httpx.Response, body: IO[bytes], label: str) -> Iterator[Part]:
+            page = Input(first.path, body, settings, names)
+            for part in _page_parts(page, label, response, settings.format):
+                yield Part(part.records(), part.input)
+
+        def read_again() -> list[Part]:
+            _, (earlier, label) = islice(reversed(asked.items()), 2)
+            with self._page(client, earlier, first, settings, is_later=False) as reply:
+                return list(parts_in(*reply, label))
+
         with httpx.Client(timeout=http.timeout, headers={"User-Agent": "tablehaul"}) as client:
             while url is not None:
-                name = f"{first.path}, page {len(asked) + 1}"
-                asked.add(url)
+                is_later = bool(asked)
+                name = asked[url] = f"{first.path}, page {len(asked) + 1}"
+                # Only the second page shows whether links count places.
+                may_shift = http.paging != "none" and (not is_later or counts_places(http, url))
                 with (
-                    self._page(client, url, first, settings, is_later=len(asked) > 1) as (
-                        response,
-                        body,
-                    ),
+                    self._page(client, url, first, settings, is_later=is_later) as (response, body),
                     blaming(name),
                 ):
-                    label = name if http.paging != "none" else first.path
                     count, held, is_bare = 0, [], False
-                    for part in _page_parts(
-                        Input(first.path, body, settings, names), label, response, settings.format
-                    ):
+                    label = name if http.paging != "none" else first.path
+                    for part in parts_in(response, body, label):
                         records = part.records()
                         count += len(records.numbers) + len(records.malformed)
                         is_bare = bool(count) and part.input.found.get("records", "/") == "/"
-                        if overlap:
-                            held.append(Part(records, part.input))
+                        if may_shift:
+                            held.append(part)
                         else:
-                            yield Part(records, part.input)
+                            yield part
                     document = document_in(body)
                     if is_bare and not (settings.records or http.next or http.total):
                         document = None  # its keys are columns
                     refuse_failure(document, settings.records)
-                    if overlap:
-                        yield from overlap.rest_of(held)
-                    step_back = overlap.step_back if overlap else 0
-                    following = pages.after(url, response, document, count, step_back)
+                    if may_shift:
+                        yield from overlap.rest_of(held, read_again)
+                    following = pages.after(url, response, document, count, overlap.step_back)
                     if following in asked:
                         raise DataError("it leads to itself, or to an earlier page; check `next`")
                     if following and _origin(following) != _origin(first):

@@ -9,6 +9,21 @@ from tablehaul.config.http import HttpSettings
 from tablehaul.connectors.records.replies import hint_of_more, says_there_is_more, value_at
 from tablehaul.errors import ConfigError, DataError, TransientError
 
+_PAGE_NUMBER = re.compile(r"(?i)p|paged|page\W?_?(n|no|num|number|index)?\W?")
+_OFFSET = re.compile(r"(?i).*(offset|skip)\W?|from|start\W?_?(at|index|row)?")
+
+
+def counts_places(http: HttpSettings, url: httpx.URL) -> bool:
+    """A link or token may be a number too. Any other may be good for one use only."""
+    return (
+        http.paging in ("offset", "page")
+        or re.search(r"(?i)/page/\d+(/|$)", url.path) is not None
+        or any(
+            value.isdecimal() and (_PAGE_NUMBER.fullmatch(name) or _OFFSET.fullmatch(name))
+            for name, value in url.params.items()
+        )
+    )
+
 
 def first_url(http: HttpSettings, url: httpx.URL) -> httpx.URL:
     param = http.page_param or ""
@@ -16,9 +31,7 @@ def first_url(http: HttpSettings, url: httpx.URL) -> httpx.URL:
         raise ConfigError(f"`paging: {http.paging}` needs a `page_param`")
     if http.paging == "token" and not http.next:
         raise ConfigError("`paging: token` needs `next`, where each page has the token")
-    if http.paging == "offset" and re.fullmatch(
-        r"(?i)p|page\W?_?(n|no|num|number|index)?\W?", param
-    ):
+    if http.paging == "offset" and _PAGE_NUMBER.fullmatch(param):
         raise ConfigError(f"{param!r} counts pages, and an offset records; use `paging: page`")
     if http.paging == "page" and not url.params.get(param, "").isdecimal():
         raise ConfigError(
