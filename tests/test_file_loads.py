@@ -73,6 +73,41 @@ def test_later_files_widen_and_add_columns(desk, new_store, engine):
     assert str(found["day"][3]) == "2025-01-31 08:00:00" and found["ok"] == [1, 0, 1, None]
 
 
+@pytest.mark.parametrize("keys", [{"mode": "append"}, {"mode": "merge", "key": "id"}], ids=str)
+@pytest.mark.parametrize(
+    ("written", "type"),
+    [(("Y", "N"), "boolean"), (("31.01.2025", "28.02.2025"), "date"), (("1.234,5", "2,5"), None)],
+)
+def test_a_column_that_becomes_text_keeps_what_was_written(desk, duckdb, written, type, keys):
+    loads = arriving(desk, duckdb, **keys)
+    first = desk.write("1.csv", "id;v\n1;{}\n2;{}\n".format(*written))
+    loads.run()
+    desk.write("2.csv", "id;v\n3;\n")
+    loads.run()
+    before, away = pairs(loads), first.rename(first.with_suffix(".done"))
+    desk.write("3.csv", "id;v\n4;unknown\n")
+    assert "`type: text` accepts" in loads.attempt().error and pairs(loads) == before
+    if type:
+        strict = arriving(desk, duckdb, **keys, columns={"v": {"type": type}})
+        assert "3.csv, line 2" in strict.attempt().error
+    away.rename(first)
+    loads.run()
+    assert [v for _, v in pairs(loads)] == [*written, None, "unknown"]
+
+
+@pytest.mark.parametrize(("first", "keys"), [("7", {}), ("true", {}), ("Y", {"type": "text"})])
+def test_a_column_becomes_text_over_rows_of_files_that_are_gone(desk, duckdb, first, keys):
+    loads = arriving(desk, duckdb, mode="append")
+    path = desk.write("1.csv", f"id,v\n1,{first}\n" + "2,N\n" * bool(keys))
+    loads.run()
+    path.unlink()
+    desk.write("2.csv", "id,v\n3,unknown\n")
+    loads.settings["columns"] = {"v": keys}
+    loads.run()
+    expected = [(1, "true"), (2, "false")] if keys else [(1, first)]
+    assert pairs(loads) == [*expected, (3, "unknown")]
+
+
 def test_a_later_file_whose_dates_are_in_doubt_stops_the_table(desk, duckdb):
     loads = arriving(desk, duckdb, mode="append")
     desk.write("1.csv", "id,day\n1,31/01/2025\n")

@@ -138,6 +138,7 @@ class FileChoice:
             is_partial=bool(self._loaded),
             has_all_files=bool(because) or len(due) == len(files),
             has_more_files=bool(postponed),
+            has_lost_files=not reads_all and self._has_lost_files(seen, gone, mode),
             has_lost_later_files=bool(overtaken),
             is_reshaping=bool(
                 because or self._passed or (mode == "replace" and settings.allow_empty)
@@ -164,6 +165,13 @@ class FileChoice:
         if settings.renamed_files != "add":
             refuse_second_version(seen)
         return changed, find_renamed(self._route, self._source, new, gone)
+
+    def _has_lost_files(self, seen: Sequence[Seen], gone: Sequence[LoadedFile], mode: Mode) -> bool:
+        if any(file.digest for file in gone) or self._rotated_away:
+            return True
+        if mode == "merge":
+            return any(each.known and each.has_new_content for each in seen)
+        return bool(self._loaded) and not self._is_labelled
 
     def _in_order(self, seen: Sequence[Seen]) -> list[Seen]:
         """In the order in which they were loaded, and then the others."""

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine.columns import settings_of
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
@@ -11,6 +13,7 @@ from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, Wanted, fit_columns
 from tablehaul.schema.tables import Table
 from tablehaul.schema.types import TEXT, ValueType, holds, same_native
+from tablehaul.spelling.survey import MEASURED_TEXT
 
 
 @frozen
@@ -79,7 +82,9 @@ class Fitting:
             return wanted
         if wanted.type != source.type:
             if wanted.type == TEXT:
-                return wanted
+                # Values that need text widen the table's column, as if no type were declared.
+                widens = present and not present.is_text and source.type == MEASURED_TEXT
+                return replace(wanted, type=source.type) if widens else wanted
             source = self.snapshot.read_as(source, wanted.type, strictly=True)
         elif present and (self.ours or not holds(present, source.type)):
             source = self.snapshot.read_as(source, present, strictly=not self.ours)
@@ -141,6 +146,21 @@ def refuse_changed_key(
                 f"rows are matched by column {name!r}, which has changed so that those already "
                 "loaded would not match. Run with --rebuild, which keeps only what the source "
                 "still has."
+            )
+
+
+def refuse_mixed_spellings(
+    becoming_text: Sequence[ColumnPlan], settings: TableSettings, loaded: LoadedColumns
+) -> None:
+    """Rows that cannot be read again would have `true` where the others have `Y`."""
+    for column in becoming_text:
+        name = column.target.name
+        if loaded.is_respelled(name) and not settings_of(column.source.name, settings).type:
+            raise DataError(
+                f"column {name!r} now has values that only text can hold. The rows that cannot be "
+                "read again would then be spelled as their type is, such as true for Y, and the "
+                "others as they were written. Give the column its present `type`, so that such "
+                "values are bad rows, or list them in `null_text`. `type: text` accepts both."
             )
 
 

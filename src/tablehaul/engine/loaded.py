@@ -34,6 +34,7 @@ class _Entry:
     shape: str = ""
     stale: str = ""  # set if some of the source's rows lack their values
     mask: str = ""
+    respelled: str = ""  # set if some values were written otherwise than their type is
 
     def all_sources(self, name: str) -> list[str]:
         return self.sources.split(",") if self.sources else [_source_of(name)]
@@ -78,6 +79,7 @@ class LoadedColumns:
                 self._shape(column),
                 "1" * (column in stale),
                 self._mask(column.shape.mask if column.shape else None),
+                "1" * (column.source.is_respelled or (name in entries and self.is_respelled(name))),
             )
         unread = {_UNREAD: _Entry(self._unread)} if self._unread else {}
         return _spelled({_short(name): entry for name, entry in entries.items()} | unread)
@@ -139,6 +141,9 @@ class LoadedColumns:
 
     def has_filled(self, name: str) -> bool:
         return _short(name) in self._entries
+
+    def is_respelled(self, name: str) -> bool:
+        return bool(self._entries.get(_short(name), _Entry()).respelled)
 
     def is_reshaped(self, column: ColumnPlan) -> bool:
         old = self._entries.get(_short(column.target.name))

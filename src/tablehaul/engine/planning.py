@@ -19,7 +19,13 @@ from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine import adopting, own_sql, ownership
 from tablehaul.engine.claiming import Claim
 from tablehaul.engine.columns import choose_columns, settings_of
-from tablehaul.engine.evolution import Fitting, describe_changes, describe_names, refuse_changed_key
+from tablehaul.engine.evolution import (
+    Fitting,
+    describe_changes,
+    describe_names,
+    refuse_changed_key,
+    refuse_mixed_spellings,
+)
 from tablehaul.engine.hiding import exposed_columns, refuse_secret_renamed_between_files
 from tablehaul.engine.layout import choose_layout, unheeded_keys
 from tablehaul.engine.loaded import LoadedColumns
@@ -171,7 +177,7 @@ class _Planner:
         loaded = self._loaded.without_values(retyped)
         return replace(self._earlier, key=self._route.state_key, loaded=loaded)
 
-    def _is_respelled(self, column: ColumnPlan) -> bool:
+    def _keeps_old_digits(self, column: ColumnPlan) -> bool:
         """Rows would keep the zeros that a decimal column gave them, or the errors of a float."""
         if self._reading.selection.records or column.change != "widen" or not self._old:
             return False
@@ -224,7 +230,7 @@ class _Planner:
             c.target.name
             for c in columns
             if old
-            and (self._loaded.lacks(c) or self._is_respelled(c))
+            and (self._loaded.lacks(c) or self._keeps_old_digits(c))
             and c.target.name != DELETED_COLUMN
         )
         key = self._key(columns, names, lacking)
@@ -289,10 +295,12 @@ class _Planner:
             # Earlier records had no value for a column that is new, so only a new shape counts.
             reshaped = [c.target.name for c in columns if self._loaded.is_reshaped(c)]
             is_whole = reading.has_all_files and (reading.is_whole or reading.is_partial)
-            if reading.selection.files and not is_whole:
+            becoming_text = self._becoming_text(columns)
+            if reading.has_lost_files or reading.continues:
+                refuse_mixed_spellings(becoming_text, self._settings, self._loaded)
+            if becoming_text and reading.selection.files and not is_whole:
                 # Earlier rows would have the type's spelling, such as `true`, and not their file's.
-                for name in self._becoming_text(columns):
-                    raise NeedsAllRows(f"column {name!r} becomes text")
+                raise NeedsAllRows(f"column {becoming_text[0].target.name!r} becomes text")
             if reshaped and not is_whole:
                 raise NeedsAllRows(f"column {reshaped[0]!r} is shaped anew")
             return tuple(reshaped) if key and reading.selection.window else ()
@@ -300,10 +308,10 @@ class _Planner:
             raise NeedsAllRows(f"column {lacking[0]!r} is new, or shaped anew")
         return lacking if key else ()
 
-    def _becoming_text(self, columns: list[ColumnPlan]) -> list[str]:
+    def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
         typed = {c.name for c in self._old.columns if not c.type.is_text} if self._old else ()
-        targets = (column.target for column in columns if column.change == "widen")
-        return [target.name for target in targets if target.type.is_text and target.name in typed]
+        widened = (column for column in columns if column.change == "widen")
+        return [c for c in widened if c.target.type.is_text and c.target.name in typed]
 
     def _absent(self, columns: list[ColumnPlan]) -> tuple[str, ...]:
         if not (self._old and self._snapshot.absent_is_null and self._mode == "merge"):

@@ -48,6 +48,7 @@ class Reading:
     forgets_files: bool = False
     is_partial: bool = False  # the table has rows of other files
     has_lost_later_files: bool = False  # than one that is still there
+    has_lost_files: bool = False  # so some of the table's rows cannot be read again
     everything: Selection | None = None  # all the table's rows, if `selection` is only some
     continues: bool = False  # from a stored position
     has_more_files: bool = False  # for another commit

@@ -21,6 +21,7 @@ _ONLY_LOOKS_LIKE_A_NUMBER = r"^(\+[\d ]+|\(\d+\)|\d+-|\d+[eE]\d+|([12]?\d?\d\.){
 _THREES = r"^\d{3}(,\d{3})*$|^\d{3}([ .]\d{3})*$"
 _SPACED = r"^\d{1,2}( \d{3}){2,}$"
 _SHORT_YEAR = r"^\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d($| )"
+_ISO_DATE = r"^\d{4}-\d\d-\d\d"
 _ONE_GROUP = len("123")
 _GLANCE = 32
 
@@ -92,6 +93,7 @@ class Rivals:
 class Survey:
     def __init__(self) -> None:
         self.has_values = False
+        self.has_other_dates = False  # than those of ISO 8601
         self.numbers = Rivals((numbers.POINT, numbers.COMMA), numbers.to_plain)
         self.dates = Rivals((moments.DAY_FIRST, moments.MONTH_FIRST), moments.to_plain)
         self._digits = dict.fromkeys(self.numbers.formats, (0, 0))
@@ -127,6 +129,8 @@ class Survey:
             return
         for plain in self.dates.add(text).values():
             self._date_forms |= _date_forms(plain)
+        if self.dates.seen and not self.has_other_dates:
+            self.has_other_dates = some(pc.invert(pc.match_substring_regex(text, _ISO_DATE)))
         self._are_clocks = self._are_clocks and all(
             not read_values(part, ValueType(pa.time64("us")), Spelling()).null_count
             for part in (text.slice(0, 1), text)

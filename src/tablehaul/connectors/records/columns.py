@@ -90,6 +90,11 @@ class RecordColumn:
             and not (rivals.proven or self._habits.mark)
         )
 
+    @property
+    def is_respelled(self) -> bool:
+        has_format = self.spelling.format not in (None, "true/false")
+        return not self.type.is_text and (has_format or self.survey.has_other_dates)
+
     def decide(self, habits: Habits) -> None:
         is_own_number = self._format or self._kinds & {"number", "float"}
         self._habits = replace(

@@ -200,7 +200,7 @@ class RecordSnapshot(Snapshot, Reader):
     def _table_columns(self) -> Iterator[Column]:
         for name, column in self._columns.items():
             if name in self._named or not column.survey.is_blank:
-                yield Column(name, column.type, is_written=True)
+                yield Column(name, column.type, is_written=True, is_respelled=column.is_respelled)
         if not self._columns:
             for name in self._sought.columns:
                 self._columns[name] = RecordColumn(name, ColumnSettings())
@@ -224,7 +224,7 @@ class RecordSnapshot(Snapshot, Reader):
     def read_as(self, column: Column, goal: ValueType, *, strictly: bool) -> Column:
         own = self._columns[column.name]
         own.aim_at(goal, strictly=strictly, is_sample=self._is_sample)
-        return replace(column, type=own.type)
+        return replace(column, type=own.type, is_respelled=own.is_respelled)
 
     def remarks(self, columns: Sequence[ColumnPlan]) -> list[str]:
         of_files = {
