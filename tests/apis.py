@@ -34,3 +34,9 @@ def serving(answer):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield api
         server.shutdown()
+
+
+RECORDS = [{"id": n} for n in range(7)]
+
+
+NUMBERED = {"paging": "page", "page_param": "page", "params": {"page": 1}}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tablehaul
 from tablehaul.testing import DuckdbStore
+from tests.loads import Loads
 
 
 @dataclass
@@ -52,3 +53,12 @@ class Desk:
         table = self.attempt(content, name, **settings)
         assert isinstance(table.exception, tablehaul.TablehaulError), table
         return table.error
+
+
+def arriving(desk, destination, **settings):
+    desk.url = str(desk.folder)
+    return Loads(desk, destination, **{"path": "*.csv", **settings})
+
+
+def pairs(loads):
+    return [row[:2] for row in loads.destination.rows("t")]

@@ -82,9 +82,8 @@ class SourceFile:
     stamp: str  # changes whenever the content does
     part: Mapping[str, str] = field(default_factory=dict)  # settings that choose a sheet or member
     label: str = ""  # what stands for it in FILE_COLUMN
-    copy_of: str = (
-        ""  # the address of one with the same content, if its name says that it is a copy
-    )
+    # The address of one with the same content, if its name says that it is a copy.
+    copy_of: str = ""
 
 
 @frozen

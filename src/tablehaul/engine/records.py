@@ -1,7 +1,8 @@
 """Deciding what a run reads from files, or from a source that is asked for rows since a value."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
+from decimal import Decimal
 
 from tablehaul.connectors.messages import (
     Cursor,
@@ -23,6 +24,7 @@ from tablehaul.schema import ordering
 
 # For records that show a little after their time.
 _FEW_MINUTES = timedelta(minutes=5)
+_MONTH = timedelta(days=30).total_seconds()
 
 
 def choose_records(run: Run, route: Route, existing: Existing, again: Rereading) -> Reading:
@@ -100,6 +102,12 @@ def _with_window(
     )
 
 
+def _ticks_per_second(value: Decimal, now: datetime) -> int | None:
+    """If it is a recent time, in seconds since 1970 or a fraction of them."""
+    units = (10**digits for digits in (0, 3, 6, 9))
+    return next((n for n in units if abs(float(value) / n - now.timestamp()) < _MONTH), None)
+
+
 def position_after_stream(
     run: Run, route: Route, before: Position, found: tuple[ordering.OrderKind, str] | None
 ) -> Position:
@@ -124,6 +132,9 @@ def position_after_stream(
             key=lambda value: ordering.to_number(kind, value),
         )
         lookback = _FEW_MINUTES if lookback is None else lookback
+    elif kind == "number" and (ticks := _ticks_per_second(Decimal(highest), run.started_at)):
+        safe = str(min(Decimal(highest), Decimal(int(run.started_at.timestamp()) * ticks)))
+        lookback = Decimal(_FEW_MINUTES.seconds * ticks) if lookback is None else lookback
     low = ordering.minus(kind, safe, lookback) if lookback else safe
     earlier = before if before.kind == kind else Position(before.column, kind)
     if kind == "text":

@@ -256,7 +256,8 @@ class _Document:
             for k, v in content.items()
             if isinstance(v, list) and all(isinstance(i, dict) for i in v)
         ]
-        usual = [key for key in lists if key in _USUAL_WRAPPERS or len(content) == 1]
+        is_alone = sum(not key.startswith("@odata.") for key in content) == 1
+        usual = [key for key in lists if key in _USUAL_WRAPPERS or is_alone]
         if len(usual) != 1 and any(content[key] for key in lists):
             self._file.notes.append(
                 f"it is one object, and so one row; for the rows in it, set `records: /{lists[0]}`"

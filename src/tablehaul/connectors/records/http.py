@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from email.utils import parsedate_to_datetime
-from itertools import islice
 from typing import IO
 
 import httpx
@@ -19,7 +18,7 @@ from tablehaul.config.secrets import names_a_secret, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.records.overlap import Overlap
-from tablehaul.connectors.records.paging import Pages, counts_places, first_url
+from tablehaul.connectors.records.paging import Pages, first_url, is_scroll
 from tablehaul.connectors.records.replies import document_in, refuse_failure
 from tablehaul.connectors.records.snapshot import Part
 from tablehaul.connectors.records.streams import Since, Streams
@@ -29,6 +28,7 @@ from tablehaul.errors import (
     ConfigError,
     ConnectorError,
     DataError,
+    TransientError,
     file_errors,
 )
 from tablehaul.formats.base import Input
@@ -101,26 +101,26 @@ class Http(Streams):
     ) -> Iterator[Part]:
         http = settings.http
         first = self._first_url(settings, since)
-        url: httpx.URL | None = first_url(http, first)
-        asked: dict[httpx.URL, str] = {}  # with their names
-        pages, overlap = Pages(http), Overlap(settings)
+        start = first_url(http, first)
+        url: httpx.URL | None = start
+        asked: list[tuple[httpx.URL, str]] = []  # with their names
+        pages, overlap = Pages(http, start), Overlap(settings)
 
         def parts_in(response: httpx.Response, body: IO[bytes], label: str) -> Iterator[Part]:
             page = Input(first.path, body, settings, names)
             for part in _page_parts(page, label, response, settings.format):
                 yield Part(part.records(), part.input)
 
-        def read_again() -> list[Part]:
-            _, (earlier, label) = islice(reversed(asked.items()), 2)
+        def read_again(back: int) -> list[Part]:
+            earlier, label = asked[-1 - back]
             with self._page(client, earlier, first, settings, is_later=False) as reply:
                 return list(parts_in(*reply, label))
 
         with httpx.Client(timeout=http.timeout, headers={"User-Agent": "tablehaul"}) as client:
             while url is not None:
                 is_later = bool(asked)
-                name = asked[url] = f"{first.path}, page {len(asked) + 1}"
-                # Only the second page shows whether links count places.
-                may_shift = http.paging != "none" and (not is_later or counts_places(http, url))
+                name = f"{first.path}, page {len(asked) + 1}"
+                asked.append((url, name))
                 with (
                     self._page(client, url, first, settings, is_later=is_later) as (response, body),
                     blaming(name),
@@ -131,7 +131,7 @@ class Http(Streams):
                         records = part.records()
                         count += len(records.numbers) + len(records.malformed)
                         is_bare = bool(count) and part.input.found.get("records", "/") == "/"
-                        if may_shift:
+                        if pages.counts_places:
                             held.append(part)
                         else:
                             yield part
@@ -139,11 +139,9 @@ class Http(Streams):
                     if is_bare and not (settings.records or http.next or http.total):
                         document = None  # its keys are columns
                     refuse_failure(document, settings.records)
-                    if may_shift:
+                    if pages.counts_places:
                         yield from overlap.rest_of(held, read_again)
-                    following = pages.after(url, response, document, count, overlap.step_back)
-                    if following in asked:
-                        raise DataError("it leads to itself, or to an earlier page; check `next`")
+                    following = pages.after(url, response, document, count, overlap)
                     if following and _origin(following) != _origin(first):
                         raise DataError(
                             f"its next page is at {following.host}, where the login is not sent"
@@ -195,6 +193,8 @@ class Http(Streams):
                     raise ConnectorError(
                         f"{message}. {' '.join(body.read(300).decode(errors='replace').split())}"
                     )
+                if is_scroll(url) and (response is None or response.status_code != 429):
+                    raise TransientError(f"{message}, and its scroll may have moved on.")
                 attempt, pause = attempt + 1, _asked_pause(response)
                 if pause and pause > _LONGEST_WAIT_SECONDS:
                     raise ConnectorError(f"{message}, and it asks for a wait of {pause:,.0f} s")

@@ -6,23 +6,22 @@ from typing import Any
 import httpx
 
 from tablehaul.config.http import HttpSettings
-from tablehaul.connectors.records.replies import hint_of_more, says_there_is_more, value_at
+from tablehaul.connectors.records.overlap import Overlap
+from tablehaul.connectors.records.replies import (
+    hint_of_more,
+    own_count,
+    says_there_is_more,
+    value_at,
+)
 from tablehaul.errors import ConfigError, DataError, TransientError
 
 _PAGE_NUMBER = re.compile(r"(?i)p|paged|page\W?_?(n|no|num|number|index)?\W?")
-_OFFSET = re.compile(r"(?i).*(offset|skip)\W?|from|start\W?_?(at|index|row)?")
+_PAGE_SIZE = re.compile(r"(?i).*(limit|size|per\W?_?page|count|top|max|first|rows|take).*")
 
 
-def counts_places(http: HttpSettings, url: httpx.URL) -> bool:
-    """A link or token may be a number too. Any other may be good for one use only."""
-    return (
-        http.paging in ("offset", "page")
-        or re.search(r"(?i)/page/\d+(/|$)", url.path) is not None
-        or any(
-            value.isdecimal() and (_PAGE_NUMBER.fullmatch(name) or _OFFSET.fullmatch(name))
-            for name, value in url.params.items()
-        )
-    )
+def is_scroll(url: httpx.URL) -> bool:
+    """The server keeps the place, and each request moves it on."""
+    return any("scroll" in name.lower() for name in url.params)
 
 
 def first_url(http: HttpSettings, url: httpx.URL) -> httpx.URL:
@@ -43,43 +42,81 @@ def first_url(http: HttpSettings, url: httpx.URL) -> httpx.URL:
 class Pages:
     """Follows one reading from page to page, and holds it to what the replies say of the rest."""
 
-    def __init__(self, http: HttpSettings) -> None:
+    def __init__(self, http: HttpSettings, first: httpx.URL) -> None:
         self._http = http
         self._is_counted = http.paging in ("offset", "page")
-        self._records = 0
+        # Whether pages are found by a number. For links and tokens, the second page tells.
+        self.counts_places = http.paging != "none"
+        self._asked: set[httpx.URL] = set()
+        start = int(first.params[str(http.page_param)]) if http.paging == "offset" else 0
+        # Some offsets count from 1.
+        self._records = start if start > 1 else 0
+        self._place = 0
         self._total: int | None = None
+        self._least_total: int | None = None
+        self._own_count = 0
 
     def after(
-        self, url: httpx.URL, response: httpx.Response, document: Any, count: int, step_back: int
+        self, url: httpx.URL, response: httpx.Response, document: Any, count: int, overlap: Overlap
     ) -> httpx.URL | None:
-        """`count` records were in the page, of which the next is to repeat `step_back`."""
+        """`count` records were in the page."""
         http, param = self._http, str(self._http.page_param)
         if http.next and document is None:
             raise DataError("`next` needs a page that is one JSON document")
-        before = int(url.params[param]) if http.paging == "offset" else self._records
-        self._records = before + count
-        total = self._note_total(response, document, is_overlapped=bool(step_back))
-        answer = says_there_is_more(document)
-        if not self._is_counted:
-            following = self._named(url, response, document)
-            following = None if following == url and answer and not answer[1] else following
+        self._asked.add(url)
+        self._place = count + (int(url.params[param]) if http.paging == "offset" else self._place)
+        self._records += count - overlap.known
+        self._note_total(response, document)
+        if len(self._asked) == 1:
+            self._own_count = own_count(document, response.headers)
+        elif overlap.was_pushed and not http.total:
+            # What came in front may be an unread record. Else a guessed count is not trusted.
+            self._least_total = self._own_count
+        following = (
+            self._numbered(url, count, overlap.step_back)
+            if self._is_counted
+            else self._named(url, response, document, count)
+        )
+        if following is None:
+            self._refuse_early_end(response, document, count)
+        elif following in self._asked and not is_scroll(following):
+            raise DataError("it leads to itself, or to an earlier page; check `next`")
+        elif not self._is_counted and len(self._asked) == 1:
+            self.counts_places = self._holds_the_place(following, url)
+        return following
+
+    def _numbered(self, url: httpx.URL, count: int, step_back: int) -> httpx.URL | None:
+        param, total, least = str(self._http.page_param), self._total, self._least_total or 0
         # A short page proves nothing, since a server may give fewer rows than were asked for.
-        elif not count or (total is not None and self._records >= total):
-            following = None
-        else:
-            number = (
-                int(url.params[param]) + 1 if http.paging == "page" else self._records - step_back
-            )
-            following = url.copy_set_param(param, number)
-        if following is not None:
-            return following
-        if total is not None and (self._records < total or (self._is_counted and count > total)):
-            raise DataError(f"the records end at {self._records:,}, but `total` is {total}")
-        if http.paging == "none" and "paging" in http.model_fields_set:
+        if not count or (total is not None and self._place >= total and self._records >= least):
             return None
+        is_by_page = self._http.paging == "page"
+        return url.copy_set_param(
+            param, int(url.params[param]) + 1 if is_by_page else self._place - step_back
+        )
+
+    def _holds_the_place(self, second: httpx.URL, first: httpx.URL) -> bool:
+        """A link or token may count the records or pages. Any other may be good for one use."""
+        places = {"1", "2", str(self._place), str(self._place + 1)}
+        in_path = places & set(second.path.split("/")) - set(first.path.split("/"))
+        in_params = any(
+            value in places or (value.isdecimal() and re.search("(?i)offset|skip", name))
+            for name, value in second.params.items()
+            if value != first.params.get(name) and not _PAGE_SIZE.fullmatch(name)
+        )
+        return bool(in_path or in_params) and not is_scroll(second)
+
+    def _refuse_early_end(self, response: httpx.Response, document: Any, count: int) -> None:
+        http, total, answer = self._http, self._least_total, says_there_is_more(document)
+        if total is not None and (self._records < total or (self._is_counted and count > total)):
+            name = "`total`" if http.total else "the API's own count"
+            raise TransientError(f"the records end at {self._records:,}, but {name} is {total}.")
+        if http.paging == "none" and "paging" in http.model_fields_set:
+            return
         sign = answer and answer[1] and answer[0]
         if not (answer or self._is_counted):
-            sign = hint_of_more(document, response.headers, None if before or http.total else count)
+            is_all_counted = len(self._asked) == 1 and not http.total
+            sign = hint_of_more(document, response.headers, count if is_all_counted else None)
         if http.paging == "none" and "next" in response.links:
             sign = "Link"
         if sign:
@@ -89,37 +126,34 @@ class Pages:
                 else "set `paging` and `next`, or `paging: none`"
             )
             raise DataError(f"its {sign!r} says that there is another page; {cure}")
-        return None
 
-    def _note_total(
-        self, response: httpx.Response, document: Any, *, is_overlapped: bool
-    ) -> int | None:
-        """Where pages do not overlap, its fall is the only sign that records have moved."""
+    def _note_total(self, response: httpx.Response, document: Any) -> None:
+        """Records that come during the reading may belong to the next run, so the least counts."""
         http, before = self._http, self._total
         if not http.total:
-            return None
+            return
         text = str(response.headers.get(http.total) or value_at(document, http.total))
         if not text.isdecimal():
             # Some give it only with the first page.
             if before is None:
                 raise DataError(f"it has no number of records at {http.total}; check `total`")
-            return before
-        total = int(text)
-        if http.paging == "token":
-            # A token keeps its place, and records that come behind it belong to the next run.
-            self._total = total if before is None else min(before, total)
-            return self._total
-        if before is not None and total < before:
+            return
+        self._total = total = int(text)
+        self._least_total = min(total, self._least_total or total)
+        if before is not None and total < before and self.counts_places and not http.recheck:
             raise TransientError(f"`total` fell from {before:,} to {total:,} between two pages.")
-        self._total = None if is_overlapped else total
-        return total
 
-    def _named(self, url: httpx.URL, response: httpx.Response, document: Any) -> httpx.URL | None:
-        http = self._http
+    def _named(
+        self, url: httpx.URL, response: httpx.Response, document: Any, count: int
+    ) -> httpx.URL | None:
+        http, answer = self._http, says_there_is_more(document)
         link = response.links.get("next", {}).get("url")
         named = value_at(document, http.next) if http.next else link
         if http.paging == "none" or named is None or named is False or named == "":
             return None
         if http.paging == "token":
-            return url.copy_set_param(str(http.page_param), named)
-        return response.url.join(str(named))
+            following = url.copy_set_param(str(http.page_param), named)
+        else:
+            following = response.url.join(str(named))
+        is_spent = following == url and answer and not answer[1]
+        return None if is_spent or (is_scroll(following) and not count) else following

@@ -81,13 +81,23 @@ def hint_of_more(document: Any, headers: Mapping[str, str], count: int | None) -
             continue
         if name in ("offset", "cursor") and isinstance(value, str) and value.strip("0"):
             return key
-        is_number = isinstance(value, int | str) and re.fullmatch(r"[0-9]{1,19}", str(value))
-        number = int(value) if is_number else 0
+        number = _number(value)
         if (_COUNTS_RECORDS.fullmatch(name) and number > count) or (
             _COUNTS_PAGES.fullmatch(name) and number > 1
         ):
             return key
     return None
+
+
+def own_count(document: Any, headers: Mapping[str, str]) -> int:
+    """What it seems to give as the number of all records, or 0."""
+    entries = chain(_entries(document, _DEEPEST_SIGN), _entries(dict(headers), 1))
+    return max((_number(v) for _, name, v in entries if _COUNTS_RECORDS.fullmatch(name)), default=0)
+
+
+def _number(value: Any) -> int:
+    is_number = isinstance(value, int | str) and re.fullmatch(r"[0-9]{1,19}", str(value))
+    return int(value) if is_number else 0
 
 
 def _entries(content: Any, levels: int) -> Iterator[tuple[str, str, Any]]:

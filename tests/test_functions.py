@@ -1,0 +1,138 @@
+"""Python functions as sources."""
+
+import pickle
+import time
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+import tablehaul
+from tablehaul.testing import DuckdbStore
+from tests.conftest import DESTINATIONS
+from tests.forking import run_command
+
+
+@pytest.mark.parametrize("engine", DESTINATIONS)
+def test_a_function_with_a_cursor_loses_no_tie_and_repeats_no_row(new_store, engine):
+    destination, log, asked = new_store(engine), [{"n": 1}, {"n": 2}, {"n": 2}], []
+
+    def t(since):
+        asked.append(since)
+        yield from (row for row in log if since is None or row["n"] >= since)
+
+    for more in ([], [], [{"n": 2}, {"n": 3, "note": "new"}], [{"n": 4}], []):
+        log += more
+        tablehaul.copy(t, destination.url, cursor="n", mode="append").raise_for_failure()
+    assert asked == [None, 2, 2, 3, 4]
+    assert destination.rows("t") == [(1, None), *[(2, None)] * 3, (3, "new"), (4, None)]
+
+
+def test_a_cursor_of_digits_as_text_needs_a_type(duckdb):
+    result = tablehaul.copy(lambda: [{"id": 1, "u": "9"}], duckdb.url, cursor="u", key="id")
+    assert "`type`" in result.tables[0].error
+
+
+def test_a_future_date_hides_no_row(duckdb):
+    asked = []
+
+    def t(since):
+        asked.append(since)
+        return [{"id": 1, "at": datetime(2999, 1, 1, tzinfo=UTC)}]
+
+    for _ in range(2):
+        tablehaul.copy(t, duckdb.url, cursor="at", key="id").raise_for_failure()
+    assert asked[1] < datetime.now(UTC)
+
+
+def test_pythons_values_and_arrow_batches(duckdb):
+    def t():
+        row = {
+            "id": 1,
+            "f": 0.1,
+            "d": Decimal("0.10"),
+            "s": "007",
+            "b": b"\0",
+            "day": date(2025, 1, 31),
+            "j": {"d": Decimal("1.10")},
+        }
+        yield row
+        row.update(id=2, f=1)
+        yield [row]
+        yield pa.table({"id": pa.array([3], pa.int8())})
+
+    tablehaul.copy(t, duckdb.url).raise_for_failure()
+    rest = (Decimal("0.10"), "007", b"\0", date(2025, 1, 31), '{"d":1.10}')
+    assert duckdb.rows("t") == [(1, 0.1, *rest), (2, 1.0, *rest), (3, *[None] * 6)]
+
+
+def test_a_function_in_a_file_that_fails_halfway(write_file, tmp_path):
+    write_file(
+        "def rows(count):\n    for n in range(int(count)):\n        yield {'n': 1 // (3 - n)}\n",
+        "feeds.py",
+    )
+    pipeline = write_file("""
+        destination: w.duckdb
+        sources: {feeds: {tables: {t: {function: "feeds.py:rows", options: {count: "${COUNT}"}}}}}
+    """)
+    store = DuckdbStore(tmp_path / "w.duckdb")
+    for count, status, rows in ((2, 0, 2), (9, 1, 2), (0, 0, 0)):
+        done = run_command("run", pipeline, env={"COUNT": str(count)})
+        assert (done.status, len(store.rows("t"))) == (status, rows), done.err
+
+
+def test_a_large_arrow_table_is_spooled_once(duckdb, monkeypatch):
+    table, sizes, dump = pa.table({"n": pa.arange(0, 2_000_000)}), [], pickle.dump
+    monkeypatch.setattr(
+        pickle, "dump", lambda it, file: (dump(it, file), sizes.append(file.tell()))
+    )
+    sources = {"s": {"tables": {"t": {"function": lambda: table}}}}
+    assert tablehaul.run({"destination": duckdb.url, "sources": sources}).rows == len(table)
+    assert sizes[-1] < 3 * table.nbytes
+
+
+def test_a_function_gets_the_current_modules_of_its_own_folder(duckdb, write_file):
+    for team, value in (("a", 1), ("b", 2), ("b", 33), ("a", 1)):
+        write_file(f"VALUE = {value}", f"{team}/client.py")
+        feed = write_file("import client\ndef rows(): yield {'v': client.VALUE}", f"{team}/feed.py")
+        sources = {"s": {"tables": {"t": {"function": f"{feed}:rows"}}}}
+        tablehaul.run({"destination": duckdb.url, "sources": sources}).raise_for_failure()
+        assert duckdb.rows("t") == [(value,)]
+
+
+def test_a_module_that_the_program_has_already_is_not_taken_for_a_neighbour(duckdb, write_file):
+    write_file("VALUE = 1", "f/pytest.py")
+    feed = write_file("def rows():\n    import pytest\n    yield {'v': 1}", "f/feed.py")
+    sources = {"s": {"tables": {"t": {"function": f"{feed}:rows"}}}}
+    [table] = tablehaul.run({"destination": duckdb.url, "sources": sources}).tables
+    assert "feed.py imports pytest, which here means" in table.error
+
+
+def test_a_function_that_exits_fails_its_table(duckdb):
+    def exits():
+        yield {"a": 1}
+        raise SystemExit(0)
+
+    assert "raised SystemExit" in tablehaul.copy(exits, duckdb.url).tables[0].error
+
+
+def test_lists_and_dictionaries_of_arrow(duckdb):
+    rows = pa.table({"l": [[1], [2, 3]], "d": pa.array(["x", "y"]).dictionary_encode()})
+    for _ in range(2):
+        tablehaul.copy(lambda: rows, duckdb.url, to="t").raise_for_failure()
+    assert duckdb.rows("t") == [([1], "x"), ([2, 3], "y")]
+
+
+@pytest.mark.parametrize("ticks", [1, 1000])
+def test_a_cursor_of_seconds_since_1970_has_a_lookback(duckdb, ticks):
+    now = int(time.time())
+    records = [{"id": 1, "u": (now - 900) * ticks}, {"id": 2, "u": (now + 2) * ticks}]
+
+    def changed(since):
+        yield [record for record in records if since is None or record["u"] >= since]
+
+    tablehaul.copy(changed, duckdb.url, to="t", cursor="u", key="id").raise_for_failure()
+    records[0]["u"] = (now - 60) * ticks
+    tablehaul.copy(changed, duckdb.url, to="t", cursor="u", key="id").raise_for_failure()
+    assert duckdb.rows("t") == [(record["id"], record["u"]) for record in records]

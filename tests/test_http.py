@@ -1,0 +1,239 @@
+"""HTTP as a source, and the example pipelines on mocks of their services."""
+
+import base64
+import json
+import re
+import shutil
+import time
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from tablehaul.testing import DuckdbStore
+from tests.apis import NUMBERED, RECORDS, serving
+from tests.forking import run_command
+from tests.loads import Loads
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.mark.parametrize(
+    ("reply", "http", "message"),
+    [
+        (RECORDS, {"paging": "offset", "page_param": "at"}, "repeats an earlier page"),
+        (
+            (200, {"Link": '<http://127.0.0.1:1/x>; rel="next"'}, RECORDS),
+            {"paging": "link"},
+            "login is not sent",
+        ),
+        ((200, {"Link": '</x?p=2>; rel="next"'}, RECORDS), {}, "another page"),
+        ({"data": RECORDS, "has_more": True}, {"paging": "link", "next": "/nxt"}, "'has_more'"),
+        (
+            {"data": [], "total": 3},
+            {"paging": "offset", "page_param": "at", "total": "total"},
+            "`total` is 3",
+        ),
+        ({"data": [], "errors": ["down"]}, {}, "down"),
+        ({"data": RECORDS, "errors": [{"message": "partial"}]}, {}, "partial"),
+        ({"errors": [{"message": "down"}]}, {}, "down"),
+        ({"data": [], "success": False, "message": "too fast"}, {}, "too fast"),
+        ({"data": RECORDS, "n": 25}, {"total": "/n"}, "`total` is 25"),
+        ({"data": RECORDS, "n": 25}, {"paging": "link", "total": "/n"}, "`total` is 25"),
+        ({"data": RECORDS}, {"total": "/n"}, "check `total`"),
+        ({"data": RECORDS, "pages": 3}, NUMBERED | {"total": "pages"}, "`total` is 3"),
+        ({"data": RECORDS, "n": 7, "has_more": True}, NUMBERED | {"total": "n"}, "'has_more'"),
+        ({"data": [], "status": "ERROR"}, NUMBERED, "status: ERROR"),
+        ({"data": [], "code": 429}, NUMBERED, "code: 429"),
+        ((200, {"X-Total-Count": 25}, RECORDS), {}, "another page"),
+        (RECORDS, {"paging": "offset", "page_param": "page"}, "use `paging: page`"),
+        (RECORDS, {"paging": "page", "page_param": "p"}, "from 0 or from 1"),
+        (RECORDS, {"paging": "page", "page_param": "p", "params": {"p": 0}}, "repeats an earlier"),
+        *(
+            ({"data": RECORDS, **sign}, {}, "another page")
+            for sign in (
+                {"@odata.nextLink": "/x?p=2"},
+                {"nextRecordsUrl": "/x?p=2"},
+                {"next_page_uri": "/x?p=2"},
+                {"paging": {"next": {"after": "7"}}},
+                {"_links": {"next": {"href": "/x?p=2"}}},
+                {"done": False},
+                {"isLast": False},
+                {"meta": {"total": 25}},
+                {"total_pages": 3},
+                {"offset": "itr7/rec7"},
+            )
+        ),
+        ({"ok": False}, {}, "no list of records"),
+        ("<!DOCTYPE html><html><body>Log in</body></html>", {}, "not records"),
+        ("Try again later", {}, "not records"),
+        (
+            (401, {}, "bad token t0ps3cret"),
+            {"token": "t0ps3cret"},
+            "401 Unauthorized. bad token ***",
+        ),
+        ((429, {"Retry-After": 86400}, ""), {}, "86,400 s"),
+        ('[{"id": 1}', {}, "cut short"),
+    ],
+)
+def test_a_wrong_reply_leaves_the_table_alone(duckdb, reply, http, message):
+    with serving(lambda *_: reply) as api:
+        assert message in Loads(api, duckdb, path="x", http=http).attempt().error
+    assert "t" not in duckdb.tables()
+
+
+@pytest.mark.parametrize(
+    ("reply", "keys"),
+    [
+        ({"data": RECORDS, "total": 7, "offset": 0, "pages": 1, "done": True, "errors": []}, {}),
+        ({"data": RECORDS, "links": {"next": {"href": None}}, "nextSyncToken": "s"}, {}),
+        ({"data": RECORDS, "total": 99}, {"http": {"paging": "none"}}),
+        ({"@odata.context": "x", "value": RECORDS}, {}),
+        ({"data": RECORDS, "has_more": False, "next_cursor": "7", "error": {"code": 0}}, {}),
+        ({"errors": RECORDS}, {"records": "/errors"}),
+        ({"id": 1, "error": "of the row", "done": False}, {"format": "jsonl"}),
+    ],
+)
+def test_a_whole_reply_is_not_doubted(duckdb, reply, keys):
+    with serving(lambda *_: reply) as api:
+        assert Loads(api, duckdb, path="x", **keys).run().rows == (1 if "id" in reply else 7)
+
+
+def test_retry_after_a_cut_reply_and_a_redirect_that_gets_no_login(duckdb):
+    seen = []
+
+    def elsewhere(path, params, headers):
+        seen.append((headers["Authorization"], headers["X-Key"]))
+        return RECORDS
+
+    with serving(elsewhere) as other:
+        replies = [
+            (429, {"Retry-After": 1}, ""),
+            (200, {"Content-Length": 999}, '{"id": 9}\n'),
+            (302, {"Location": other.url}, ""),
+        ]
+
+        def answer(path, params, headers):
+            seen.append((headers["Authorization"], headers["X-Key"]))
+            return replies.pop(0)
+
+        with serving(answer) as api:
+            started = time.monotonic()
+            loads = Loads(
+                api, duckdb, path="x", http={"token": "t0ken", "headers": {"X-Key": "k3y"}}
+            )
+            loads.run()
+    assert time.monotonic() - started >= 1 and loads.ids() == list(range(7))
+    assert seen == [("Bearer t0ken", "k3y")] * 3 + [(None, None)]
+
+
+def test_a_parameter_may_be_repeated(duckdb):
+    with serving(lambda *_: RECORDS) as api:
+        api.url += "/?a=1&a=2"
+        Loads(api, duckdb, path="x?b=1&b=2", http={"params": {"c": [1, 2]}}).run()
+    assert api.queries == ["a=1&a=2&b=1&b=2&c=1&c=2"]
+
+
+def basic(login):
+    return "Basic " + base64.b64encode(login.encode()).decode()
+
+
+def run_example(name, folder, **env):
+    shutil.copy(EXAMPLES / name / "pipeline.yml", folder)
+    done = run_command("run", folder / "pipeline.yml", "--json", env=env)
+    assert done.status == 0, done.err
+    return json.loads(done.out)["tables"][0]
+
+
+def test_the_jira_example(tmp_path):
+    zone = timedelta(hours=-8)
+
+    def issue(number, day, assignee):
+        stamp = f"2025-03-{day:02}T10:00:00.000-0800"
+        fields = {
+            "summary": "Fix it",
+            "updated": stamp,
+            "created": stamp,
+            "labels": [],
+            "assignee": assignee,
+        }
+        return {"id": str(10000 + number), "key": f"TH-{number}", "fields": fields}
+
+    issues = [issue(n, n + 1, {"accountId": "5b10"}) for n in range(5)]
+
+    def search(path, params, headers):
+        if path != "/rest/api/3/search/jql" or headers["Authorization"] != basic(
+            "me@example.com:t/ken"
+        ):
+            return 401, {}, ""
+        bound = re.fullmatch(
+            r'updated >= "(\d{4}-\d\d-\d\d \d\d:\d\d)" ORDER BY created ASC', params["jql"]
+        )
+        since = datetime.fromisoformat(bound[1]).replace(tzinfo=UTC) - zone
+        found = [
+            each for each in issues if datetime.fromisoformat(each["fields"]["updated"]) >= since
+        ]
+        start = int(params.get("nextPageToken", "p0")[1:])
+        is_last = start + 2 >= len(found)
+        return {"issues": found[start : start + 2], "isLast": is_last} | (
+            {} if is_last else {"nextPageToken": f"p{start + 2}"}
+        )
+
+    with serving(search) as api:
+        env = {"JIRA_URL": api.url, "JIRA_EMAIL": "me@example.com", "JIRA_TOKEN": "t/ken"}
+        assert run_example("jira", tmp_path, **env)["inserted"] == 5
+        issues[0] = issue(0, 5, None)
+        second = run_example("jira", tmp_path, **env)
+    assert (second["rows"], second["inserted"], second["updated"]) == (2, 0, 1)
+    found = DuckdbStore(tmp_path / "warehouse.duckdb").sql(
+        "SELECT id, fields_assignee_accountId, fields_updated FROM issues ORDER BY 1"
+    )
+    assert found[:2] == [
+        ("10000", None, datetime(2025, 3, 5, 18, tzinfo=UTC)),
+        ("10001", "5b10", datetime(2025, 3, 2, 18, tzinfo=UTC)),
+    ]
+
+
+def test_the_mixpanel_example(tmp_path):
+    def event(day, id, **more):
+        moment = int(datetime(2025, 3, day, tzinfo=UTC).timestamp())
+        return {
+            "event": "Signed up",
+            "properties": {"time": moment, "$insert_id": id, "distinct_id": 7, **more},
+        }
+
+    events = [event(1, "a"), event(20, "b"), event(20, "b")]
+
+    def export(path, params, headers):
+        if (
+            path != "/api/2.0/export"
+            or headers["Authorization"] != basic("robot:s3cret")
+            or params["project_id"] != "42"
+        ):
+            return 401, {}, ""
+        first, last = (date.fromisoformat(params[end]) for end in ("from_date", "to_date"))
+        within = (
+            e
+            for e in events
+            if first <= datetime.fromtimestamp(e["properties"]["time"], UTC).date() <= last
+        )
+        return "".join(json.dumps(each) + "\n" for each in within)
+
+    with serving(export) as api:
+        env = {
+            "MIXPANEL_URL": api.url,
+            "MIXPANEL_USER": "robot",
+            "MIXPANEL_SECRET": "s3cret",
+            "MIXPANEL_PROJECT": "42",
+        }
+        assert run_example("mixpanel", tmp_path, **env)["inserted"] == 2
+        events.append(event(17, "late", plan="pro"))
+        assert run_example("mixpanel", tmp_path, **env)["inserted"] == 1
+        events.clear()
+        assert run_example("mixpanel", tmp_path, **env)["rows"] == 0
+    assert [request["from_date"] for request in api.requests] == [
+        "2025-01-01",
+        "2025-03-15",
+        "2025-03-15",
+    ]
+    assert b"s3cret" not in (tmp_path / "warehouse.duckdb").read_bytes()

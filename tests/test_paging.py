@@ -1,0 +1,241 @@
+"""An API's pages, and records that move while they are read."""
+
+from itertools import chain, repeat
+
+import pytest
+
+import tablehaul
+from tests.apis import NUMBERED, RECORDS, serving
+from tests.loads import Loads
+
+
+def paged(path, params, headers):
+    start = int(params.get("at", 3 * int(params.get("page", 1)) - 3))
+    following = start + 3 if start + 3 < len(RECORDS) else None
+    link = following and f"/v1/things?at={following}"
+    body = {
+        "page": {"token": following, "url": link, "total": 7},
+        "items": RECORDS[start : start + 3],
+    }
+    return 200, {"Link": f'<{link}>; rel="next"'} if link else {}, body
+
+
+@pytest.mark.parametrize(
+    ("http", "requests"),
+    [
+        ({"paging": "offset", "page_param": "at"}, 6),
+        ({"paging": "offset", "page_param": "at", "overlap": False}, 7),
+        ({"paging": "offset", "page_param": "at", "total": "/page/total"}, 3),
+        ({"paging": "token", "page_param": "at", "next": "/page/token"}, 5),
+        ({"paging": "link", "next": "page.url"}, 5),
+        ({"paging": "link"}, 5),
+        ({"paging": "link", "total": "/page/total"}, 5),
+        (NUMBERED, 7),
+        (NUMBERED | {"recheck": False}, 4),
+        (NUMBERED | {"total": "page.total"}, 5),
+    ],
+)
+def test_paging(duckdb, http, requests):
+    with serving(paged) as api:
+        loads = Loads(api, duckdb, path="v1/things", records="/items", http=http)
+        loads.run()
+    assert (loads.ids(), len(api.requests)) == (list(range(7)), requests)
+
+
+def test_numbered_pages_that_grow_at_the_front_and_end_in_an_error(duckdb):
+    def answer(path, params, headers):
+        page = int(params["page"])
+        records = [{"id": 99}] * (len(api.requests) > 1) + RECORDS
+        some = records[3 * page - 3 : 3 * page]
+        return (200, {"X-WP-Total": len(records)}, some) if some else (400, {}, "no such page")
+
+    with serving(answer) as api:
+        loads = Loads(api, duckdb, path="x", key="id", http=NUMBERED)
+        assert "set `total`" in loads.attempt().error
+        api.requests.clear()
+        loads.settings["http"] = NUMBERED | {"total": "X-WP-Total"}
+        loads.run()
+    assert loads.ids() == list(range(7))
+
+
+def test_a_page_that_comes_again_in_another_envelope(duckdb):
+    with serving(lambda _, params, __: {"data": RECORDS, "page": params["page"]}) as api:
+        assert "repeats an earlier" in Loads(api, duckdb, path="x", http=NUMBERED).attempt().error
+
+
+@pytest.mark.parametrize("told", [{}, {"total": "/total"}], ids=["no total", "total"])
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        (RECORDS[1:], range(1, 7)),
+        ([*RECORDS[1:], {"id": 7}], range(1, 8)),
+        ([{"id": -1}, *RECORDS], range(7)),
+    ],
+    ids=["one goes", "one goes and one comes", "one comes in front"],
+)
+def test_records_that_move_between_pages_arrive_once(duckdb, told, changed, expected):
+    def answer(path, params, headers):
+        records = changed if len(api.requests) > 1 else RECORDS
+        return {"total": len(records), "items": records[int(params["at"]) :][:3]}
+
+    with serving(answer) as api:
+        http = {"paging": "offset", "page_param": "at", **told}
+        table = {"path": "t", "records": "/items", "http": http}
+        sources = {"s": {"url": api.url, "tables": {"t": table}}}
+        tablehaul.run({"destination": duckdb.url, "sources": sources}).raise_for_failure()
+    assert duckdb.rows("t") == [(n,) for n in expected]
+
+
+@pytest.mark.parametrize("key", [{}, {"key": "id"}], ids=["no key", "key"])
+@pytest.mark.parametrize("paging", ["page", "link"])
+@pytest.mark.parametrize("at_request", [2, 3, 4, 5, 6])
+@pytest.mark.parametrize("change", ["goes", "goes and comes", "in front", "at the end"])
+def test_numbered_pages_that_shift_at_any_moment(
+    duckdb, monkeypatch, change, at_request, paging, key
+):
+    monkeypatch.setattr("tablehaul.engine.run._FIRST_PAUSE_SECONDS", 0)
+    changed = {
+        "goes": RECORDS[1:],
+        "goes and comes": [*RECORDS[1:], {"id": 7}],
+        "in front": [{"id": -1}, *RECORDS],
+        "at the end": [*RECORDS, {"id": 7}],
+    }[change]
+
+    def answer(path, params, headers):
+        records = changed if len(api.requests) >= at_request else RECORDS
+        page = int(params.get("page", 1))
+        link = {"Link": f'</t?page={page + 1}>; rel="next"'} if 3 * page < len(records) else {}
+        return 200, link, records[3 * page - 3 : 3 * page]
+
+    with serving(answer) as api:
+        table = {"path": "t", "http": NUMBERED if paging == "page" else {"paging": "link"}, **key}
+        sources = {"s": {"url": api.url, "tables": {"t": table}}}
+        tablehaul.run({"destination": duckdb.url, "sources": sources}).raise_for_failure()
+    ids = [n for (n,) in duckdb.rows("t")]
+    assert len(ids) == len(set(ids)) and set(range(1, 7)) <= set(ids)
+
+
+def test_records_that_are_alike_across_numbered_pages_both_arrive(duckdb):
+    records = [{"n": n} for n in (0, 1, 2, 2, 3)]
+    with serving(lambda _, params, __: records[3 * int(params["page"]) - 3 :][:3]) as api:
+        loads = Loads(api, duckdb, path="t", http=NUMBERED)
+        loads.run()
+    assert loads.ids() == [0, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("gone", [0, 2])
+def test_a_record_that_moves_to_the_end_hides_no_other(duckdb, size, gone):
+    records = [{"id": n, "u": n} for n in range(7)]
+    later = [*records[gone:3], *records[4:], {"id": 3, "u": 7}] if size > 1 else records[gone:]
+
+    def answer(path, params, headers):
+        now = later if len(api.requests) > 1 else records
+        return {"total": len(now), "items": now[int(params["at"]) :][:size]}
+
+    with serving(answer) as api:
+        http = {"paging": "offset", "page_param": "at", "total": "/total"}
+        loads = Loads(api, duckdb, path="t", records="/items", key="id", cursor="u", http=http)
+        tablehaul.run(loads.pipeline | {"retries": 1}).raise_for_failure()
+    assert duckdb.rows("t") == sorted((r["id"], r["u"]) for r in later)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_pages_of_records_that_differ_each_time(duckdb, size):
+    def answer(path, params, headers):
+        return [r | {"seen": len(api.requests)} for r in RECORDS[int(params["at"]) :][:size]]
+
+    with serving(answer) as api:
+        loads = Loads(
+            api, duckdb, path="t", key="id", http={"paging": "offset", "page_param": "at"}
+        )
+        loads.run()
+    assert loads.ids() == list(range(7))
+
+
+def serve_and_load(duckdb, answer, **table):
+    with serving(answer) as api:
+        return Loads(api, duckdb, path="t", records="/items", **table).attempt()
+
+
+@pytest.mark.parametrize("start", [{}, {"at": 1}], ids=str)
+@pytest.mark.parametrize("count", range(1, 8))
+def test_offsets_that_count_from_one(duckdb, count, start):
+    def answer(path, params, headers):
+        return {"total": count, "items": RECORDS[:count][max(int(params["at"]), 1) - 1 :][:3]}
+
+    http = {"paging": "offset", "page_param": "at", "total": "/total", "params": start}
+    assert serve_and_load(duckdb, answer, http=http).error is None
+    assert duckdb.rows("t") == [(n,) for n in range(count)]
+
+
+@pytest.mark.parametrize("key", [{}, {"key": "id"}], ids=str)
+@pytest.mark.parametrize("pages", [[(0, 1, 2), (3, 1, 5)], [(0, 1, 2), (2, 4, 5)]], ids=str)
+def test_an_order_with_ties_stops_the_table(duckdb, pages, key):
+    def answer(path, params, headers):
+        return {"items": [{"id": n} for n in [*pages, ()][int(params["page"]) - 1]]}
+
+    assert "sort by a unique" in serve_and_load(duckdb, answer, http=NUMBERED, **key).error
+
+
+@pytest.mark.parametrize(
+    ("lists", "http"),
+    [
+        ([range(7), [5, 0, 1, 2, 3, 4, 6]], NUMBERED | {"total": "/total"}),
+        ([range(7), [5, 0, 1, 2, 3, 4, 6]], NUMBERED),
+        ([range(7), range(1, 7), [9, *range(1, 7)]], NUMBERED),
+        ([range(4), [0, 1, 3, 2]], NUMBERED),
+        ([range(7), range(1, 7)], {"paging": "token", "page_param": "after", "next": "/next"}),
+    ],
+    ids=[
+        "an unread one moves up",
+        "with no `total`",
+        "one goes, one comes",
+        "a read one moves down",
+        "a token",
+    ],
+)
+def test_a_reading_that_would_miss_a_record_fails(duckdb, lists, http):
+    states = chain(lists, repeat(lists[-1]))
+
+    def answer(path, params, headers):
+        ids, start = next(states), int(params.get("after", 3 * int(params.get("page", 1)) - 3))
+        following = start + 3 if start + 3 < len(ids) else None
+        return {"total": len(ids), "next": following, "items": [{"id": n} for n in ids[start:][:3]]}
+
+    table = serve_and_load(duckdb, answer, key="id", http=http)
+    assert isinstance(table.exception, tablehaul.TransientError)
+
+
+def test_a_total_that_lags_cuts_off_no_record(duckdb):
+    states = chain([RECORDS[:6]], repeat([{"id": 9}, *RECORDS[:6]]))
+
+    def answer(path, params, headers):
+        return {"total": 6, "items": next(states)[3 * int(params["page"]) - 3 :][:3]}
+
+    serve_and_load(duckdb, answer, http=NUMBERED | {"total": "/total"})
+    assert duckdb.rows("t") == [(n,) for n in range(6)]
+
+
+def test_a_token_that_is_good_for_one_use_is_sent_once(duckdb):
+    pages = {None: ("b", RECORDS[:3]), "b": ("c", RECORDS[3:6]), "c": (None, RECORDS[6:])}
+
+    def answer(path, params, headers):
+        token, items = pages.pop(params.get("cursor"))
+        return {"next": token and f"/t?cursor={token}&limit=3&from=1700000000", "items": items}
+
+    assert serve_and_load(duckdb, answer, http={"paging": "link", "next": "/next"}).rows == 7
+
+
+def test_a_scroll_starts_again_after_a_lost_reply(duckdb):
+    left, failures = [], [(504, {}, "")]
+
+    def answer(path, params, headers):
+        left[:] = left[3:] if params else RECORDS
+        return failures.pop() if params and failures else {"id": "same", "items": left[:3]}
+
+    with serving(answer) as api:
+        http = {"paging": "token", "page_param": "scroll_id", "next": "/id"}
+        loads = Loads(api, duckdb, path="t", records="/items", http=http)
+        tablehaul.run(loads.pipeline | {"retries": 1}).raise_for_failure()
+    assert loads.ids() == list(range(7))
