@@ -63,10 +63,20 @@ def test_later_files_widen_and_add_columns(desk, new_store, engine):
 @pytest.mark.parametrize("keys", [{"mode": "append"}, {"mode": "merge", "key": "id"}], ids=str)
 @pytest.mark.parametrize(
     ("written", "type"),
-    [(("Y", "N"), "boolean"), (("31.01.2025", "28.02.2025"), "date"), (("1.234,5", "2,5"), None)],
+    [
+        (("Y", "N"), "boolean"),
+        (("31.01.2025", "28.02.2025"), "date"),
+        (("1.234,5", "2,5"), None),
+        (("True", "False"), None),
+        (("1.5", "2.25"), None),
+        (("2025-01-31T10:00:00+02:00", "2025-01-31T10:00:00Z"), None),
+    ],
 )
-def test_a_column_that_becomes_text_keeps_what_was_written(desk, duckdb, written, type, keys):
-    loads = arriving(desk, duckdb, **keys)
+@pytest.mark.parametrize("engine", ["duckdb", "sqlite"])
+def test_a_column_that_becomes_text_keeps_what_was_written(
+    desk, new_store, engine, written, type, keys
+):
+    loads = arriving(desk, new_store(engine), **keys)
     first = desk.write("1.csv", "id;v\n1;{}\n2;{}\n".format(*written))
     loads.run()
     desk.write("2.csv", "id;v\n3;\n")
@@ -75,14 +85,17 @@ def test_a_column_that_becomes_text_keeps_what_was_written(desk, duckdb, written
     desk.write("3.csv", "id;v\n4;unknown\n")
     assert "`type: text` accepts" in loads.attempt().error and pairs(loads) == before
     if type:
-        strict = arriving(desk, duckdb, **keys, columns={"v": {"type": type}})
+        strict = arriving(desk, loads.destination, **keys, columns={"v": {"type": type}})
         assert "3.csv, line 2" in strict.attempt().error
     away.rename(first)
     loads.run()
-    assert [v for _, v in pairs(loads)] == [*written, None, "unknown"]
+    found = loads.destination.sql("SELECT v FROM t ORDER BY id")
+    assert [v for (v,) in found] == [*written, None, "unknown"]
 
 
-@pytest.mark.parametrize(("first", "keys"), [("7", {}), ("true", {}), ("Y", {"type": "text"})])
+@pytest.mark.parametrize(
+    ("first", "keys"), [("7", {}), ("2025-01-31", {}), ("Y", {"type": "text"})]
+)
 def test_a_column_becomes_text_over_rows_of_files_that_are_gone(desk, duckdb, first, keys):
     loads = arriving(desk, duckdb, mode="append")
     path = desk.write("1.csv", f"id,v\n1,{first}\n" + "2,N\n" * bool(keys))
@@ -153,6 +166,8 @@ def test_files_with_different_columns_merge_as_if_one_by_one(desk, duckdb):
         assert tablehaul.verify(loads.pipeline).ok
     (desk.folder / "3.csv").unlink()
     loads.settings["null_text"] = "-"
+    assert "could undo the rows of 3.csv" in loads.attempt().error
+    loads.settings["changed_files"] = "replace"
     loads.run()
     assert duckdb.rows("t") == [(1, "A", "b"), (2, "a", "B")]
 

@@ -69,3 +69,27 @@ def test_a_hidden_column_that_another_file_calls_otherwise(desk, duckdb, keys, p
     assert "t" not in duckdb.tables()
     loads.settings["columns"] = {**keys.get("columns", {}), "contact": {"keep": True}}
     assert loads.run().rows == 2 + padding
+
+
+def test_a_mask_empties_no_column_whose_file_cannot_be_merged_again(desk, duckdb):
+    loads = arriving(desk, duckdb, mode="merge", key="id")
+    desk.write("base.csv", "id,v\n1,a\n2,b\n")
+    loads.run()
+    later = desk.write("delta.csv", "id,v\n1,c\n")
+    loads.run()
+    later.unlink()
+    loads.settings["columns"] = {"v": {"mask": "redact"}}
+    assert "could undo the rows of delta.csv" in loads.attempt().error
+    assert pairs(loads) == [(1, "c"), (2, "b")]
+    loads.settings["changed_files"] = "replace"
+    notes = "\n".join(loads.run().notes)
+    assert "base.csv is not read again" in notes and "'v' are cleared" in notes
+    assert pairs(loads) == [(1, None), (2, None)]
+
+
+@pytest.mark.parametrize("mode", ["replace", "append"])
+def test_a_column_in_the_names_of_folders_cannot_be_masked(desk, duckdb, mode):
+    desk.write("Email=ann%40example.com/1.csv", "id\n1\n")
+    loads = arriving(desk, duckdb, path="**/*.csv", mode=mode, columns={"email": {"mask": "null"}})
+    assert "in the names of folders" in loads.attempt().error
+    assert "ann" not in str(duckdb.sql("FROM _tablehaul_runs")).replace("cannot", "")

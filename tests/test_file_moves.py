@@ -432,3 +432,30 @@ def test_a_packed_file_with_only_the_name_and_time_of_another_is_read(desk, duck
     loads = arriving(desk, duckdb, path="*.csv*")
     loads.run()
     assert loads.ids() == [1, 2]
+
+
+@pytest.mark.parametrize("keys", [{"mode": "append"}, {"mode": "merge", "key": "id"}], ids=str)
+@pytest.mark.parametrize("change", ["packed", "packed and kept", "unpacked"])
+def test_a_zip_of_files_that_were_loaded_stops_the_table(desk, duckdb, change, keys):
+    loads = arriving(desk, duckdb, path="*", member="*.csv", **keys)
+    texts = {"a.csv": "id,v\n1,a\n", "b.csv": "id,v\n2,b\n"}
+
+    def pack():
+        with zipfile.ZipFile(desk.folder / "january.zip", "w") as archive:
+            for name, text in texts.items():
+                archive.writestr(name, text)
+        return [desk.folder / "january.zip"]
+
+    def unpack():
+        return [desk.write(name, text) for name, text in texts.items()]
+
+    first, then = (pack, unpack) if change == "unpacked" else (unpack, pack)
+    written = first()
+    loads.run()
+    then()
+    for path in written * (change != "packed and kept"):
+        path.unlink()
+    assert "both zips" in loads.attempt().error
+    loads.settings["path"] = "*.zip" if change == "unpacked" else "*.csv"
+    loads.run()
+    assert pairs(loads) == [(1, "a"), (2, "b")]

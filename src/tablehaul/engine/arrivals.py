@@ -13,7 +13,7 @@ from tablehaul.engine.logs import find_rotated_away, oldest_first, refuse_unfoll
 from tablehaul.engine.merge_order import in_merging_order
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
-from tablehaul.engine.renames import find_renamed, refuse_second_version
+from tablehaul.engine.renames import find_renamed, refuse_second_version, refuse_zips_beside_files
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.sightings import Seen, turn_of
@@ -37,6 +37,20 @@ def _overtaken(seen: Sequence[Seen], gone: Sequence[LoadedFile]) -> set[str]:
     return {
         each.file.address for each in seen if each.known and last and turn_of(each.known) < last
     }
+
+
+def _refuse_half_reshaped(
+    seen: Sequence[Seen], gone: Sequence[LoadedFile], overtaken: set[str]
+) -> None:
+    for each in seen:
+        if each.file.address in overtaken and not each.is_news:
+            later = max((file for file in gone if file.digest), key=turn_of)
+            raise DataError(
+                f"its settings have changed, but reading {each.file.name} again could undo the "
+                f"rows of {later.name}, which is gone. Put that file back, or run with "
+                "--full-refresh, which keeps only what the files still have. To leave such files "
+                "unread, write out `changed_files: replace`."
+            )
 
 
 def _root(file: LoadedFile | SourceFile) -> str:
@@ -92,13 +106,18 @@ class FileChoice:
         gone = [file for file in self._loaded if file.address not in present]
 
         because = again.whole_because
-        if self._own and self._loaded and self._own.selection != self._route.job.selection:
+        has_new_settings = self._own and self._own.selection != self._route.job.selection
+        if has_new_settings and self._loaded:
             because = "the settings by which they are read have changed"
         # Only all the files tell which keys are gone.
         finds_deletes = mode == "merge" and settings.deletes != "ignore"
         reads_all = finds_deletes and bool(because or gone or any(each.is_news for each in seen))
         overtaken = _overtaken(seen, gone) if mode == "merge" and not finds_deletes else set()
+        if has_new_settings and settings.changed_files is None:
+            _refuse_half_reshaped(seen, gone, overtaken)
         due = [e for e in seen if reads_all or self._is_due(e, mode, bool(because), overtaken)]
+        if mode != "replace" and settings.member and settings.renamed_files != "add":
+            refuse_zips_beside_files(seen, gone)
         if self._is_labelled:
             pairs = [(each.file, each.digest) for each in seen if each.is_news]
             self._rotated_away = find_rotated_away(self._source, pairs, self._loaded, files)
@@ -247,6 +266,9 @@ class FileChoice:
     ) -> Iterator[str]:
         if because and self._loaded:
             yield f"its files are read again: {because}"
+            read = {each.file.address for each in due}
+            for each in [e for e in seen if e.file.address not in read][:3]:
+                yield f"{each.file.name} is not read again, which could double or undo rows"
         if moved := sum(e.known is not None and e.known.address != e.file.address for e in seen):
             yield f"{moved:,} of its files were loaded before, under another name"
         changed = [e for e in due if self._is_labelled and e.known and e.known.digest]

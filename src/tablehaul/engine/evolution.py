@@ -12,7 +12,7 @@ from tablehaul.errors import DataError
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, Wanted, fit_columns
 from tablehaul.schema.tables import Table
-from tablehaul.schema.types import TEXT, ValueType, holds, same_native
+from tablehaul.schema.types import TEXT, ValueType, holds, is_plain_text, same_native
 from tablehaul.spelling.survey import MEASURED_TEXT
 
 
@@ -83,7 +83,7 @@ class Fitting:
         if wanted.type != source.type:
             if wanted.type == TEXT:
                 # Values that need text widen the table's column, as if no type were declared.
-                widens = present and not present.is_text and source.type == MEASURED_TEXT
+                widens = present and not is_plain_text(present) and source.type == MEASURED_TEXT
                 return replace(wanted, type=source.type) if widens else wanted
             source = self.snapshot.read_as(source, wanted.type, strictly=True)
         elif present and (self.ours or not holds(present, source.type)):
@@ -145,7 +145,7 @@ def refuse_changed_key(
             raise DataError(
                 f"rows are matched by column {name!r}, which has changed so that those already "
                 "loaded would not match. Run with --rebuild, which keeps only what the source "
-                "still has."
+                "still has." + " Or, if they would, make the column text yourself." * becomes_text
             )
 
 

@@ -6,11 +6,13 @@ from difflib import get_close_matches
 from itertools import product
 
 from tablehaul.config.tables import TableSettings
+from tablehaul.connectors.messages import SourceFile
 from tablehaul.engine.columns import is_excluded, settings_of
 from tablehaul.engine.job import Job
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
 from tablehaul.errors import ConfigError, ConnectorError
+from tablehaul.formats.hive import values_in
 from tablehaul.schema.fitting import Wanted
 from tablehaul.schema.tables import Table
 
@@ -125,6 +127,16 @@ def refuse_secret_renamed_between_files(
                 f"some files have the hidden column {hidden!r}, and others {name!r}, which may be "
                 f"it, renamed. Mask or `exclude` that one too; if it is unrelated, give it "
                 f"`keep: true` under `columns`."
+            )
+
+
+def refuse_masked_folders(settings: TableSettings, files: Sequence[SourceFile]) -> None:
+    names = {name for file in files for name in values_in(file.address)}
+    for name, own in settings.columns.items():
+        if own.mask and _letters(name) in map(_letters, names):
+            raise ConfigError(
+                f"column {name!r} cannot be masked: its values are in the names of folders, and "
+                "the files' paths are recorded and logged. Load from files that hold it instead."
             )
 
 

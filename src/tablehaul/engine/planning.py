@@ -26,7 +26,11 @@ from tablehaul.engine.evolution import (
     refuse_changed_key,
     refuse_mixed_spellings,
 )
-from tablehaul.engine.hiding import exposed_columns, refuse_secret_renamed_between_files
+from tablehaul.engine.hiding import (
+    exposed_columns,
+    refuse_masked_folders,
+    refuse_secret_renamed_between_files,
+)
 from tablehaul.engine.layout import choose_layout, unheeded_keys
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.reading import NothingToLoad, Reading
@@ -38,7 +42,7 @@ from tablehaul.schema.fitting import ColumnPlan, Wanted
 from tablehaul.schema.names import digest
 from tablehaul.schema.shapes import Shape
 from tablehaul.schema.tables import Column
-from tablehaul.schema.types import INSTANT, TEXT, ValueType
+from tablehaul.schema.types import INSTANT, TEXT, ValueType, is_plain_text
 
 _BUT_NOT_THE_PAST = "but not from old files or backups"
 
@@ -109,6 +113,7 @@ class _Planner:
     def plan(self, *, is_comparison: bool = False) -> Plan:
         route, reading, old = self._route, self._reading, self._old
         max_deleted = None if is_comparison else self._claim.guard_other_rows()
+        refuse_masked_folders(self._settings, reading.selection.files)
         by_file, now = self._snapshot.columns_by_file(), datetime.now(UTC)
         wanted = choose_columns(
             route, self._snapshot.table, self._existing, now, set().union(*by_file)
@@ -309,9 +314,10 @@ class _Planner:
         return lacking if key else ()
 
     def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
-        typed = {c.name for c in self._old.columns if not c.type.is_text} if self._old else ()
+        old = self._old.columns if self._old else ()
+        typed = {column.name for column in old if not is_plain_text(column.type)}
         widened = (column for column in columns if column.change == "widen")
-        return [c for c in widened if c.target.type.is_text and c.target.name in typed]
+        return [c for c in widened if is_plain_text(c.target.type) and c.target.name in typed]
 
     def _absent(self, columns: list[ColumnPlan]) -> tuple[str, ...]:
         if not (self._old and self._snapshot.absent_is_null and self._mode == "merge"):

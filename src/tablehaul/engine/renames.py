@@ -56,6 +56,18 @@ def refuse_second_version(seen: Sequence[Seen]) -> None:
             )
 
 
+def refuse_zips_beside_files(seen: Sequence[Seen], gone: Sequence[LoadedFile]) -> None:
+    """The rows of a zip of several files are not known by file, so nothing tells which are back."""
+    names = [*(each.file.name for each in seen), *(file.name for file in gone if file.digest)]
+    by_kind = {name.lower().endswith(".zip"): name for name in names}
+    if len(by_kind) > 1 and any(each.known is None for each in seen):
+        raise DataError(
+            f"it has both zips, such as {by_kind[True]}, and other files, such as "
+            f"{by_kind[False]}, which may have been packed or unpacked. Have `path` leave out the "
+            "kind that came later; if their rows are others, set `renamed_files: add`."
+        )
+
+
 def kept_its_time(old: LoadedFile, file: SourceFile) -> bool:
     """As renaming does on a disk. An object store renames by copying."""
     before, now = size_and_time_in(old.stamp), size_and_time_in(file.stamp)

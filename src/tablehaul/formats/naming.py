@@ -59,8 +59,9 @@ class ColumnNames:
         matched = self._matched(list(names))
         if self._order and not set(matched) & set(self._order):
             raise DataError(
-                "its first row names none of the table's columns. If it is no header, set "
-                "`header: false`; to go by position all the same, also `skip_lines: 1`."
+                "its first row names none of the table's columns. If it has no header, add one, "
+                "or set `header: false` if none of the files has. To go by position despite "
+                "their headers, also set `skip_lines: 1`."
             )
         self._learn(matched)
         return matched, frozenset(

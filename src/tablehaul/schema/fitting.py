@@ -192,6 +192,7 @@ def _widen(old: Column, column: Wanted, types: TypeMap, ours: bool) -> ValueType
         pa.date32(),
         *_WRITTEN_TYPES * is_written,
     )
+    prints_plainly |= is_written and old.type.kind == "number"
     if wider is None and ours and value.measured and prints_plainly:
         wider = value if is_written and (was, value.arrow) == (pa.date32(), LOCAL_TIME) else TEXT
     fitted = None if wider is None else types.fit(wider)

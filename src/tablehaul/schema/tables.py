@@ -18,7 +18,7 @@ class Column:
     generated: bool = False
     encoding: str | None = None  # set if not all of its bytes stand for characters
     is_written: bool = False  # its source can read it as any type; see `Snapshot.read_as`
-    is_respelled: bool = False  # written otherwise than its type is, such as Y or 31.01.2025
+    is_respelled: bool = False  # may be written otherwise than its type is: Y, 1.5 for 1.50
 
 
 @frozen

@@ -90,6 +90,11 @@ def list_of(item: ValueType) -> ValueType:
     return replace(item, arrow=pa.list_(item.arrow), native=None)
 
 
+def is_plain_text(type: ValueType) -> bool:
+    """And no decimal that is only carried as text."""
+    return type.is_text and type.kind != "number"
+
+
 def digits_of(value: ValueType) -> tuple[int, int] | None:
     """An exact number's digits before and after the point."""
     if pa.types.is_integer(value.arrow):

@@ -10,7 +10,15 @@ from tablehaul.config.tables import ColumnSettings
 from tablehaul.errors import DataError, SampleMisled
 from tablehaul.formats.base import Cells, Kind
 from tablehaul.formats.batches import json_text
-from tablehaul.schema.types import BINARY, INSTANT, LOCAL_TIME, ValueType, holds, widened
+from tablehaul.schema.types import (
+    BINARY,
+    INSTANT,
+    LOCAL_TIME,
+    ValueType,
+    holds,
+    is_plain_text,
+    widened,
+)
 from tablehaul.spelling import moments, numbers
 from tablehaul.spelling.arrays import some
 from tablehaul.spelling.printing import as_text
@@ -92,8 +100,9 @@ class RecordColumn:
 
     @property
     def is_respelled(self) -> bool:
-        has_format = self.spelling.format not in (None, "true/false")
-        return not self.type.is_text and (has_format or self.survey.has_other_dates)
+        if pa.types.is_integer(self.type.arrow) or pa.types.is_date32(self.type.arrow):
+            return bool(self.spelling.format) or self.survey.has_other_dates
+        return self.survey.has_values and not is_plain_text(self.type)
 
     def decide(self, habits: Habits) -> None:
         is_own_number = self._format or self._kinds & {"number", "float"}
