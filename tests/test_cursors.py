@@ -539,3 +539,57 @@ def test_a_run_with_nothing_new_clears_a_dead_run_s_staging(duckdb, new_store, e
     assert subprocess.run(command).returncode == 9 and staging_left(loads.destination)
     loads.run()
     assert (loads.ids(), staging_left(loads.destination)) == ([1], [])
+
+
+@pytest.mark.parametrize(
+    ("engine", "migration"),
+    [
+        ("postgres", ["ALTER TABLE t ALTER v TYPE numeric(12,2) USING v / 100.0"]),
+        ("postgres", ["ALTER TABLE t ALTER v TYPE int USING v / 100"]),
+        ("postgres", ["ALTER TABLE t DROP v", "ALTER TABLE t ADD v int DEFAULT 5"]),
+        (
+            "postgres",
+            ["CREATE TEMP TABLE o AS TABLE t; TRUNCATE t; INSERT INTO t SELECT id, ts, 5 FROM o"],
+        ),
+        ("mysql", ["DO SLEEP(1)", "ALTER TABLE t DROP v", "ALTER TABLE t ADD v int DEFAULT 5"]),
+        ("duckdb", ["ALTER TABLE t ALTER v TYPE smallint USING v / 100"]),
+    ],
+)
+def test_a_merge_follows_a_migration_that_moves_no_cursor(new_store, engine, migration):
+    source, destination = new_store(engine), new_store("duckdb")
+    source.create("t", COLUMNS | {"v": INT32}, [row(n, v=500) for n in (1, 2)], key=["id"])
+    loads = Loads(source, destination, cursor="ts")
+    assert [loads.run().notes for _ in range(2)] == [(), ()]
+    source.sql(*migration)
+    assert "altered or rewritten" in loads.run().notes[0]
+    assert destination.sql("SELECT v FROM t") == [(5,), (5,)] and loads.run().notes == ()
+
+
+def test_a_merge_follows_a_renamed_enum_value(postgres, duckdb):
+    postgres.sql(
+        "CREATE TYPE step AS ENUM ('new')",
+        "CREATE TABLE t (id int PRIMARY KEY, v step)",
+        "INSERT INTO t VALUES (1, 'new'), (5000, 'new')",
+    )
+    loads = Loads(postgres, duckdb, cursor="id")
+    loads.run()
+    postgres.sql("ALTER TYPE step RENAME VALUE 'new' TO 'open'")
+    loads.run()
+    assert duckdb.rows("t") == [(1, "open"), (5000, "open")]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"mode": "merge"}, {"cursor": "v"}, {"cursor": "v", "mode": "append"}], ids=str
+)
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "delta"])
+def test_a_zero_date_in_the_key_doubles_no_row(mysql, new_store, engine, keys):
+    mysql.sql(
+        "CREATE TABLE t (id int, until date, v int, PRIMARY KEY (id, until))",
+        "INSERT INTO t VALUES (1, '0000-00-00', 1)",
+    )
+    loads = Loads(mysql, new_store(engine), **keys)
+    loads.run()
+    mysql.sql("INSERT INTO t VALUES (2, '0000-00-00', 2)")
+    loads.run()
+    assert loads.destination.rows("t") == [(1, None, 1), (2, None, 2)]
+    assert tablehaul.verify(loads.pipeline).ok

@@ -230,7 +230,7 @@ def _remarks(result: Result) -> Iterator[str]:
     by_error: dict[str, list[TableResult]] = {}
     for table in result.tables:
         yield from (f"note: {table.name}: {note}" for note in table.notes)
-        yield from (f"note: {table.name}: {n:,} {what}" for what, n in table.counts.items())
+        yield from (f"note: {table.name}: {what}: {n:,}" for what, n in table.counts.items())
         if table.rejected:
             yield f"note: {table.name}: {counted(table.rejected, 'row')} rejected, and set aside"
         if table.status == "failed":

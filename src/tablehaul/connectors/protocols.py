@@ -255,6 +255,10 @@ class DatabaseSource(Source):
     def value(self, query: str) -> str | None:
         """The one value that the user's query gives."""
 
+    def revision(self, table: TableName) -> str:
+        """Changes when the table's values may have been rewritten with no change of a cursor."""
+        return ""
+
     def changing(self) -> AbstractContextManager[Callable[[Sequence[str]], None]]:
         """A function that runs the user's statements and commits them."""
         raise UnsupportedError("this source runs no statements")

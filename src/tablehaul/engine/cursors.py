@@ -41,6 +41,7 @@ class Position:
     # For a cursor of several columns: the rows at the first value, up to the others, are not read.
     done: list[str] | None = None
     start: str | None = None  # a watermark's `start_at`
+    revision: str | None = None  # in a merge, a digest of the source table's definition and storage
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -34,6 +34,7 @@ from tablehaul.engine.templates import Bound, Scope, render
 from tablehaul.engine.watermarks import find_watermark
 from tablehaul.errors import ConfigError, ConnectorError, TransientError
 from tablehaul.schema import ordering
+from tablehaul.schema.names import digest
 from tablehaul.schema.tables import Table
 
 
@@ -262,7 +263,7 @@ class _Chooser:
         was_reached = before.identity or (
             self._is_first and before.highest and starting.has_rows(route, existing)
         )
-        now = time.time()
+        now, revision = time.time(), self._revision(reading.mode)
         limit, horizon = self._observe(cursor, before, before.low)
         if was_reached and _went_back(before, horizon) and self._job.query:
             # The query's own condition on `cursor.old` may be what leaves that value out.
@@ -271,6 +272,8 @@ class _Chooser:
             stored = "its source is another database or table than before"
         elif was_reached and _went_back(before, horizon):
             stored = f"the source no longer reaches {before.highest}, so it may have been restored"
+        elif before.revision and revision and before.revision != revision:
+            stored = "its source table has been altered or rewritten"
         if isinstance(stored, str):
             self._notes.append(f"it is read whole: {stored}")
             if before is not fresh:
@@ -281,7 +284,7 @@ class _Chooser:
                 f"{horizon.blind}, so each run reads all rows. A `lookback` lifts this."
             )
 
-        after = advance(before, horizon, settings.lookback, now)
+        after = replace(advance(before, horizon, settings.lookback, now), revision=revision)
         # A row that the source leaves out as unchanged must not be needed for anything else.
         may_skip = limit is None and settings.checks.count_tolerance is None
         window = Window(
@@ -312,6 +315,13 @@ class _Chooser:
             everything=everything,
             continues=before is not fresh,
         )
+
+    def _revision(self, mode: Mode) -> str | None:
+        """A migration changes values but no cursor. Only a merge can follow it."""
+        if mode != "merge" or self._job.query:
+            return None
+        types = [(str(c.type.arrow), c.type.kind, c.type.fraction) for c in self._table.columns]
+        return digest(types, self._source.revision(self._job.table), size=8)
 
     def _without_done(self, selection: Selection, done: list[str]) -> Selection:
         names = self._job.settings.cursor or ()

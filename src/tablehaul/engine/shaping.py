@@ -13,6 +13,7 @@ from tablehaul.errors import BadValueError
 from tablehaul.schema import shapes
 from tablehaul.schema.values import BadCell, Batch, Limits, beyond_limits, beyond_size, cast_exactly
 
+_IF_LOADED = ", and give the destination's column such a type, by hand or with --rebuild"
 _LONGEST_KEY_SHOWN = 60
 
 # Sets a row aside, or raises the error.
@@ -142,7 +143,8 @@ class Shaper:
         if cell.cure:
             spelled = name if name.isidentifier() else json.dumps(name, ensure_ascii=False)
             cure = (
-                f"To keep it, give the table `columns: {{{spelled}: {{type: {cell.cure}}}}}`; "
+                f"To keep it, give the table `columns: {{{spelled}: {{type: {cell.cure}}}}}`"
+                f"{_IF_LOADED * (self._columns[cell.column].change == 'keep')}; "
                 "to set such rows aside, `on_bad_row: reject`."
             )
 

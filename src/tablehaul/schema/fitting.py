@@ -88,6 +88,10 @@ class ColumnPlan:
         return not (self.shape and self.shape.constant)
 
     @property
+    def may_be_null(self) -> bool:
+        return self.source.nullable or self.source.has_zero_dates or self.shape is not None
+
+    @property
     def as_text(self) -> bool:
         """Whether the source has to deliver its own text form of the values."""
         return self.read != self.source.type

@@ -17,6 +17,7 @@ class Column:
     comment: str | None = None
     generated: bool = False
     encoding: str | None = None  # set if not all of its bytes stand for characters
+    has_zero_dates: bool = False  # it may, and they are read as NULL, whatever `nullable` says
     is_written: bool = False  # its source can read it as any type; see `Snapshot.read_as`
     is_respelled: bool = False  # may be written otherwise than its type is: Y, 1.5 for 1.50
 

@@ -137,6 +137,14 @@ class MysqlDialect(Dialect):
         )
         return engine
 
+    def time_of_definition(self, session: Session, name: TableName) -> str:
+        """Empty for a table with partitions, which often gets a new one each day."""
+        found = session.query(
+            f"SELECT create_time FROM information_schema.tables WHERE {self._of_table(name)} "
+            "AND create_options NOT LIKE '%partitioned%'"
+        )
+        return str(found[0][0]) if found else ""
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         assert isinstance(session, MysqlSession)
         found = session.query(
@@ -154,6 +162,7 @@ class MysqlDialect(Dialect):
                 column_comment or None,
                 bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
                 None if re.fullmatch("utf.*|ucs2|latin1|None", str(encoding)) else encoding,
+                has_zero_dates=declared.startswith(("date", "timestamp")),
             )
             for column, declared, nullable, column_comment, extra, encoding in session.query(
                 "SELECT column_name, CAST(column_type AS CHAR), is_nullable, "

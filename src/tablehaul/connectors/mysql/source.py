@@ -75,6 +75,10 @@ class MysqlSource(SqlSource[MysqlSession]):
         )
         return utc, local or utc
 
+    def revision(self, table: TableName) -> str:
+        with self._pool.session() as session:
+            return self._dialect.time_of_definition(session, table)
+
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
         return settle(self._dialect, self._pool, selection, watch, highest)
 

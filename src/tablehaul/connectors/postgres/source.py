@@ -103,6 +103,20 @@ class PostgresSource(SqlSource[PostgresSession]):
         )
         return utc, local
 
+    def revision(self, table: TableName) -> str:
+        """A rewrite gets a new file, and a column that is added again a new number."""
+        name = self._dialect.literal(self._dialect.table(table))
+        with self._pool.session() as session:
+            found = session.value(
+                "SELECT concat(CASE WHEN relkind = 'r' THEN relfilenode END, array_agg("
+                "ROW(attnum, ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid "
+                "ORDER BY oid))::text ORDER BY attnum)) "
+                "FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid "
+                f"WHERE attrelid = to_regclass({name}) AND attnum > 0 AND NOT attisdropped "
+                "GROUP BY relkind, relfilenode"
+            )
+        return str(found)
+
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
         with self._pool.session() as session:
             return settle(self._dialect, session, selection, watch, highest)

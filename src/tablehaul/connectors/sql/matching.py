@@ -114,7 +114,7 @@ class Matching:
             self._same_key(column, *pair) for column, pair in zip(self._key, pairs, strict=True)
         )
         matches = [" AND ".join([*plain, *own])]
-        nullable = [self._name(column) for column in self._key if column.source.nullable]
+        nullable = [self._name(column) for column in self._key if column.may_be_null]
         if nullable:
             some_null = [
                 " OR ".join(f"{side}.{name} IS NULL" for name in nullable) for side in "st"

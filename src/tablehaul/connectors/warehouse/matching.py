@@ -8,7 +8,7 @@ class WarehouseMatching(PlainMatching):
     def _equal(self, column: ColumnPlan, old: str, new: str) -> str:
         """Text is compared exactly, whatever the collation makes of case or trailing blanks."""
         exact = self._exact(column, old), self._exact(column, new)
-        if column.source.nullable:
+        if column.may_be_null:
             return self._dialect.hashably_same(*exact)
         return " = ".join(exact)
 
