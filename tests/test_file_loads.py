@@ -467,3 +467,41 @@ def test_a_title_over_one_column_is_not_taken_for_its_header(duckdb, write_file,
 def test_a_mistyped_database_is_not_made_a_folder(desk):
     with pytest.raises(tablehaul.ConfigError, match=r"Did you mean \.duckdb"):
         tablehaul.copy(desk.write("a.csv", "id\n1\n"), desk.folder / "warehouse.ducdkb")
+
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_a_key_of_plain_integers_becomes_text(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="merge", key="id")
+    first = desk.write("1.csv", "id,v\n1,a\n2,a\n")
+    loads.run()
+    first.unlink()
+    desk.write("2.csv", "id,v\n2,b\nA3,b\n")
+    loads.run()
+    assert loads.destination.sql("SELECT id, v FROM t ORDER BY id") == [
+        ("1", "a"),
+        ("2", "b"),
+        ("A3", "b"),
+    ]
+
+
+def test_decimals_are_read_though_sqlite_keeps_them_as_text(desk, sqlite):
+    loads = arriving(desk, sqlite, mode="append")
+    desk.write("1.csv", "id;v\n1;1.234,5\n2;(2,75)\n")
+    loads.run()
+    desk.write("2.csv", "id;v\n3;\n")
+    assert loads.run().notes == ()
+    assert pairs(loads) == [(1, "1234.5"), (2, "-2.75"), (3, None)]
+
+
+@pytest.mark.parametrize(
+    ("type", "good", "bad", "stored"),
+    [
+        ("decimal(3,2)", "1.5", "n/a", "1.50"),
+        ("decimal(3,2)", "1.5", "12.345", "1.50"),
+        ("time", "14:05", "25:00", "14:05:00"),
+    ],
+)
+def test_a_type_that_sqlite_lacks_is_checked(desk, sqlite, type, good, bad, stored):
+    loads = arriving(desk, sqlite, columns={"v": {"type": type}}, on_bad_row="reject")
+    desk.write("1.csv", f"id,v\n1,{good}\n2,{bad}\n")
+    assert loads.run().rejected == 1 and pairs(loads) == [(1, stored)]

@@ -29,8 +29,9 @@ def test_a_function_with_a_cursor_loses_no_tie_and_repeats_no_row(new_store, eng
     assert destination.rows("t") == [(1, None), *[(2, None)] * 3, (3, "new"), (4, None)]
 
 
-def test_a_cursor_of_digits_as_text_needs_a_type(duckdb):
-    result = tablehaul.copy(lambda: [{"id": 1, "u": "9"}], duckdb.url, cursor="u", key="id")
+@pytest.mark.parametrize("value", ["9", "1798779712.000200"])
+def test_a_cursor_of_digits_as_text_needs_a_type(duckdb, value):
+    result = tablehaul.copy(lambda: [{"id": 1, "u": value}], duckdb.url, cursor="u", key="id")
     assert "`type`" in result.tables[0].error
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine.columns import settings_of
@@ -137,10 +139,14 @@ def refuse_changed_key(
     columns: Sequence[ColumnPlan], key: Collection[str], loaded: LoadedColumns, old: Table
 ) -> None:
     """Rows that no longer match their earlier copies would land twice."""
-    was_text = {column.name for column in old.columns if column.type.is_text}
+    was = {column.name: column.type for column in old.columns}
     for column in columns:
         name = column.target.name
-        becomes_text = column.target.type.is_text and name not in was_text
+        before = was.get(name, column.target.type)
+        # Integers that were written plainly read the same as text.
+        is_plain = column.source.is_written and pa.types.is_integer(before.arrow)
+        keeps_its_text = before.is_text or (is_plain and not loaded.is_respelled(name))
+        becomes_text = column.target.type.is_text and not keeps_its_text
         if name in key and (loaded.lacks(column) or loaded.changes_form(column) or becomes_text):
             raise DataError(
                 f"rows are matched by column {name!r}, which has changed so that those already "

@@ -35,6 +35,7 @@ from tablehaul.spelling.reading import (
 from tablehaul.spelling.survey import MEASURED_TEXT, Habits, Survey, Verdict
 
 _JSON = ValueType(pa.string(), "json", measured=True)
+_NUMBER = ValueType(pa.string(), "number")
 _FLOAT_DIGITS = 15
 
 
@@ -43,6 +44,7 @@ class RecordColumn:
         self.name, self._is_key = name, is_key
         self.survey = Survey()
         self.has_values = False
+        self._is_declared = False
         self._format, self._zone = settings.format, settings.timezone
         self._kinds: set[Kind] = set()
         self._has_blank_strings = False
@@ -86,7 +88,7 @@ class RecordColumn:
             self.type.is_text
             and self._kinds == {"string"}
             and self.survey.numbers.seen
-            and not self.survey.numbers.missed
+            and numbers.POINT not in self.survey.numbers.missed
         )
 
     @property
@@ -213,6 +215,7 @@ class RecordColumn:
                 )
             format = format if rivals.differ or rivals.proven else None
         if strictly or self._all_fit(goal):
+            self._is_declared = strictly
             self.type, self.spelling = (
                 goal,
                 Spelling(format or (None if strictly else self.spelling.format), self._zone),
@@ -223,7 +226,7 @@ class RecordColumn:
         if self._typed or self._format or self._has_blank_strings or "nested" in self._kinds:
             return False
         if self.survey.is_blank or goal.is_text:
-            return self.survey.is_blank and not goal.is_text
+            return self.survey.is_blank and not is_plain_text(goal)
         if (
             arrow in (pa.bool_(), pa.int8())
             and self.survey.are_boolean_words
@@ -246,6 +249,16 @@ class RecordColumn:
         if wanted == BINARY or (pa.types.is_binary(values.type) and not wanted.is_text):
             return values if pa.types.is_binary(values.type) else as_text(values).cast(pa.binary())
         return json_text(cells) if "nested" in self._kinds else as_text(values)
+
+    def stays_as_written(self, target: ValueType) -> bool:
+        """Not if the column is text only because the destination lacks the type."""
+        return not self._is_declared and target.kind != "number"
+
+    def carried_as_text(self, cells: Cells, values: pa.Array) -> pa.Array:
+        """A number keeps its own digits, since the column's scale differs from load to load."""
+        if self._is_declared or cells.type is not None:
+            return as_text(values)
+        return read_values(cells.values, _NUMBER, self.spelling)
 
     def convert(self, cells: Cells, *, is_sample: bool) -> tuple[pa.Array, list[int]]:
         """The values in the column's type, and the rows whose values are not of it."""

@@ -1,7 +1,7 @@
 """Noticing records that move between an API's pages while they are read."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, dropwhile, takewhile
+from itertools import dropwhile, islice, takewhile
 
 import pyarrow as pa
 
@@ -20,63 +20,78 @@ class Overlap:
     """Offsets and page numbers count places, which shift when records come and go.
 
     So each page is asked to start with the last record of the one before, and is read after it.
-    Where that cannot be asked, the page before is read again, to see that none slipped into it.
+    Where that cannot be asked, the page before is read again, for any that slipped into it.
     """
 
     def __init__(self, settings: TableSettings) -> None:
         self._is_asked = settings.http.paging == "offset" and settings.http.overlap
         self._rechecks = settings.http.recheck
         # With the cursor, since a record that is updated may move to the end.
-        self._key = [*settings.key, *(settings.cursor or ())] if settings.key else []
+        versions = (settings.cursor or ()) if settings.mode != "replace" else ()
+        self._key = [*settings.key, *versions] if settings.key else []
         self._pages: set[str] = set()
         self._hashes: set[int] = set()  # of the records that have to be unique
         self._before: list[_Mark] = []
+        self._awaited: set[_Mark] = set()  # seen to follow the latest page
         self.step_back = 0  # how many records of the latest page the next is to repeat
-        self.known = 0  # how many the latest has repeated
-        self.was_pushed = False  # more than were asked for
+        self.fresh = 0  # how many were new with the latest page
+        self.was_pushed = False  # it repeated more than it was asked to
 
-    def rest_of(self, page: list[Part], read_again: Reread) -> Iterator[Part]:
-        marks = [self._marks(part.records()) for part in page]
-        everything = list(chain.from_iterable(marks))
-        self._refuse_repeated_page(everything)
-        known = self.known = self._count_known(everything, read_again) if self._before else 0
-        self.was_pushed = known > self.step_back
-        self._refuse_repeated_record(everything[known:])
-        self._before = everything
+    def rest_of(self, page: list[Part], reread: Reread) -> Iterator[Part]:
+        """Its new records, and those that have slipped past into the page before."""
+        marks, awaited, self._awaited = self._all_marks(page), self._awaited, set()
+        self._refuse_repeated_page(marks)
+        known, slipped = self._join(marks, reread) if self._before else (0, [])
+        fresh = self._all_marks(slipped) + marks[known:]
+        if awaited - set(fresh):
+            raise self._moved()
+        self._refuse_repeated_record(fresh)
+        self._before, self.fresh, self.was_pushed = marks, len(fresh), known > self.step_back
         # After a page of one record, an overlap would never get further.
-        can_overlap = len(everything) > 1 and not any(part.records().malformed for part in page)
+        can_overlap = len(marks) > 1 and not any(part.records().malformed for part in page)
         self.step_back = int(self._is_asked and can_overlap)
-        for part, own in zip(page, marks, strict=True):
-            keep = pa.array([at >= known for at in range(len(own))], pa.bool_())
-            yield Part(part.records().filtered(keep), part.input)
-            known -= len(own)
+        yield from slipped
+        yield from _only(page, (at >= known for at in range(len(marks))))
 
-    def _count_known(self, page: list[_Mark], read_again: Reread) -> int:
-        """How many of its first records are the last of the page before."""
+    def _join(self, page: list[_Mark], reread: Reread) -> tuple[int, list[Part]]:
+        """How many of its first records end the page before, and the records between the two."""
         before = self._before
         known = page.index(before[-1]) + 1 if before[-1] in page else 0
         # Records that were put in front push more than one of the last page into this one.
         known *= page[:known] == before[-known:]
-        if self.step_back:
-            if not known:
-                raise self._moved()
-            return known
-        if not self._rechecks:
-            return known if self._key else 0
-        again = self._all_marks(read_again(1))
-        if again == before:
-            return 0  # so records that are alike are not the same
-        has_only_grown = not page and again[: len(before)] == before
-        if not (has_only_grown or _adjoin(before, page, again + self._all_marks(read_again(0)))):
+        if (self.step_back and known) or not (page or self.fresh):
+            return known, []
+        if self.step_back and not (self._key and self._rechecks):
             raise self._moved()
-        return known
+        if not self._rechecks:
+            return known if self._key else 0, []
+        parts = reread(1)
+        again = self._all_marks(parts)
+        if again == before and not self.step_back:
+            return 0, []  # so records that are alike are not the same
+        if not page and again[: len(before)] == before:
+            return 0, []  # the others came after the reading's end
+        parts += reread(0)
+        now = self._all_marks(parts)
+        between = _between(before, page, now)
+        # With no key, a record that was edited would be taken for another.
+        if between is None or (between and not self._key):
+            raise self._moved()
+        read = {*before, *page, *between}
+        self._awaited = set(takewhile(lambda mark: mark not in read, reversed(now)))
+        # One may have moved from the second of these pages to the first meanwhile.
+        places = {mark: at for at, mark in enumerate(now) if mark in between}
+        wanted = {at for mark, at in places.items() if hash(mark) not in self._hashes}
+        return known, list(_only(parts, (at in wanted for at in range(len(now))))) if wanted else []
 
     def _moved(self) -> TransientError:
+        problem = "its records moved between two pages, so one could be missed."
+        if self._key:
+            return TransientError(f"{problem} If that recurs, have `params` sort by the `key`.")
         overlap = "`overlap: false` and " * self._is_asked
         return TransientError(
-            "its records moved between two pages, so one could be missed. If they differ each "
-            f"time that they are asked for, give the table a `key`, or set {overlap}"
-            "`recheck: false`."
+            f"{problem} Give the table a `key`. If there is none, and they differ each time that "
+            f"they are asked for, set {overlap}`recheck: false`."
         )
 
     def _refuse_repeated_page(self, marks: list[_Mark]) -> None:
@@ -117,9 +132,16 @@ class Overlap:
         ]
 
 
-def _adjoin(first: list[_Mark], second: list[_Mark], now: list[_Mark]) -> bool:
-    """Whether no other record lies between two pages, in the list as it is `now`."""
+def _between(first: list[_Mark], second: list[_Mark], now: list[_Mark]) -> set[_Mark] | None:
+    """The other records between two pages, in the list as it is `now`. None if it cannot tell."""
     earlier, later = set(first), set(second) - set(first)
     from_first = dropwhile(lambda mark: mark not in earlier, now)
-    between = set(takewhile(lambda mark: mark not in later, from_first))
-    return bool(between) and between <= earlier
+    found = set(takewhile(lambda mark: mark not in later, from_first))
+    return found - earlier if found else None
+
+
+def _only(page: list[Part], keeps: Iterator[bool]) -> Iterator[Part]:
+    for part in page:
+        records = part.records()
+        keep = pa.array(islice(keeps, len(records.numbers)), pa.bool_())
+        yield Part(records.filtered(keep), part.input)

@@ -49,7 +49,7 @@ class Pages:
         self.counts_places = http.paging != "none"
         self._asked: set[httpx.URL] = set()
         start = int(first.params[str(http.page_param)]) if http.paging == "offset" else 0
-        # Some offsets count from 1.
+        self._may_count_from_one = start == 1
         self._records = start if start > 1 else 0
         self._place = 0
         self._total: int | None = None
@@ -65,34 +65,38 @@ class Pages:
             raise DataError("`next` needs a page that is one JSON document")
         self._asked.add(url)
         self._place = count + (int(url.params[param]) if http.paging == "offset" else self._place)
-        self._records += count - overlap.known
+        self._records += overlap.fresh if self.counts_places else count
         self._note_total(response, document)
         if len(self._asked) == 1:
             self._own_count = own_count(document, response.headers)
-        elif overlap.was_pushed and not http.total:
+        elif overlap.was_pushed and http.recheck and not http.total:
             # What came in front may be an unread record. Else a guessed count is not trusted.
             self._least_total = self._own_count
         following = (
-            self._numbered(url, count, overlap.step_back)
+            self._numbered(url, count, overlap)
             if self._is_counted
             else self._named(url, response, document, count)
         )
         if following is None:
-            self._refuse_early_end(response, document, count)
+            self._refuse_early_end(url, response, document, count)
         elif following in self._asked and not is_scroll(following):
             raise DataError("it leads to itself, or to an earlier page; check `next`")
         elif not self._is_counted and len(self._asked) == 1:
             self.counts_places = self._holds_the_place(following, url)
         return following
 
-    def _numbered(self, url: httpx.URL, count: int, step_back: int) -> httpx.URL | None:
+    def _numbered(self, url: httpx.URL, count: int, overlap: Overlap) -> httpx.URL | None:
         param, total, least = str(self._http.page_param), self._total, self._least_total or 0
-        # A short page proves nothing, since a server may give fewer rows than were asked for.
-        if not count or (total is not None and self._place >= total and self._records >= least):
-            return None
         is_by_page = self._http.paging == "page"
+        # An API that counts from 1 may take 0 for that, and then repeats one record more.
+        self._may_count_from_one |= overlap.was_pushed and not is_by_page
+        passed = self._place - self._may_count_from_one
+        is_through = total is not None and passed >= total and self._records >= least
+        # A short page proves nothing, since a server may give fewer rows than were asked for.
+        if not count or is_through:
+            return None
         return url.copy_set_param(
-            param, int(url.params[param]) + 1 if is_by_page else self._place - step_back
+            param, int(url.params[param]) + 1 if is_by_page else self._place - overlap.step_back
         )
 
     def _holds_the_place(self, second: httpx.URL, first: httpx.URL) -> bool:
@@ -106,12 +110,19 @@ class Pages:
         )
         return bool(in_path or in_params) and not is_scroll(second)
 
-    def _refuse_early_end(self, response: httpx.Response, document: Any, count: int) -> None:
+    def _refuse_early_end(
+        self, url: httpx.URL, response: httpx.Response, document: Any, count: int
+    ) -> None:
         http, total, answer = self._http, self._least_total, says_there_is_more(document)
         if total is not None and (self._records < total or (self._is_counted and count > total)):
-            name = "`total`" if http.total else "the API's own count"
-            raise TransientError(f"the records end at {self._records:,}, but {name} is {total}.")
-        if http.paging == "none" and "paging" in http.model_fields_set:
+            finding = f"the records end at {self._records:,}, but"
+            raise TransientError(
+                f"{finding} `total` is {total}."
+                if http.total
+                else f"{finding} it counts {total}. If not of these, set `recheck: false`."
+            )
+        is_single = http.paging == "none" and "paging" in http.model_fields_set
+        if is_single or (is_scroll(url) and not count):
             return
         sign = answer and answer[1] and answer[0]
         if not (answer or self._is_counted):

@@ -395,20 +395,10 @@ class RecordSnapshot(Snapshot, Reader):
             if name not in self._columns:
                 text = part.file.label if part.file and name == FILE_COLUMN else part.input.name
                 arrays.append(pa.repeat(text, len(records.numbers)))
-            elif plan.as_text or (plan.shape and plan.shape.needs_text):
-                arrays.append(self._columns[name].text(self._cells(records, name), plan.read))
-            else:
-                values, bad_rows = self._converted(records, name)
-                arrays.append(values)
-                texts = (
-                    as_text(self._cells(records, name).values.take(bad_rows)).to_pylist()
-                    if bad_rows
-                    else []
-                )
-                bad_cells += [
-                    _bad_cell(row, at, text, plan, self._columns[name].spelling)
-                    for row, text in zip(bad_rows, texts, strict=True)
-                ]
+                continue
+            values, found = self._column(records, plan, at)
+            arrays.append(values)
+            bad_cells += found
 
         def place(number: int) -> str:
             return f"{part.input.name}, {records.unit} {number:,}"
@@ -425,6 +415,22 @@ class RecordSnapshot(Snapshot, Reader):
             arrays, bad_cells, records.counts, lambda row: place(records.numbers[row].as_py()), bad
         )
 
+    def _column(
+        self, records: Records, plan: ColumnPlan, at: int
+    ) -> tuple[pa.Array, list[BadCell]]:
+        name = plan.source.name
+        column, cells = self._columns[name], self._cells(records, name)
+        is_for_a_shape = plan.shape and plan.shape.needs_text
+        is_verbatim = plan.read != TEXT or column.stays_as_written(plan.target.type)
+        if is_for_a_shape or (plan.as_text and is_verbatim):
+            return column.text(cells, plan.read), []
+        values, bad_rows = self._converted(records, name)
+        texts = as_text(cells.values.take(bad_rows)).to_pylist() if bad_rows else []
+        return column.carried_as_text(cells, values) if plan.as_text else values, [
+            _bad_cell(row, at, text, column.type, column.spelling)
+            for row, text in zip(bad_rows, texts, strict=True)
+        ]
+
     def _note_highest(self, records: Records) -> None:
         window = self._selection.window
         if window and window.cursor.column in records.columns:
@@ -436,14 +442,14 @@ class RecordSnapshot(Snapshot, Reader):
                 self._highest = pa.array([top]) if top.is_valid else None
 
 
-def _bad_cell(row: int, at: int, text: str, plan: ColumnPlan, spelling: Spelling) -> BadCell:
+def _bad_cell(row: int, at: int, text: str, type: ValueType, spelling: Spelling) -> BadCell:
     format, zone = spelling.format, spelling.zone
     shown = text if len(text) <= _LONGEST_VALUE_SHOWN else text[:_LONGEST_VALUE_SHOWN] + "..."
-    what = f"{plan.read.native.name if plan.read.native else name_of(plan.read) or plan.read}"
+    what = f"{type.native.name if type.native else name_of(type) or type}"
     what += f" in the format {format}" * bool(format)
-    if pa.types.is_timestamp(plan.read.arrow) and re.search(r":\d\d[.,]\d{6}0*[1-9]", text):
+    if pa.types.is_timestamp(type.arrow) and re.search(r":\d\d[.,]\d{6}0*[1-9]", text):
         what += ", which holds only microseconds"
-    elif pa.types.is_timestamp(plan.read.arrow) and zone:
+    elif pa.types.is_timestamp(type.arrow) and zone:
         what += f", or is a time that {zone} has twice or not at all"
     return BadCell(
         row,
