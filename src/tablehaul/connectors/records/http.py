@@ -104,7 +104,6 @@ class Http(Streams):
         start = first_url(http, first)
         url: httpx.URL | None = start
         asked: list[tuple[httpx.URL, str]] = []  # with their names
-        pages, overlap = Pages(http, start), Overlap(settings)
 
         def parts_in(response: httpx.Response, body: IO[bytes], label: str) -> Iterator[Part]:
             page = Input(first.path, body, settings, names)
@@ -116,6 +115,7 @@ class Http(Streams):
             with self._page(client, earlier, first, settings, is_later=False) as reply:
                 return list(parts_in(*reply, label))
 
+        pages, overlap = Pages(http, start), Overlap(settings, read_again)
         with httpx.Client(timeout=http.timeout, headers={"User-Agent": "tablehaul"}) as client:
             while url is not None:
                 is_later = bool(asked)
@@ -140,13 +140,14 @@ class Http(Streams):
                         document = None  # its keys are columns
                     refuse_failure(document, settings.records)
                     if pages.counts_places:
-                        yield from overlap.rest_of(held, read_again)
+                        yield from overlap.rest_of(held)
                     following = pages.after(url, response, document, count, overlap)
                     if following and _origin(following) != _origin(first):
                         raise DataError(
                             f"its next page is at {following.host}, where the login is not sent"
                         )
                     url = following
+            yield from overlap.stragglers()
 
     @contextmanager
     def _page(
