@@ -24,7 +24,7 @@ SERVERS = ["postgres", "mysql"]
 # and those of Iceberg, SQLAlchemy and most other tools' jobs.
 LONG = (
     "redshift|snowflake|bigquery|mssql|warehouses|druzhba|sql2sf|glue_extract|clusters|deploy"
-    "|embulk|iceberg|sqlalchemy|generic|airflow|builds|flat_memory|memory_is_flat"
+    "|embulk|delta|iceberg|sqlalchemy|generic|airflow|builds|flat_memory|memory_is_flat"
 )
 
 # No client may look for a real account, or reach beyond this machine.
