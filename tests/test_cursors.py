@@ -565,6 +565,22 @@ def test_a_merge_follows_a_migration_that_moves_no_cursor(new_store, engine, mig
     assert destination.sql("SELECT v FROM t") == [(5,), (5,)] and loads.run().notes == ()
 
 
+def test_a_migration_of_partitions_is_followed_after_a_position_was_set(postgres, duckdb):
+    postgres.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id)",
+        "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (9000)",
+        "INSERT INTO t VALUES (1, 1), (5000, 1)",
+    )
+    loads = Loads(postgres, duckdb, cursor="id")
+    loads.run()
+    postgres.sql("CREATE TABLE t2 PARTITION OF t DEFAULT", "VACUUM FREEZE ANALYZE")
+    assert loads.run().notes == ()
+    tablehaul.set_position(loads.pipeline, "4000", tables=["t"]).raise_for_failure()
+    postgres.sql("ALTER TABLE t ALTER v TYPE int USING v * 100")
+    loads.run()
+    assert duckdb.rows("t") == [(1, 100), (5000, 100)]
+
+
 def test_a_merge_follows_a_renamed_enum_value(postgres, duckdb):
     postgres.sql(
         "CREATE TYPE step AS ENUM ('new')",

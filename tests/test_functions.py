@@ -137,3 +137,24 @@ def test_a_cursor_of_seconds_since_1970_has_a_lookback(duckdb, ticks):
     records[0]["u"] = (now - 60) * ticks
     tablehaul.copy(changed, duckdb.url, to="t", cursor="u", key="id").raise_for_failure()
     assert duckdb.rows("t") == [(record["id"], record["u"]) for record in records]
+
+
+@pytest.mark.parametrize("engine", DESTINATIONS)
+@pytest.mark.parametrize(
+    "runs",
+    [
+        [[10], [10.0, 9.5], [10.0, 9.5, 3.25]],
+        [[Decimal("1.5")], [Decimal("1.50"), Decimal("2.25")]],
+        [["2024-01-01"], ["2024-01-01", "2024-01-02 10:00:00"]],
+    ],
+    ids=["floats", "decimals", "dates"],
+)
+def test_a_value_that_comes_again_in_a_wider_form_is_not_doubled(new_store, engine, runs):
+    destination = new_store(engine)
+    for values in runs:
+        records = [{"u": 1, "v": value} for value in values]
+        result = tablehaul.copy(
+            lambda given=records: given, destination.url, to="t", cursor="u", mode="append"
+        )
+        assert result.raise_for_failure().tables[0].table_rows == len(values)
+    assert len(destination.rows("t")) == len(runs[-1])

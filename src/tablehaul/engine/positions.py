@@ -65,7 +65,7 @@ def _position_at(run: Run, route: Route, existing: Existing, value: str) -> Posi
     if found is None:
         raise ConfigError("it has no `cursor`, and so no position")
     value = spell_exactly(found.kind, value)
-    return Position(found.column, found.kind, highest=value, low=value)
+    return Position(found.column, found.kind, highest=value, low=value, revision=found.revision)
 
 
 def _result(route: Route, states: list[State]) -> TableResult:

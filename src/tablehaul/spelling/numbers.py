@@ -39,6 +39,10 @@ def to_plain(text: pa.Array, format: str) -> pa.Array:
     return redone(text, is_odd, _written_out)
 
 
+def without_last_zeros(plain: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(plain, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+
+
 def _written_out(text: str) -> str | None:
     number = Decimal(text)
     return f"{number:f}" if abs(number.adjusted()) < _MOST_EXPONENT else None
@@ -51,7 +55,7 @@ def read(text: pa.Array, arrow: pa.DataType, format: str) -> pa.Array:
         is_lost = pc.and_(pc.equal(values, 0), pc.match_substring_regex(plain, "[1-9]"))
         values = only(values, pc.and_not(pc.is_finite(values), is_lost))
         return pc.coalesce(values, matching(text, _SPECIAL).cast(arrow))
-    plain = pc.replace_substring_regex(plain, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    plain = without_last_zeros(plain)
     exact = arrow if pa.types.is_decimal(arrow) else pa.decimal128(20, 0)
     whole, scale = exact.precision - exact.scale, exact.scale
     values = matching(plain, rf"-?(0|\d{{0,{whole}}})(\.\d{{0,{scale}}})?").cast(exact)

@@ -104,12 +104,16 @@ class PostgresSource(SqlSource[PostgresSession]):
         return utc, local
 
     def revision(self, table: TableName) -> str:
-        """A rewrite gets a new file, and a column that is added again a new number."""
+        """A rewrite gets a new file, and a column that is added again a new number.
+
+        Partitions come and go, so there it is the columns' entries in the catalog that tell.
+        """
         name = self._dialect.literal(self._dialect.table(table))
         with self._pool.session() as session:
             found = session.value(
                 "SELECT concat(CASE WHEN relkind = 'r' THEN relfilenode END, array_agg("
-                "ROW(attnum, ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid "
+                "ROW(attnum, CASE WHEN relkind = 'p' THEN pg_attribute.xmin END, "
+                "ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid "
                 "ORDER BY oid))::text ORDER BY attnum)) "
                 "FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid "
                 f"WHERE attrelid = to_regclass({name}) AND attnum > 0 AND NOT attisdropped "

@@ -225,6 +225,8 @@ class RecordColumn:
         arrow, own = goal.arrow, self.type.arrow
         if self._typed or self._format or self._has_blank_strings or "nested" in self._kinds:
             return False
+        if own == pa.float64() and goal.kind == "number":
+            self.type = self.survey.verdict({"number"}, self._habits).type
         if self.survey.is_blank or goal.is_text:
             return self.survey.is_blank and not is_plain_text(goal)
         if (
@@ -254,11 +256,13 @@ class RecordColumn:
         """Not if the column is text only because the destination lacks the type."""
         return not self._is_declared and target.kind != "number"
 
-    def carried_as_text(self, cells: Cells, values: pa.Array) -> pa.Array:
-        """A number keeps its own digits, since the column's scale differs from load to load."""
-        if self._is_declared or cells.type is not None:
+    def carried_as_text(self, cells: Cells, values: pa.Array, *, is_matched: bool) -> pa.Array:
+        """The scale differs from load to load. Where rows are matched, 1.50 has to equal 1.5."""
+        if self._is_declared:
             return as_text(values)
-        return read_values(cells.values, _NUMBER, self.spelling)
+        if is_matched or self._is_key:
+            return numbers.without_last_zeros(as_text(values))
+        return as_text(values) if cells.type else read_values(cells.values, _NUMBER, self.spelling)
 
     def convert(self, cells: Cells, *, is_sample: bool) -> tuple[pa.Array, list[int]]:
         """The values in the column's type, and the rows whose values are not of it."""

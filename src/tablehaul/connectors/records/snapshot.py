@@ -426,7 +426,11 @@ class RecordSnapshot(Snapshot, Reader):
             return column.text(cells, plan.read), []
         values, bad_rows = self._converted(records, name)
         texts = as_text(cells.values.take(bad_rows)).to_pylist() if bad_rows else []
-        return column.carried_as_text(cells, values) if plan.as_text else values, [
+        if plan.as_text:
+            # An append finds the records of an overlap again by their values.
+            is_matched = self._selection.window is not None and self._settings.mode == "append"
+            values = column.carried_as_text(cells, values, is_matched=is_matched)
+        return values, [
             _bad_cell(row, at, text, column.type, column.spelling)
             for row, text in zip(bad_rows, texts, strict=True)
         ]

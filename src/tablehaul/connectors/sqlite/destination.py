@@ -52,17 +52,22 @@ class SqliteStatements(Statements):
         return [Step(f"DROP INDEX IF EXISTS {self.index_name}")] if self.load.index else []
 
     def allow_null(self, column: Column) -> list[str]:
-        return self._swap_column(column, keep_values=True)
+        return self._swap_column(column, self.quote(column.name))
 
     def change_type(self, column: ColumnPlan) -> list[str]:
-        return self._swap_column(column.target, keep_values=column.change == "widen")
+        assert self.load.existing is not None
+        target, values = column.target, self.quote(column.target.name)
+        [was] = (c.type.arrow for c in self.load.existing.columns if c.name == target.name)
+        if pa.types.is_date32(was) and pa.types.is_timestamp(target.type.arrow):
+            values += " || ' 00:00:00'"  # as new rows are written, which have to match these
+        return self._swap_column(target, values if column.change == "widen" else None)
 
-    def _swap_column(self, column: Column, *, keep_values: bool) -> list[str]:
+    def _swap_column(self, column: Column, values: str | None) -> list[str]:
         """SQLite cannot alter a column, so a new one takes the old one's values and name."""
         alter, name, new = f"ALTER TABLE {self.target}", self.quote(column.name), OWN_PREFIX
         return [
             f"{alter} ADD COLUMN {new} {column.type}",
-            *[f"UPDATE {self.target} SET {new} = {name}"] * keep_values,
+            *[f"UPDATE {self.target} SET {new} = {values}"] * (values is not None),
             f"{alter} DROP COLUMN {name}",
             f"{alter} RENAME COLUMN {new} TO {name}",
         ]
