@@ -280,6 +280,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """What happens [when columns change](loading.md#when-columns-change)."""
     on_bad_row: Literal["fail", "reject"] = "fail"
     """What happens to [bad rows](loading.md#bad-rows)."""
+    on_reused_cursor: Literal["fail", "add", "ignore"] = "fail"
+    """In an append, what happens when new rows have
+    [the ids of loaded ones](incremental.md#ids-that-are-used-again)."""
     max_bad_rows: int = Field(default=1000, ge=0)
     """The most that one run may reject."""
     checks: CheckSettings = Field(default_factory=CheckSettings.model_construct)

@@ -323,6 +323,8 @@ class Load:
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
     by_whole_rows: bool = False  # an append's key is every column that is read, but for `fill`
     unmarked: Unmarked | None = None
+    # In an append, a staged row has to equal the table's row with the same key in these columns.
+    must_agree: tuple[str, ...] = ()
     doubts_text: bool = False  # the table may have some of the staged rows, with other text
     cleared: tuple[str, ...] = ()  # columns that this source's earlier rows must lose
     # Shards that are no longer listed. Their rows lose those columns too, as no run of theirs will.

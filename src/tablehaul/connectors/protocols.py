@@ -259,6 +259,16 @@ class DatabaseSource(Source):
         """Changes when the table's values may have been rewritten with no change of a cursor."""
         return ""
 
+    def lowest(self, selection: Selection, cursor: Cursor) -> str | None:
+        """Only if it gives `row_hashes`."""
+        return None
+
+    def row_hashes(
+        self, selection: Selection, cursor: Cursor, values: Sequence[str], columns: Sequence[Column]
+    ) -> list[tuple[str, int]]:
+        """The cursor and a hash of each row that has one of these numbers, unless very many do."""
+        return []
+
     def changing(self) -> AbstractContextManager[Callable[[Sequence[str]], None]]:
         """A function that runs the user's statements and commits them."""
         raise UnsupportedError("this source runs no statements")

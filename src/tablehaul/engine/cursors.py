@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypedDict
 
 from tablehaul.connectors.messages import Horizon
 from tablehaul.errors import ConfigError
@@ -25,6 +25,14 @@ DEFAULT_LOOKBACKS: dict[OrderKind, Lookback] = {
 }
 
 
+class Sample(TypedDict):
+    """Rows from all over a table, by which the next run knows it again; see `engine.reuse`."""
+
+    columns: list[str]
+    types: str  # a digest
+    rows: dict[str, str]  # a digest of one row for each cursor value
+
+
 @frozen
 class Position:
     column: str
@@ -42,6 +50,8 @@ class Position:
     done: list[str] | None = None
     start: str | None = None  # a watermark's `start_at`
     revision: str | None = None  # in a merge, a digest of the source table's definition and storage
+    sample: Sample | None = None
+    reached: str | None = None  # the highest value before the source went back, or became another
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -35,7 +35,7 @@ from tablehaul.engine.layout import choose_layout, unheeded_keys
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.reading import NothingToLoad, Reading
 from tablehaul.engine.route import Route
-from tablehaul.errors import ConfigError, DataError, ReadAgain, did_you_mean
+from tablehaul.errors import REUSED_IDS, ConfigError, DataError, ReadAgain, did_you_mean
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan, Wanted
@@ -79,6 +79,8 @@ def plan_load(
     ):
         names = ", ".join(file.name for file in reading.selection.files[:3]) or "the input"
         raise DataError(f"{names} is empty, without even a header, so the table was left as it is")
+    if reading.has_other_rows and reading.mode == "append" and settings.on_reused_cursor == "fail":
+        raise DataError(REUSED_IDS)
     if reading.selection.records and not snapshot.table.columns:
         raise NothingToLoad("" if existing.table else "it has no records yet, so no table was made")
     return _Planner(route, reading, snapshot, existing, reloads).plan()
@@ -262,6 +264,7 @@ class _Planner:
             fill=fill,
             by_whole_rows=reading.mode == "append" and not reading.key,
             unmarked=self._claim.unmarked_to_match(columns),
+            must_agree=self._must_agree(columns, key, (*lacking, *cleared)),
             doubts_text=self._settings.text_may_differ
             and not (reading.key or self._claim.shared or self._settings.mark_rows is False)
             and adopting.has_changed_place(self._claim.own, reading),
@@ -312,6 +315,18 @@ class _Planner:
         if lacking and key and not reading.is_whole:
             raise NeedsAllRows(f"column {lacking[0]!r} is new, or shaped anew")
         return lacking if key else ()
+
+    def _must_agree(
+        self, columns: list[ColumnPlan], key: tuple[str, ...], unknown: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        reading, claim = self._reading, self._claim
+        if not (self._mode == "append" and reading.key and reading.doubts_keys):
+            return ()
+        # Another tool may have changed the values of its rows.
+        if claim.unmarked_to_match(columns) or claim.tag_of_untagged():
+            return ()
+        kept = (c.target.name for c in columns if c.is_read and c.change == "keep")
+        return tuple(name for name in kept if name not in (*key, *unknown))
 
     def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
         old = self._old.columns if self._old else ()

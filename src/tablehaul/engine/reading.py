@@ -55,6 +55,8 @@ class Reading:
     is_reshaping: bool = False  # worth a commit even with no file
     has_all_files: bool = True  # of those that are still there
     last_file: str | None = None  # the position, by `position_by`
+    has_other_rows: bool = False  # than were loaded, at the same cursor values
+    doubts_keys: bool = False  # a row that has the key of a loaded one may be another
     repeats_rows: bool = False  # that an append has loaded before, though it has no window
 
     def refuse_nothing(self) -> None:

@@ -15,7 +15,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
-from tablehaul.engine.columns import choose_columns, require_columns
+from tablehaul.engine.columns import choose_columns, require_columns, settings_of
 from tablehaul.engine.cursors import Position, advance, check_lookback
 from tablehaul.engine.hiding import refuse_masked_cursor, refuse_redacted_key
 from tablehaul.engine.job import Job
@@ -27,6 +27,7 @@ from tablehaul.engine.reading import (
     stored_position,
     supported,
 )
+from tablehaul.engine.reuse import Reuse, Sampler, look_for_reuse
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.source_hooks import check_source_hooks
@@ -175,7 +176,8 @@ class _Chooser:
         elif not key or not set(key) <= set(table.names):
             key = table.key
         if mode == "append":
-            return key if set(key) <= set(self._loaded) else ()
+            tells_rows_apart = job.settings.on_reused_cursor != "add"
+            return key if tells_rows_apart and set(key) <= set(self._loaded) else ()
         if not key:
             raise ConfigError(
                 "a merge needs a `key`, and the table has no primary key. "
@@ -274,17 +276,22 @@ class _Chooser:
             stored = f"the source no longer reaches {before.highest}, so it may have been restored"
         elif before.revision and revision and before.revision != revision:
             stored = "its source table has been altered or rewritten"
+        if isinstance(stored, str) and before is not fresh:
+            before = fresh
+            limit, horizon = self._observe(cursor, fresh, None)
+        reuse = self._reuse(reading.selection, cursor, horizon)
+        if reuse.has_other_rows and not isinstance(stored, str):
+            stored, before = "the source has other rows under the same cursor values", fresh
+            limit, horizon = self._observe(cursor, fresh, None)
         if isinstance(stored, str):
             self._notes.append(f"it is read whole: {stored}")
-            if before is not fresh:
-                before = fresh
-                limit, horizon = self._observe(cursor, fresh, None)
         if horizon.blind and settings.lookback is None and before.mark is None and before.identity:
             self._notes.append(
                 f"{horizon.blind}, so each run reads all rows. A `lookback` lifts this."
             )
 
-        after = replace(advance(before, horizon, settings.lookback, now), revision=revision)
+        after = advance(before, horizon, settings.lookback, now)
+        after = replace(after, revision=revision, sample=reuse.sample, reached=reuse.reached)
         # A row that the source leaves out as unchanged must not be needed for anything else.
         may_skip = limit is None and settings.checks.count_tolerance is None
         window = Window(
@@ -314,6 +321,24 @@ class _Chooser:
             after=after,
             everything=everything,
             continues=before is not fresh,
+            has_other_rows=reuse.has_other_rows,
+            doubts_keys=reuse.reaches(before.low),
+        )
+
+    def _reuse(self, selection: Selection, cursor: Cursor, horizon: Horizon) -> Reuse:
+        # A masked value could be guessed from a row's hash.
+        plain = [
+            column
+            for column in self._table.columns
+            if column.name in self._loaded and not settings_of(column.name, self._job.settings).mask
+        ]
+        # A view's or a query's values may change by themselves, as an age does.
+        sampled = plain if self._table.kind != "view" else []
+        state = None if self._reloads else self._route.own_state(self._existing)
+        if state and self._route.has_lost_its_rows(state, self._existing.table):
+            state = None
+        return look_for_reuse(
+            self._route, state, Sampler(self._source, selection, cursor, sampled), horizon
         )
 
     def _revision(self, mode: Mode) -> str | None:

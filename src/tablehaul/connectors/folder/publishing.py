@@ -14,6 +14,7 @@ from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.parts import PartWriter
 from tablehaul.connectors.messages import FILE_COLUMN, DataFile, Load, Removal, Staging
 from tablehaul.errors import (
+    REUSED_IDS,
     CancelledError,
     DataError,
     TransientError,
@@ -127,7 +128,10 @@ class StagedTable:
                     (b for file, more in pairs for b in with_columns(self._read(file), more)),
                 )
         if load.key and staged:
-            staged = self._without_known_rows(staged, earlier)
+            new = self._without_known_rows(staged, earlier)
+            if load.must_agree and self._count_unlike(staged, earlier) > sum(f.rows for f in new):
+                raise DataError(REUSED_IDS)
+            return earlier, new
         return earlier, staged
 
     def without(
@@ -182,6 +186,15 @@ class StagedTable:
                 batch for file, marks in pairs for batch in with_columns(self._read(file), marks)
             )
             return self.write("new", (batch.filter(batch.column(IS_NEW)) for batch in marked))
+
+    def _count_unlike(self, staged: list[DataFile], earlier: list[DataFile]) -> int:
+        """The staged rows that are new if more than their key is compared."""
+        load = replace(self._load, key=self._load.key + self._load.must_agree)
+        with comparing(
+            load, map(self._read, staged), self._overlapping(staged, earlier)
+        ) as comparison:
+            marks = chain.from_iterable(comparison.marks_of_new_rows())
+            return sum(batch.column(0).true_count for batch in marks)
 
     def _overlapping(
         self, staged: Sequence[DataFile], earlier: Sequence[DataFile]

@@ -37,6 +37,7 @@ _SYSTEM_SCHEMAS = (
 
 
 class GenericSource(SqlSource[GenericSession]):
+    gives_row_hashes = False
     engine = types.ENGINE
     _dialect: GenericDialect
 

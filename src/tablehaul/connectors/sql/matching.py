@@ -272,13 +272,23 @@ class Matching:
     def alike_but_for_text(self) -> str:
         """Finds where each side has a row that the other lacks, and only text tells them apart."""
         plain = [column for column in self._key if not column.target.type.is_text]
-        named = [f"{self._exactly([c], 'u.')} AS c{at}" for at, c in enumerate(plain)]
+        return self._alike_only_in(plain, self._key, [])
+
+    def other_row_with_key(self) -> str:
+        compared = [*self._key, *map(self._load.column, self._load.must_agree)]
+        return self._alike_only_in(self._key, compared, self._sql.own_rows())
+
+    def _alike_only_in(
+        self, alike: list[ColumnPlan], compared: list[ColumnPlan], conditions: list[str]
+    ) -> str:
+        named = [f"{self._exactly([c], 'u.')} AS c{at}" for at, c in enumerate(alike)]
         rows = f"SELECT {self._staged_as_target()} FROM {self._sql.staging} s"
         sums = (
             f"SELECT {', '.join([*named, f'sum({_SIGN}) AS n'])} "
-            f"FROM {self._signed(rows, [], self._key)} GROUP BY {self._exactly(self._key, 'u.')}"
+            f"FROM {self._signed(rows, conditions, compared)} "
+            f"GROUP BY {self._exactly(compared, 'u.')}"
         )
-        groups = " GROUP BY " * bool(plain) + ", ".join(f"c{at}" for at in range(len(plain)))
+        groups = " GROUP BY " * bool(alike) + ", ".join(f"c{at}" for at in range(len(alike)))
         found = f"SELECT count(*) FROM ({sums}) g{groups} HAVING max(n) > 0 AND min(n) < 0"
         return self._dialect.limited(found, 1)
 

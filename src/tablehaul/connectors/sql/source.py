@@ -19,11 +19,14 @@ from tablehaul.schema.names import TableName
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
 
+_MOST_HASHES = 1000
+
 
 class SqlSource(DatabaseSource, Generic[S]):
     _dialect: Dialect
     _pool: Pool[S]
     begin_changes: ClassVar[str] = "BEGIN"
+    gives_row_hashes: ClassVar[bool] = True
     workers_see: WorkersSee = "later"
 
     def _reading(self) -> AbstractContextManager[S]:
@@ -85,6 +88,28 @@ class SqlSource(DatabaseSource, Generic[S]):
             # A local time may be kept in either zone.
             limit = ordering.spell(kind, str(utc if kind == "instant" else min(utc, local)))
         return min(limit, given or limit, key=lambda value: ordering.to_number(kind, value))
+
+    def lowest(self, selection: Selection, cursor: Cursor) -> str | None:
+        if not self.gives_row_hashes:
+            return None
+        least = self._dialect.bound_text(f"min({cursor.expression})", cursor.kind)
+        finite = between(self._dialect, cursor, ordering.lowest(cursor.kind), None)
+        with self._reading() as session:
+            found = session.value(select_sql(self._dialect, selection, [least], finite))
+        return None if found is None else str(found)
+
+    def row_hashes(
+        self, selection: Selection, cursor: Cursor, values: Sequence[str], columns: Sequence[Column]
+    ) -> list[tuple[str, int]]:
+        if not (values and self.gives_row_hashes):
+            return []
+        dialect = self._dialect
+        listed = ", ".join(dialect.bound(cursor.kind, value) for value in values)
+        parts = [dialect.bound_text(cursor.expression, cursor.kind), dialect.row_hash(columns)]
+        sql = select_sql(dialect, selection, parts, [f"{cursor.expression} IN ({listed})"])
+        with self._reading() as session:
+            rows = session.query(dialect.limited(sql, _MOST_HASHES + 1))
+        return [(str(value), int(row)) for value, row in rows if len(rows) <= _MOST_HASHES]
 
     def count(self, selection: Selection) -> int:
         window = selection.window and self._dialect.in_window(selection.window)

@@ -50,8 +50,13 @@ class SqliteSource(SqlSource[SqliteSession]):
     def __init__(self, address: Address, context: Context) -> None:
         self.quoting = self._dialect = SqliteDialect()
         self._path = address.file
-        self._pool = Pool(lambda: SqliteSession(require_file(self._path), context, read_only=True))
+        self._pool = Pool(self._connect)
         self._context = context
+
+    def _connect(self) -> SqliteSession:
+        session = SqliteSession(require_file(self._path), self._context, read_only=True)
+        _add_functions(session)
+        return session
 
     def _changing_session(self) -> AbstractContextManager[SqliteSession]:
         return closing(SqliteSession(require_file(self._path), self._context, read_only=False))
@@ -110,7 +115,6 @@ class SqliteSource(SqlSource[SqliteSession]):
     @contextmanager
     def at_one_moment(self, selections: Sequence[Selection]) -> Iterator[TakeSnapshot]:
         with self._pool.session() as session:
-            _add_functions(session)
             session.execute("BEGIN")
             session.query("SELECT 1 FROM sqlite_master LIMIT 1")
             yield lambda one: nullcontext(SqliteSnapshot(self._dialect, session, one))

@@ -7,6 +7,8 @@ from tablehaul.schema.names import TableName
 
 
 class WarehouseSource(SqlSource[S]):
+    gives_row_hashes = False  # each run would pay for a scan of every column
+
     def indexed_columns(self, table: TableName) -> None:
         return None
 
