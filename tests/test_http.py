@@ -16,6 +16,8 @@ from tests.forking import run_command
 from tests.loads import Loads
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+BY_TOKEN = {"paging": "token", "page_param": "at", "next": "/next"}
+BY_LINK = {"paging": "link", "next": "/next"}
 
 
 @pytest.mark.parametrize(
@@ -62,8 +64,22 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
                 {"meta": {"total": 25}},
                 {"total_pages": 3},
                 {"offset": "itr7/rec7"},
+                {"link": [{"relation": "self"}, {"relation": "next", "url": "/x/2"}]},
+                {"LastEvaluatedKey": {"id": 7}},
+                {"paging": {"cursors": {"after": "QVF"}}},
             )
         ),
+        ((200, {"X-Next-Cursor": "c"}, RECORDS), {}, "another page"),
+        (
+            {"data": RECORDS, "page": {"resume": "c"}},
+            BY_TOKEN | {"next": "/pages/resume"},
+            "'page' meant",
+        ),
+        ({"data": RECORDS, "resume": "c"}, BY_TOKEN | {"next": "/resum"}, "Is 'resume' meant"),
+        ({"data": RECORDS}, BY_TOKEN | {"next": "/data/-1/ID"}, "Is 'id' meant"),
+        ({"data": RECORDS, "meta": {"endCursor": "c"}}, BY_TOKEN, "'endCursor' may lead"),
+        ({"data": RECORDS, "onward": "/x?page=2"}, BY_LINK, "'onward' may lead"),
+        ((200, {"Link": '</x?p=2>; rel="next"'}, {"data": RECORDS}), BY_LINK, "'Link'"),
         ({"ok": False}, {}, "no list of records"),
         ("<!DOCTYPE html><html><body>Log in</body></html>", {}, "not records"),
         ("Try again later", {}, "not records"),
@@ -88,6 +104,11 @@ def test_a_wrong_reply_leaves_the_table_alone(duckdb, reply, http, message):
         ({"data": RECORDS, "total": 7, "offset": 0, "pages": 1, "done": True, "errors": []}, {}),
         ({"data": RECORDS, "links": {"next": {"href": None}}, "nextSyncToken": "s"}, {}),
         ({"data": RECORDS, "total": 99}, {"http": {"paging": "none"}}),
+        ({"data": RECORDS, "next": None, "cursors": {"after": "c"}}, {"http": BY_TOKEN}),
+        ({"data": RECORDS, "has_more": False, "endCursor": "c"}, {"http": BY_TOKEN}),
+        ({"data": RECORDS, "endCursor": "c"}, {"http": BY_TOKEN | {"recheck": False}}),
+        ({"data": RECORDS, "after": "c", "self": "/x?page=1"}, {"http": BY_LINK}),
+        ({"data": RECORDS, "newStartPageToken": "9", "requestToken": "r"}, {"http": BY_TOKEN}),
         ({"@odata.context": "x", "value": RECORDS}, {}),
         ({"data": RECORDS, "has_more": False, "next_cursor": "7", "error": {"code": 0}}, {}),
         ({"errors": RECORDS}, {"records": "/errors"}),

@@ -37,7 +37,8 @@ class HttpSettings(Settings):
     overlap: bool = True
     """With offsets, each page is asked to repeat the last record of the one before."""
     recheck: bool = True
-    """Where numbered pages do not overlap, each is asked for again after the next."""
+    """Where numbered pages do not overlap, each is asked for again after the next. `false` also
+    ends the [other checks](apis.md) that rest on a guess."""
     cursor_param: Text | None = None
     """The parameter that asks for records from a cursor value up."""
     cursor_value: Text = "{cursor}"

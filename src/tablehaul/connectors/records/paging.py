@@ -8,8 +8,10 @@ import httpx
 from tablehaul.config.http import HttpSettings
 from tablehaul.connectors.records.overlap import Overlap
 from tablehaul.connectors.records.replies import (
+    has_place,
     hint_of_more,
     own_count,
+    possible_lead,
     says_there_is_more,
     value_at,
 )
@@ -128,7 +130,9 @@ class Pages:
         if not (answer or self._is_counted):
             is_all_counted = len(self._asked) == 1 and not http.total
             sign = hint_of_more(document, response.headers, count if is_all_counted else None)
-        if http.paging == "none" and "next" in response.links:
+        is_in_doubt = len(self._asked) == 1 and count and not (answer or self._is_counted or total)
+        is_in_doubt = is_in_doubt and not (http.next and has_place(document, http.next))
+        if (http.paging == "none" or is_in_doubt) and "next" in response.links:
             sign = "Link"
         if sign:
             cure = (
@@ -137,6 +141,13 @@ class Pages:
                 else "set `paging` and `next`, or `paging: none`"
             )
             raise DataError(f"its {sign!r} says that there is another page; {cure}")
+        # Beside links, a last page often has tokens.
+        key = possible_lead(document, only_links=http.paging == "link" and bool(http.next))
+        if is_in_doubt and key and http.recheck:
+            raise DataError(
+                f"its {key!r} may lead to another page; check `paging` and `next`. If there is "
+                "no other, set `recheck: false`."
+            )
 
     def _note_total(self, response: httpx.Response, document: Any) -> None:
         """Records that come during the reading may belong to the next run, so the least counts."""

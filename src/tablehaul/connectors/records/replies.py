@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from itertools import chain
 from operator import itemgetter
 from typing import IO, Any
@@ -16,7 +17,13 @@ _DEEPEST_SIGN = 3
 _SAYS_MORE = re.compile(r"has(more|next)(page|results|items)?|more|(is)?truncated")
 _SAYS_THE_END = re.compile(r"islast(page)?|last|done|endofstream")
 _NAMES_MORE = re.compile(
-    r"(odata)?next(page|records)?(cursor|ur[il]|link|offset|marker|key)?(token)?|continuation(token)?"
+    r"(odata|x)?next(page|records)?(cursor|ur[il]|link|offset|marker|key)?(token)?"
+    r"|(x|xms)?continuation(token)?|lastevaluatedkey"
+)
+_LIKE_A_TOKEN = re.compile(r"cursor|token|marker|bookmark|continu|scroll|pagingstate|after$")
+_LIKE_A_LINK = re.compile(r"(?i)[^?\s]*\?\S*(page|offset|skip|cursor|token|after|from)\w*=")
+_NOT_FOR_THE_NEXT = re.compile(
+    r"prev|before|start(?!ingafter)|first|current|sync|delta|retry|csrf|auth|access|refresh|request"
 )
 _COUNTS_RECORDS = re.compile(
     r"(odata)?count|numfound|(x|xwp)?total(count|size|results|records|rows|items|elements|entries)?"
@@ -39,11 +46,14 @@ def document_in(body: IO[bytes]) -> Any:
 
 def value_at(content: Any, pointer: str) -> Any:
     for step in steps_of(pointer):
-        if isinstance(content, list) and step.lstrip("-").isdecimal():
-            content = content[int(step)] if -len(content) <= int(step) < len(content) else None
-        else:
-            content = content.get(step) if isinstance(content, dict) else None
+        content = _child(content, step)
     return content
+
+
+def _child(content: Any, step: str) -> Any:
+    if isinstance(content, list) and step.lstrip("-").isdecimal():
+        return content[int(step)] if -len(content) <= int(step) < len(content) else None
+    return content.get(step) if isinstance(content, dict) else None
 
 
 def refuse_failure(document: Any, records: str | None) -> None:
@@ -89,6 +99,35 @@ def hint_of_more(document: Any, headers: Mapping[str, str], count: int | None) -
     return None
 
 
+def possible_lead(document: Any, *, only_links: bool) -> str | None:
+    """A key whose value may lead to the next page, though a last page can have such a one too."""
+    for key, name, value in _entries(document, _DEEPEST_SIGN):
+        text = str(value).strip("0") if type(value) in (str, int) else ""
+        is_token = text and not only_links and _LIKE_A_TOKEN.search(name)
+        is_link = _LIKE_A_LINK.match(text) and not re.search("^(href|ur[il])$|self|last", name)
+        if (is_token or is_link) and not _NOT_FOR_THE_NEXT.search(name):
+            return key
+    return None
+
+
+def has_place(content: Any, pointer: str) -> bool:
+    """Even if it holds null. Raises if a key there looks like the one that was meant."""
+    for step in steps_of(pointer):
+        if isinstance(content, dict) and step not in content:
+            by_letters = {
+                _letters(key): key
+                for key, value in content.items()
+                if value and abs(len(_letters(key)) - len(_letters(step))) <= 2
+            }
+            for near in get_close_matches(_letters(step), by_letters, 1, 0.8):
+                raise DataError(f"it has nothing at {pointer}. Is {by_letters[near]!r} meant?")
+            return False
+        if not isinstance(content, dict | list):
+            return content is None
+        content = _child(content, step)
+    return True
+
+
 def own_count(document: Any, headers: Mapping[str, str]) -> int:
     """What it seems to give as the number of all records, or 0."""
     entries = chain(_entries(document, _DEEPEST_SIGN), _entries(dict(headers), 1))
@@ -103,8 +142,16 @@ def _number(value: Any) -> int:
 def _entries(content: Any, levels: int) -> Iterator[tuple[str, str, Any]]:
     """Each key, its letters, and its value."""
     for key, value in content.items() if isinstance(content, dict) and levels else ():
-        yield key, re.sub("[^a-z]", "", key.lower()), value
+        yield key, _letters(key), value
         yield from _entries(value, levels - 1)
+        if key.lower().strip("_") in ("link", "links") and isinstance(value, list):
+            for link in value:
+                if "next" in (_child(link, "rel"), _child(link, "relation")):
+                    yield key, "next", link
+
+
+def _letters(key: str) -> str:
+    return re.sub("[^a-z]", "", key.lower())
 
 
 def _has_a_value(content: Any) -> bool:
