@@ -88,8 +88,16 @@ def test_a_mask_empties_no_column_whose_file_cannot_be_merged_again(desk, duckdb
 
 
 @pytest.mark.parametrize("mode", ["replace", "append"])
-def test_a_column_in_the_names_of_folders_cannot_be_masked(desk, duckdb, mode):
+@pytest.mark.parametrize(
+    "hiding", [{"columns": {"Email": {"mask": "null"}}}, {"exclude": ["e*"]}], ids=str
+)
+def test_a_column_in_the_names_of_folders_is_hidden_only_if_paths_are_public(
+    desk, duckdb, mode, hiding
+):
     desk.write("Email=ann%40example.com/1.csv", "id\n1\n")
-    loads = arriving(desk, duckdb, path="**/*.csv", mode=mode, columns={"email": {"mask": "null"}})
+    loads = arriving(desk, duckdb, path="**/*.csv", mode=mode, **hiding)
     assert "in the names of folders" in loads.attempt().error
-    assert "ann" not in str(duckdb.sql("FROM _tablehaul_runs")).replace("cannot", "")
+    assert "ann" not in str(duckdb.sql("FROM _tablehaul_runs"))
+    loads.settings["public_paths"] = True
+    loads.run()
+    assert "ann@" not in str(duckdb.rows("t")) and loads.ids() == [1]

@@ -193,6 +193,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """A regular expression that a file's whole address must have a match of."""
     all_files: bool = False
     """Read even the files whose names say that they are no data."""
+    public_paths: bool = False
+    """Allow a mask or an `exclude` on a column of `column=value` folders, whose values stay in the
+    recorded paths."""
     max_files: int | None = Field(default=None, ge=1)
     """The most files that one run reads, unless `deletes` or a merge's order needs more."""
     changed_files: Literal["replace", "add", "all"] | None = None

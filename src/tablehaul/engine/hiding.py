@@ -130,13 +130,15 @@ def refuse_secret_renamed_between_files(
             )
 
 
-def refuse_masked_folders(settings: TableSettings, files: Sequence[SourceFile]) -> None:
-    names = {name for file in files for name in values_in(file.address)}
-    for name, own in settings.columns.items():
-        if own.mask and _letters(name) in map(_letters, names):
+def refuse_hidden_folders(settings: TableSettings, files: Sequence[SourceFile]) -> None:
+    names = set() if settings.public_paths else {n for f in files for n in values_in(f.address)}
+    hidden = set(map(_letters, settings.hidden_names))
+    for name in sorted(names):
+        if _letters(name) in hidden or is_excluded(name, settings.exclude):
             raise ConfigError(
-                f"column {name!r} cannot be masked: its values are in the names of folders, and "
-                "the files' paths are recorded and logged. Load from files that hold it instead."
+                f"column {name!r} is masked or excluded, but its values are in the names of "
+                "folders, and the files' paths are recorded and logged. If they are no secret, "
+                "set `public_paths: true`."
             )
 
 

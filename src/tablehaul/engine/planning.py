@@ -28,7 +28,7 @@ from tablehaul.engine.evolution import (
 )
 from tablehaul.engine.hiding import (
     exposed_columns,
-    refuse_masked_folders,
+    refuse_hidden_folders,
     refuse_secret_renamed_between_files,
 )
 from tablehaul.engine.layout import choose_layout, unheeded_keys
@@ -115,7 +115,7 @@ class _Planner:
     def plan(self, *, is_comparison: bool = False) -> Plan:
         route, reading, old = self._route, self._reading, self._old
         max_deleted = None if is_comparison else self._claim.guard_other_rows()
-        refuse_masked_folders(self._settings, reading.selection.files)
+        refuse_hidden_folders(self._settings, reading.selection.files)
         by_file, now = self._snapshot.columns_by_file(), datetime.now(UTC)
         wanted = choose_columns(
             route, self._snapshot.table, self._existing, now, set().union(*by_file)
