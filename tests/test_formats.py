@@ -215,6 +215,20 @@ def test_xml_by_a_record_path(desk):
     assert "no such element" in desk.error(content, "t.xml", records="/rss/channel/entry")
 
 
+def test_xml_names_in_two_namespaces_share_no_column(desk):
+    content = (
+        '<feed xmlns="urn:a" xmlns:m="urn:m"><entry m:n="1"><title>a</title></entry>'
+        '<entry m:n="2"><m:title>b</m:title></entry></feed>'
+    )
+    assert "`namespaces: prefix`" in desk.error(content, "t.xml")
+    loaded = desk.load(content, "t.xml", namespaces="prefix")
+    assert [loaded.column(name) for name in ("m_n", "title", "m_title")] == [
+        [1, 2],
+        ["a", None],
+        [None, "b"],
+    ]
+
+
 def test_a_sheets_own_values(desk):
     rows = [
         ["n", "code", "at", "clock", "ok", "sum"],

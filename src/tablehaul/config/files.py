@@ -121,6 +121,8 @@ class ReadSettings(Settings):
     """Columns by their places in a JSON or XML record, such as `/user/id`; `/` is all of it."""
     bad_escapes: Literal["fail", "drop", "unescape"] = "fail"
     """What becomes of a backslash in JSON that starts no escape, and the character after it."""
+    namespaces: Literal["ignore", "prefix"] = "ignore"
+    """With `prefix`, XML's `media:title` is the column `media_title`, and not `title`."""
     nested: Literal["json", "flatten"] = "json"
     """Whether an object becomes one JSON column, or one for each field."""
     max_record_size: Annotated[Size, Field(le=1 << 29)] = 64 << 20

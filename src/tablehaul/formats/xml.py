@@ -14,7 +14,7 @@ from tablehaul.formats.base import MOST_LEVELS, Format, Input, Piece
 from tablehaul.formats.batches import Written, of_objects
 from tablehaul.formats.decoding import BLOCK_BYTES, utf8_blocks
 
-_NIL = "http://www.w3.org/2001/XMLSchema-instance nil"
+_NIL = "http://www.w3.org/2001/XMLSchema-instance nil "
 # The parser itself reads none with several bytes a character, but for Unicode's.
 _FOREIGN_ENCODING = re.compile(
     rb"""(?i)<\?xml[^>]*encoding=["'](shift.jis|euc-..|gb\w+|big5)["']"""
@@ -128,6 +128,12 @@ class _Element:
         return {"#text": Written(text), **self.content} if text.strip() else self.content
 
 
+def _parts(name: str) -> tuple[str, str, str]:
+    """Its namespace, its local name and its prefix."""
+    namespace, local, prefix, *_ = (*name.split(" "), "") if " " in name else ("", name, "")
+    return namespace, local, prefix
+
+
 def _add(content: dict[str, Any], name: str, value: Any) -> None:
     if name not in content:
         content[name] = value
@@ -143,13 +149,14 @@ class _Parser:
     ) -> None:
         self._file, self._is_record = file, is_record
         self._parser = parser = expat.ParserCreate(encoding, namespace_separator=" ")
-        parser.buffer_text = True
+        parser.buffer_text = parser.namespace_prefixes = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._characters
         parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
         parser.NotStandaloneHandler = self._note_outside_rules
         self._has_outside_rules = False
         self._steps: list[str] = []
+        self._namespaces: dict[tuple[str, ...], str] = {}  # by place
         self._open: list[_Element] = []
         self._done: list[tuple[int, Any, int]] = []
         self._line = self._start_byte = self._fed = 0
@@ -188,7 +195,7 @@ class _Parser:
         return done
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
-        self._steps.append(name.rpartition(" ")[2])
+        self._steps.append(self._field(name) if self._open else _parts(name)[1])
         if len(self._steps) > MOST_LEVELS:
             raise DataError(
                 f"line {self._parser.CurrentLineNumber:,} is nested over {MOST_LEVELS} levels deep"
@@ -198,7 +205,8 @@ class _Parser:
             tag = (self._parser.GetInputContext() or b"").partition(b"<")[2].partition(b"<")[0]
             if set(re.findall(r"&(\w+);", tag.decode("latin-1"))) - set(_PREDEFINED):
                 self._refuse_entity()
-        is_nil = attributes.pop(_NIL, "") in ("true", "1")
+        nil = next((key for key in attributes if key.startswith(_NIL)), "")
+        is_nil = attributes.pop(nil, "") in ("true", "1")
         if not self._open:
             self._line, self._start_byte = (
                 self._parser.CurrentLineNumber,
@@ -213,8 +221,19 @@ class _Parser:
                 return
         content: dict[str, Any] = {}
         for key, value in attributes.items():
-            _add(content, key.rpartition(" ")[2], Written(value))
+            _add(content, self._field(key, "@"), Written(value))
         self._open.append(_Element(content, is_nil))
+
+    def _field(self, name: str, role: str = "") -> str:
+        namespace, local, prefix = _parts(name)
+        if self._file.settings.namespaces == "prefix":
+            return f"{prefix}_{local}" if prefix else local
+        if self._namespaces.setdefault((*self._steps, role, local), namespace) != namespace:
+            raise DataError(
+                f"line {self._parser.CurrentLineNumber:,}: {local!r} comes in two namespaces, "
+                "whose values would share a column; set `namespaces: prefix`"
+            )
+        return local
 
     def _characters(self, text: str) -> None:
         if self._open:
