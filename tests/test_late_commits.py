@@ -75,6 +75,12 @@ def test_a_late_commit_in_another_table_that_decides_on_the_rows(postgres, duckd
         )
     settings = {"where": condition} if through == "where" else {}
     loads = as_reader(postgres, duckdb, key="id", checks={"min_rows": 499}, **settings)
+    if through == "policy":
+        for extra in ({}, {"query": "SELECT * FROM t"}):
+            hindered = Loads(postgres, duckdb, **extra)
+            hindered.url = loads.url
+            assert "add ?row_security=on" in hindered.attempt().error
+        loads.url += f"{'&' if '?' in loads.url else '?'}row_security=on"
     with in_transaction(postgres, "INSERT INTO shown VALUES (498)") as late:
         assert [loads.run().rows for _ in range(2)] == [499, 0]
         late.execute("COMMIT")

@@ -18,6 +18,7 @@ from tablehaul.errors import (
     TransientError,
 )
 
+ROW_SECURITY = "row_security"  # the one option of a URL that is not libpq's
 _CONNECT_DEFAULTS = {
     "application_name": "tablehaul",
     "connect_timeout": "10",
@@ -57,7 +58,12 @@ _CURES = {
 }
 
 
-def _cure(state: str) -> str:
+def _cure(state: str, function: str | None) -> str:
+    if function == "check_enable_rls":
+        return (
+            "Use a user with BYPASSRLS or, to copy only the rows that this one may see, add "
+            f"?{ROW_SECURITY}=on to the URL."
+        )
     return _CURES.get(state, BAD_VALUE_CURE if state in _BAD_VALUE_STATES else "")
 
 
@@ -98,7 +104,7 @@ class PostgresSession(Session):
         if report.context and report.context.startswith("COPY"):
             parts.append("At " + report.context.partition(", ")[2].partition(":")[0])
         message = ". ".join(part.rstrip(".") for part in parts if part)
-        message = f"PostgreSQL: {message}. {_cure(state or '')}".rstrip()
+        message = f"PostgreSQL: {message}. {_cure(state or '', report.source_function)}".rstrip()
         lost = state is None and (
             self.connection.broken or isinstance(error, psycopg.OperationalError)
         )
@@ -140,6 +146,7 @@ def _connect_with(address: Address, overrides: Mapping[str, str]) -> psycopg.Con
         "port": ",".join(str(port or "") for _, port in address.hosts),
     }
     options = {**defaults, **{k: v for k, v in given.items() if v}, **address.options, **overrides}
+    options.pop(ROW_SECURITY, None)
     try:
         conninfo = psycopg.conninfo.make_conninfo("", **{**options, "client_encoding": "UTF8"})
         return psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)

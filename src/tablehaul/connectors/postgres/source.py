@@ -15,7 +15,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.postgres import types
 from tablehaul.connectors.postgres.dialect import PostgresDialect
-from tablehaul.connectors.postgres.session import PostgresSession
+from tablehaul.connectors.postgres.session import ROW_SECURITY, PostgresSession
 from tablehaul.connectors.postgres.settling import settle
 from tablehaul.connectors.postgres.snapshot import BEGIN_READING, PostgresSnapshot, begin_in
 from tablehaul.connectors.protocols import Context, Snapshot, TakeSnapshot
@@ -58,6 +58,7 @@ class PostgresSource(SqlSource[PostgresSession]):
     def __init__(self, address: Address, context: Context) -> None:
         self.quoting = self._dialect = PostgresDialect()
         self._pool = Pool(lambda: PostgresSession(address))
+        self._takes_visible_rows = address.options.get(ROW_SECURITY) == "on"
 
     @contextmanager
     def changing(self) -> Iterator[Callable[[Sequence[str]], None]]:
@@ -158,13 +159,16 @@ class PostgresSource(SqlSource[PostgresSession]):
             table = self._dialect.relation(selection)
             if selection.query is None and session.value(
                 "SELECT relkind IN ('r', 'p') AND has_table_privilege(oid, 'SELECT') "
+                f"AND ({self._takes_visible_rows} OR NOT row_security_active(oid)) "
                 f"FROM pg_class WHERE oid = to_regclass({self._dialect.literal(table)})"
             ):
                 locks.append(f"LOCK TABLE {table} IN ACCESS SHARE MODE")
             else:
                 # Planning a query takes the same locks, but only after the snapshot.
                 queries.append(f"SELECT FROM {table} LIMIT 0")
-        session.execute("; ".join([BEGIN_READING, *locks, *queries]))
+        # As in pg_dump, a query then fails if a policy could hide rows from it.
+        all_rows = [] if self._takes_visible_rows else ["SET LOCAL row_security = off"]
+        session.execute("; ".join([BEGIN_READING, *all_rows, *locks, *queries]))
         if not queries:
             return
         rewritten = session.value(
