@@ -69,6 +69,7 @@ BY_LINK = {"paging": "link", "next": "/next"}
                 {"paging": {"cursors": {"after": "QVF"}}},
             )
         ),
+        ((200, {"Link": '</x?p=2>; rel="next"'}, RECORDS), BY_LINK, "'Link'"),
         ((200, {"X-Next-Cursor": "c"}, RECORDS), {}, "another page"),
         (
             {"data": RECORDS, "page": {"resume": "c"}},
@@ -104,6 +105,10 @@ def test_a_wrong_reply_leaves_the_table_alone(duckdb, reply, http, message):
         ({"data": RECORDS, "total": 7, "offset": 0, "pages": 1, "done": True, "errors": []}, {}),
         ({"data": RECORDS, "links": {"next": {"href": None}}, "nextSyncToken": "s"}, {}),
         ({"data": RECORDS, "total": 99}, {"http": {"paging": "none"}}),
+        (
+            {"data": RECORDS, "@odata.deltaLink": "/x?$deltatoken=1"},
+            {"http": BY_LINK | {"next": "/@odata.nextLink"}},
+        ),
         ({"data": RECORDS, "next": None, "cursors": {"after": "c"}}, {"http": BY_TOKEN}),
         ({"data": RECORDS, "has_more": False, "endCursor": "c"}, {"http": BY_TOKEN}),
         ({"data": RECORDS, "endCursor": "c"}, {"http": BY_TOKEN | {"recheck": False}}),
@@ -258,3 +263,31 @@ def test_the_mixpanel_example(tmp_path):
         "2025-03-15",
     ]
     assert b"s3cret" not in (tmp_path / "warehouse.duckdb").read_bytes()
+
+
+def test_a_page_may_leave_out_its_empty_list(duckdb):
+    pages = {
+        None: {"items": RECORDS, "nextPageToken": "a"},
+        "a": {"kind": "list", "nextPageToken": "b"},
+        "b": {"resultSizeEstimate": 0},
+    }
+    http = BY_TOKEN | {"next": "/nextPageToken"}
+    with serving(lambda _, params, __: pages[params.get("at")]) as api:
+        loads = Loads(api, duckdb, path="x", records="/items", http=http)
+        assert loads.run().rows == 7
+        for reply in ({}, {"message": "too fast"}):
+            pages[None] = reply
+            assert loads.attempt().error and len(loads.ids()) == 7
+        loads.settings |= {"mode": "merge", "key": "id"}
+        assert "no such key" in loads.attempt().error
+        pages[None] = {}
+        assert loads.run().rows == 0
+
+
+def test_a_total_that_points_to_the_size_of_a_page_ends_nothing(duckdb):
+    def answer(_, params, __):
+        return {"data": RECORDS[int(params["at"]) :][:3], "maxResults": 3, "total": 7}
+
+    http = {"paging": "offset", "page_param": "at", "total": "/maxResults"}
+    with serving(answer) as api:
+        assert Loads(api, duckdb, path="x", http=http).run().rows == 7

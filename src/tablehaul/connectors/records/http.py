@@ -19,7 +19,7 @@ from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.records.overlap import Overlap
 from tablehaul.connectors.records.paging import Pages, first_url, is_scroll
-from tablehaul.connectors.records.replies import document_in, refuse_failure
+from tablehaul.connectors.records.replies import document_in, has_left_out_records, refuse_failure
 from tablehaul.connectors.records.snapshot import Part
 from tablehaul.connectors.records.streams import Since, Streams
 from tablehaul.connectors.records.unpacking import blaming, contents
@@ -106,6 +106,8 @@ class Http(Streams):
         asked: list[tuple[httpx.URL, str]] = []  # with their names
 
         def parts_in(response: httpx.Response, body: IO[bytes], label: str) -> Iterator[Part]:
+            if has_left_out_records(body, settings.records):
+                return
             page = Input(first.path, body, settings, names)
             for part in _page_parts(page, label, response, settings.format):
                 yield Part(part.records(), part.input)
@@ -236,7 +238,8 @@ def _page_parts(
         for piece in reader.read(page):
             if page.found.get("records") == "/" and "ndjson" not in media:
                 raise DataError(
-                    "it is one object with no list of records; set `records`, or `format: jsonl`"
+                    "it is one object, with no list of records under a usual name; say where they "
+                    "are with `records`, such as /items, or set `format: jsonl`"
                 )
             yield Part(piece, page)
 

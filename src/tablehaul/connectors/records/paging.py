@@ -93,7 +93,10 @@ class Pages:
         # An API that counts from 1 may take 0 for that, and then repeats one record more.
         self._may_count_from_one |= overlap.was_pushed and not is_by_page
         passed = self._place - self._may_count_from_one
-        is_through = total is not None and passed >= total and self._records >= least
+        # The reply's own count is larger if `total` points to something else.
+        is_through = (
+            total is not None and passed >= max(total, self._own_count) and self._records >= least
+        )
         # A short page proves nothing, since a server may give fewer rows than were asked for.
         if not count or is_through:
             return None

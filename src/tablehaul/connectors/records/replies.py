@@ -1,6 +1,7 @@
 """What an API's reply says beside its records: that it has failed, or that there are more."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -12,6 +13,7 @@ from tablehaul.errors import DataError
 from tablehaul.formats.batches import steps_of
 
 _LARGEST_DOCUMENT = 64 << 20
+_LARGEST_EMPTY_PAGE = 4096
 _DEEPEST_SIGN = 3
 # Keys and headers, in lower case and with nothing but their letters.
 _SAYS_MORE = re.compile(r"has(more|next)(page|results|items)?|more|(is)?truncated")
@@ -54,6 +56,21 @@ def _child(content: Any, step: str) -> Any:
     if isinstance(content, list) and step.lstrip("-").isdecimal():
         return content[int(step)] if -len(content) <= int(step) < len(content) else None
     return content.get(step) if isinstance(content, dict) else None
+
+
+def has_left_out_records(body: IO[bytes], records: str | None) -> bool:
+    """Google's APIs omit an empty list. Any other text in such a reply may tell of a failure."""
+    is_small = records and body.seek(0, os.SEEK_END) < _LARGEST_EMPTY_PAGE
+    document = document_in(body) if is_small else None
+    body.seek(0)
+    return (
+        isinstance(document, dict)
+        and value_at(document, str(records)) is None
+        and all(
+            value in (0, None) or re.fullmatch("kind|etag|.*(page|sync)token", name)
+            for _, name, value in _entries(document, 1)
+        )
+    )
 
 
 def refuse_failure(document: Any, records: str | None) -> None:
@@ -117,13 +134,17 @@ def has_place(content: Any, pointer: str) -> bool:
             by_letters = {
                 _letters(key): key
                 for key, value in content.items()
-                if value and abs(len(_letters(key)) - len(_letters(step))) <= 2
+                if value
+                and abs(len(_letters(key)) - len(_letters(step))) <= 2
+                and not _NOT_FOR_THE_NEXT.search(_letters(key))
             }
             for near in get_close_matches(_letters(step), by_letters, 1, 0.8):
                 raise DataError(f"it has nothing at {pointer}. Is {by_letters[near]!r} meant?")
             return False
         if not isinstance(content, dict | list):
             return content is None
+        if isinstance(content, list) and not step.lstrip("-").isdecimal():
+            return False
         content = _child(content, step)
     return True
 
