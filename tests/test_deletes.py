@@ -87,7 +87,7 @@ def test_a_rejected_row_is_not_a_deleted_one(postgres, mysql):
     loads = Loads(postgres, mysql, cursor="c", key="id", deletes="hard", on_bad_row="reject")
     loads.run()
     postgres.sql(
-        "UPDATE t SET f = 'NaN', c = 99000 WHERE id = 1", "INSERT INTO t VALUES (9, 1, 'NaN')"
+        "UPDATE t SET f = 'NaN', c = 99000 WHERE id = 1", "INSERT INTO t VALUES (9, 20000, 'NaN')"
     )
     table = loads.run()
     assert (table.deleted, table.notes) == (0, ())

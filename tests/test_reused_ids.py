@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import tablehaul
 from tablehaul.testing.samples import INT64, TEXT
 from tablehaul.testing.stores import staging_left
 from tests.conftest import DESTINATIONS, LAKES, SQL_ENGINES, WAREHOUSES
@@ -70,11 +71,12 @@ def test_an_append_stops_when_a_restored_source_uses_a_few_ids_again(sqlite, new
     assert held(loads) == sorted(rows("old", 40) + rows("new", 37, 36))
 
 
-def test_ids_stay_in_doubt_while_the_table_is_empty(postgres, duckdb):
-    loads = loaded(postgres, duckdb, 40)
-    postgres.sql("TRUNCATE t")
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "generic-sqlite"])
+def test_ids_stay_in_doubt_while_the_table_is_empty(new_store, duckdb, engine):
+    loads = loaded(new_store(engine), duckdb, 40)
+    loads.source.sql("DELETE FROM t")
     assert [loads.run().inserted for _ in range(2)] == [0, 0]
-    postgres.insert("t", rows("new", 60))
+    loads.source.insert("t", rows("new", 60))
     assert_stops(loads)
 
 
@@ -101,7 +103,7 @@ def test_another_database_with_ids_of_its_own_stops_a_query(new_store, duckdb):
         ["VACUUM FULL t"],
         ["ALTER TABLE t ALTER id TYPE numeric(20,2)"],
         ["ALTER TABLE t ADD w int DEFAULT 7"],
-        ["UPDATE t SET v = 'done' WHERE id > 30"],
+        ["UPDATE t SET v = 'done' WHERE id % 3 = 1"],
         ["DELETE FROM t WHERE id < 38"],
         ["DELETE FROM t WHERE id = 40"],
         ["TRUNCATE t"],
@@ -145,14 +147,103 @@ def test_a_refresh_starts_over(sqlite, duckdb):
     assert held(loads) == rows("new", 31)
 
 
-def test_the_sample_says_nothing_of_masked_values(new_store):
-    def sample(life):
-        source, destination = new_store("sqlite"), new_store("duckdb")
-        source.create("t", COLUMNS, rows(life, 5))
-        Loads(
-            source, destination, cursor="id", mode="append", columns={"v": {"mask": "redact"}}
-        ).run()
-        [(state,)] = destination.sql("SELECT state FROM _tablehaul_state")
-        return json.loads(state)["position"]["sample"]
+@pytest.mark.parametrize("engine", ["duckdb", "mysql", "snowflake"])
+def test_a_mask_leaves_no_sample_to_hold_guesses_against(sqlite, new_store, engine):
+    loads = loaded(sqlite, new_store(engine), 5)
+    sqlite.insert("t", rows("old", 6, 6))
+    loads.run()
+    loads.settings["columns"] = {"v": {"mask": "redact"}}
+    loads.run()
+    table = "_tablehaul_state" + "_history" * (engine != "snowflake")
+    quote = loads.destination.quote
+    stored = loads.destination.sql(f"SELECT {quote('state')} FROM {quote(table)}")
+    samples = [json.loads(state)["position"]["sample"] for (state,) in stored]
+    found = sorted((sample["columns"], bool(sample["salt"])) for sample in samples)
+    assert found == [(["id"], True), (["id", "v"], False), (["id", "v"], False)]
 
-    assert sample("one") == sample("other") is not None
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_a_restore_is_noticed_after_the_source_has_caught_up(new_store, duckdb, engine):
+    loads = loaded(new_store(engine), duckdb, 400)
+    loads.source.sql("DELETE FROM t WHERE id > 395")
+    loads.source.insert("t", rows("new", 410, 396))
+    assert "as at id=400" in loads.attempt().error
+    loads.settings["on_reused_cursor"] = "add"
+    assert loads.run().inserted == 15
+
+
+def test_a_merge_goes_back_only_as_far_as_a_restore_did(postgres, duckdb):
+    loads = loaded(postgres, duckdb, 5000, mode="merge")
+    postgres.sql("DELETE FROM t WHERE id > 4950")
+    postgres.insert("t", rows("new", 5010, 4951))
+    assert loads.run().rows == 111
+    assert held(loads) == rows("old", 4950) + rows("new", 5010, 4951)
+
+
+@pytest.mark.parametrize("value", ["1", None], ids=["set", "reset"])
+def test_a_new_position_does_not_get_past_the_stop(sqlite, duckdb, value):
+    loads = loaded(sqlite, duckdb, 40)
+    refill(sqlite, rows("new", 60))
+    tablehaul.set_position(loads.pipeline, value, tables=["t"]).raise_for_failure()
+    assert_stops(loads)
+
+
+@pytest.mark.parametrize(
+    ("change", "settings"),
+    [
+        ("ALTER TABLE t ALTER v TYPE varchar(100)", {}),
+        ("ALTER TABLE t DROP w", {}),
+        ("SELECT 1", {"exclude": ["w"]}),
+    ],
+)
+def test_a_migration_does_not_hide_it(postgres, duckdb, change, settings):
+    postgres.create("t", COLUMNS | {"w": INT64}, [(*row, 0) for row in rows("old", 40)], key=["id"])
+    loads = Loads(postgres, duckdb, cursor="id", lookback=0, mode="append")
+    loads.run()
+    postgres.sql(
+        "DELETE FROM t", change, "INSERT INTO t SELECT n, 'new' FROM generate_series(1, 60) n"
+    )
+    loads.settings |= settings
+    assert_stops(loads)
+    loads.settings["on_reused_cursor"] = "add"
+    assert loads.run().inserted == 60
+
+
+def test_a_sequence_that_starts_again_below_the_rows_that_are_left(postgres, duckdb):
+    loads = loaded(postgres, duckdb, 400)
+    postgres.sql("DELETE FROM t WHERE id < 300")
+    loads.run()
+    postgres.insert("t", rows("new", 5))
+    assert_stops(loads)
+
+
+@pytest.mark.parametrize("value", ["n * 1000003::bigint", "n + 0.25", "n / 2000"])
+def test_values_that_are_sparse_fractional_or_shared(postgres, duckdb, value):
+    made = f"SELECT n AS id, {value} AS c, '{{}}' AS v FROM generate_series(1, {{}}) n"
+    postgres.sql(
+        "CREATE TABLE t AS " + made.format("old", 5000), "ALTER TABLE t ADD PRIMARY KEY (id)"
+    )
+    loads = Loads(postgres, duckdb, cursor="c", lookback=0, mode="append")
+    loads.run()
+    postgres.sql("TRUNCATE t", "INSERT INTO t " + made.format("new", 7000))
+    assert_stops(loads)
+
+
+def test_a_queue_whose_last_row_is_marked_stops_nothing(sqlite, duckdb):
+    loads = loaded(sqlite, duckdb, 200)
+    sqlite.sql("DELETE FROM t WHERE id < 200", "UPDATE t SET v = 'running'")
+    assert loads.run().inserted == 0
+
+
+def test_purging_some_rows_of_each_value_stops_nothing(sqlite, duckdb):
+    sqlite.create("t", COLUMNS, [(n // 5, str(n % 5)) for n in range(100)])
+    loads = Loads(sqlite, duckdb, cursor="id", mode="append")
+    loads.run()
+    sqlite.sql("DELETE FROM t WHERE v <> '3'")
+    assert loads.run().inserted == 0
+
+
+@pytest.mark.parametrize(("type", "lookback"), [("integer", 5), ("datetime", "1h")])
+def test_an_empty_sqlite_table_takes_a_lookback(sqlite, duckdb, type, lookback):
+    sqlite.sql(f"CREATE TABLE t (c {type})")
+    assert Loads(sqlite, duckdb, cursor="c", mode="append", lookback=lookback).run().rows == 0

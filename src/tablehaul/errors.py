@@ -91,16 +91,19 @@ def unmatched_removal(expected: int, found: int) -> DataError:
     )
 
 
+def reused_ids(example: str = "which `verify` lists") -> str:
+    return (
+        f"the source has other rows than were loaded under the same ids, {example}. If it uses "
+        "them again, as after a TRUNCATE or a restore, `on_reused_cursor: add` keeps both. If the "
+        "rows were only updated, `on_reused_cursor: ignore` with a `key` keeps them as they were."
+    )
+
+
 def missing_extra(what: str, extra: str) -> UnsupportedError:
     return UnsupportedError(f"{what} needs more packages. Run: pip install 'tablehaul[{extra}]'")
 
 
 BAD_VALUE_CURE = "If a value is at fault, give its column `type: text` or `type: binary`."
-REUSED_IDS = (
-    "the source has other rows than were loaded under the same cursor values, so nothing was "
-    "published. If it uses its ids again, as after a TRUNCATE or a restore, `on_reused_cursor: "
-    "add` keeps both. If the rows were only updated, use `on_reused_cursor: ignore`, or a merge."
-)
 DISK_FULL_CURE = "Free some space and run again; nothing was lost."
 
 

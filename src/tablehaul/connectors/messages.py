@@ -243,6 +243,12 @@ class State:
     def cursor(self) -> str | None:
         return None if self.position is None else str(self.position["column"])
 
+    @property
+    def salt(self) -> str | None:
+        """With it, guesses at a value that is hidden later could be held against the sample."""
+        sample = self.position and self.position.get("sample")
+        return (sample["salt"] or None) if sample else None
+
     def to_json(self) -> str:
         content = {k: v for k, v in asdict(self).items() if k not in ("key", "version")}
         return json.dumps(content, separators=(",", ":"))

@@ -241,8 +241,11 @@ class DatabaseSource(Source):
         """As the catalog declares it. Raises if it cannot be read."""
 
     @abstractmethod
-    def cursor(self, selection: Selection, column: Column) -> Cursor:
-        """Raises if the column's values have no order that a cursor can follow."""
+    def cursor(self, selection: Selection, column: Column, usual: OrderKind = "text") -> Cursor:
+        """Raises if the column's values have no order that a cursor can follow.
+
+        It is of the `usual` kind where only values could tell, and there are none.
+        """
 
     @abstractmethod
     def observe(self, selection: Selection, watch: Watch) -> Horizon:
@@ -259,9 +262,9 @@ class DatabaseSource(Source):
         """Changes when the table's values may have been rewritten with no change of a cursor."""
         return ""
 
-    def lowest(self, selection: Selection, cursor: Cursor) -> str | None:
-        """Only if it gives `row_hashes`."""
-        return None
+    def outermost(self, selection: Selection, cursor: Cursor, top: str, count: int) -> list[str]:
+        """The lowest numbers, and the highest up to `top`. Only if it gives `row_hashes`."""
+        return []
 
     def row_hashes(
         self, selection: Selection, cursor: Cursor, values: Sequence[str], columns: Sequence[Column]

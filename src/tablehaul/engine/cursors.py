@@ -30,7 +30,9 @@ class Sample(TypedDict):
 
     columns: list[str]
     types: str  # a digest
-    rows: dict[str, str]  # a digest of one row for each cursor value
+    lowest: str  # cursor value
+    salt: str  # without it, the digests tell nothing; see `State.salt`
+    rows: dict[str, list[str]]  # their digests, by cursor value
 
 
 @frozen
@@ -49,9 +51,9 @@ class Position:
     # For a cursor of several columns: the rows at the first value, up to the others, are not read.
     done: list[str] | None = None
     start: str | None = None  # a watermark's `start_at`
-    revision: str | None = None  # in a merge, a digest of the source table's definition and storage
+    revision: str | None = None  # a digest of the source table's definition and storage
     sample: Sample | None = None
-    reached: str | None = None  # the highest value before the source went back, or became another
+    reached: str | None = None  # the source may be using the values up to this one again
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

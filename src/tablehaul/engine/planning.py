@@ -35,7 +35,7 @@ from tablehaul.engine.layout import choose_layout, unheeded_keys
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.reading import NothingToLoad, Reading
 from tablehaul.engine.route import Route
-from tablehaul.errors import REUSED_IDS, ConfigError, DataError, ReadAgain, did_you_mean
+from tablehaul.errors import ConfigError, DataError, ReadAgain, did_you_mean, reused_ids
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan, Wanted
@@ -79,8 +79,8 @@ def plan_load(
     ):
         names = ", ".join(file.name for file in reading.selection.files[:3]) or "the input"
         raise DataError(f"{names} is empty, without even a header, so the table was left as it is")
-    if reading.has_other_rows and reading.mode == "append" and settings.on_reused_cursor == "fail":
-        raise DataError(REUSED_IDS)
+    if reading.reused and reading.mode == "append" and settings.on_reused_cursor == "fail":
+        raise DataError(reused_ids(f"as at {reading.reused}"))
     if reading.selection.records and not snapshot.table.columns:
         raise NothingToLoad("" if existing.table else "it has no records yet, so no table was made")
     return _Planner(route, reading, snapshot, existing, reloads).plan()

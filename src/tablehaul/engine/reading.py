@@ -55,7 +55,7 @@ class Reading:
     is_reshaping: bool = False  # worth a commit even with no file
     has_all_files: bool = True  # of those that are still there
     last_file: str | None = None  # the position, by `position_by`
-    has_other_rows: bool = False  # than were loaded, at the same cursor values
+    reused: str | None = None  # a cursor value that now has other rows than were loaded
     doubts_keys: bool = False  # a row that has the key of a loaded one may be another
     repeats_rows: bool = False  # that an append has loaded before, though it has no window
 

@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import replace
+from datetime import timedelta
 
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import (
@@ -197,7 +198,7 @@ class _Chooser:
         def if_it_is(kind: ordering.OrderKind) -> Cursor:
             # A query's own bounds must not hide its rows from a source that goes by their values.
             wide_open = _selection(self._job, self._source, self._bounded(kind, None, None))
-            return self._source.cursor(wide_open, column)
+            return self._source.cursor(wide_open, column, self._usual_kind(name))
 
         if column.type.kind != "dynamic":
             return if_it_is(ordering.order_kind(column.type) or "text")
@@ -213,6 +214,13 @@ class _Chooser:
             if cursor.kind != "text":
                 return cursor
         return replace(accepted[-1][1], kind=accepted[-1][0])
+
+    def _usual_kind(self, name: str) -> ordering.OrderKind:
+        """So that a table which is empty for a while keeps its position, and its `lookback`."""
+        state, lookback = self._route.own_state(self._existing), self._job.settings.lookback
+        if state and state.position and state.cursor == name:
+            return Position(**state.position).kind
+        return "local" if isinstance(lookback, timedelta) else "number" if lookback else "text"
 
     def _bounded(self, kind: ordering.OrderKind, old: str | None, new: str | None) -> Scope:
         return replace(
@@ -265,7 +273,7 @@ class _Chooser:
         was_reached = before.identity or (
             self._is_first and before.highest and starting.has_rows(route, existing)
         )
-        now, revision = time.time(), self._revision(reading.mode)
+        now, revision = time.time(), self._revision(reading.mode, cursor)
         limit, horizon = self._observe(cursor, before, before.low)
         if was_reached and _went_back(before, horizon) and self._job.query:
             # The query's own condition on `cursor.old` may be what leaves that value out.
@@ -274,15 +282,18 @@ class _Chooser:
             stored = "its source is another database or table than before"
         elif was_reached and _went_back(before, horizon):
             stored = f"the source no longer reaches {before.highest}, so it may have been restored"
-        elif before.revision and revision and before.revision != revision:
+        elif reading.mode == "merge" and revision and before.revision not in (None, revision):
             stored = "its source table has been altered or rewritten"
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
-        reuse = self._reuse(reading.selection, cursor, horizon)
-        if reuse.has_other_rows and not isinstance(stored, str):
-            stored, before = "the source has other rows under the same cursor values", fresh
+        reuse = self._reuse(reading.selection, cursor, horizon, revision)
+        adds = settings.on_reused_cursor == "add"
+        if before is not fresh and reuse.needs_all_rows(before.low, adds=adds):
+            stored, before = "the source may be using its cursor's values again", fresh
             limit, horizon = self._observe(cursor, fresh, None)
+        elif before is not fresh:
+            before = reuse.widened(before)
         if isinstance(stored, str):
             self._notes.append(f"it is read whole: {stored}")
         if horizon.blind and settings.lookback is None and before.mark is None and before.identity:
@@ -321,11 +332,13 @@ class _Chooser:
             after=after,
             everything=everything,
             continues=before is not fresh,
-            has_other_rows=reuse.has_other_rows,
+            reused=reuse.taken and f"{cursor.column}={reuse.taken}",
             doubts_keys=reuse.reaches(before.low),
         )
 
-    def _reuse(self, selection: Selection, cursor: Cursor, horizon: Horizon) -> Reuse:
+    def _reuse(
+        self, selection: Selection, cursor: Cursor, horizon: Horizon, revision: str | None
+    ) -> Reuse:
         # A masked value could be guessed from a row's hash.
         plain = [
             column
@@ -338,12 +351,12 @@ class _Chooser:
         if state and self._route.has_lost_its_rows(state, self._existing.table):
             state = None
         return look_for_reuse(
-            self._route, state, Sampler(self._source, selection, cursor, sampled), horizon
+            self._route, state, Sampler(self._source, selection, cursor, sampled), horizon, revision
         )
 
-    def _revision(self, mode: Mode) -> str | None:
-        """A migration changes values but no cursor. Only a merge can follow it."""
-        if mode != "merge" or self._job.query:
+    def _revision(self, mode: Mode, cursor: Cursor) -> str | None:
+        """A migration changes values but no cursor, and a table that is made anew reuses ids."""
+        if (mode != "merge" and cursor.kind != "number") or self._job.query:
             return None
         types = [(str(c.type.arrow), c.type.kind, c.type.fraction) for c in self._table.columns]
         return digest(types, self._source.revision(self._job.table), size=8)

@@ -14,11 +14,11 @@ from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.parts import PartWriter
 from tablehaul.connectors.messages import FILE_COLUMN, DataFile, Load, Removal, Staging
 from tablehaul.errors import (
-    REUSED_IDS,
     CancelledError,
     DataError,
     TransientError,
     UnsupportedError,
+    reused_ids,
     unmatched_removal,
 )
 from tablehaul.formats.types import to_schema
@@ -130,7 +130,7 @@ class StagedTable:
         if load.key and staged:
             new = self._without_known_rows(staged, earlier)
             if load.must_agree and self._count_unlike(staged, earlier) > sum(f.rows for f in new):
-                raise DataError(REUSED_IDS)
+                raise DataError(reused_ids())
             return earlier, new
         return earlier, staged
 

@@ -23,6 +23,7 @@ from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.errors import ConnectorError, TransientError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName
+from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Listing
 
 _SYSTEM_SCHEMAS = (
@@ -78,11 +79,15 @@ class GenericSource(SqlSource[GenericSession]):
     def indexed_columns(self, table: TableName) -> None:
         return None
 
-    def cursor(self, selection: Selection, column: Column) -> Cursor:
+    def cursor(self, selection: Selection, column: Column, usual: OrderKind = "text") -> Cursor:
         if column.type.kind == "dynamic":
             census, highest = Census(), f"max({self._dialect.quote(column.name)})"
             with self._pool.session() as session:
-                census.add([session.value(select_sql(self._dialect, selection, [highest], []))])
+                census.add(
+                    [found := session.value(select_sql(self._dialect, selection, [highest], []))]
+                )
+            if found is None:
+                return Cursor(column.name, usual, self._dialect.ordered(column, usual))
             column = replace(column, type=census.type())
         return replace(super().cursor(selection, column), is_integer=False)
 

@@ -19,6 +19,7 @@ from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.errors import ConfigError, ConnectorError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import TableName
+from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Listing, Table
 
 _PAGE_BYTES = 8192
@@ -94,7 +95,7 @@ class MssqlSource(SqlSource[MssqlSession]):
         with self._pool.session() as session:
             return self._dialect.leading_columns(session, table)
 
-    def cursor(self, selection: Selection, column: Column) -> Cursor:
+    def cursor(self, selection: Selection, column: Column, usual: OrderKind = "text") -> Cursor:
         cursor = super().cursor(selection, column)
         return replace(cursor, is_fine=True) if types.family(column.type) == "datetime" else cursor
 

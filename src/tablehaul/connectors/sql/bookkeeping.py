@@ -98,7 +98,7 @@ class Bookkeeping(books.Books):
         for key in commit.superseded:
             session.execute(f"DELETE FROM {self._table(STATE)} WHERE state_key = '{key.id}'")
         for key in commit.traced_keys:
-            self._erase_traces(session, key, state.cursor)
+            self._erase_traces(session, key, state)
         # A row that is read and rejected again is kept once.
         self._add_if_new(session, REJECTS, [books.reject_row(state, r) for r in commit.rejected])
         if commit.forgets_files:
@@ -107,11 +107,14 @@ class Bookkeeping(books.Books):
         self._record_files(session, state, commit.files)
         self.forget_staging(session, commit.staging.name, noted=commit.staging.resumable)
 
-    def _erase_traces(self, session: Session, key: StateKey, cursor: str | None) -> None:
+    def _erase_traces(self, session: Session, key: StateKey, new: State) -> None:
         of_key = f"WHERE state_key = '{key.id}'"
         session.execute(f"DELETE FROM {self._table(REJECTS)} {of_key}")
-        for state in self.history(session, key):
-            if state.cursor not in (None, cursor):
+        history = self.history(session, key)
+        for sql in self._without_salts(HISTORY, history, new):
+            session.execute(sql)
+        for state in history:
+            if state.cursor not in (None, new.cursor):
                 blank = self._literal(replace(state, position=None).to_json())
                 session.execute(
                     f"UPDATE {self._table(HISTORY)} SET state = {blank} {of_key} "

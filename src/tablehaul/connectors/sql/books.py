@@ -78,6 +78,15 @@ class Books(ABC):
             if version != UNPUBLISHED
         ]
 
+    def _without_salts(self, table: str, earlier: Sequence[State], new: State) -> list[str]:
+        content, key = map(self._dialect.quote, ("state", "state_key"))
+        return [
+            f"UPDATE {self._table(table)} SET {content} = REPLACE({content}, '{salt}', '') "
+            f"WHERE {key} = '{id}'"
+            for id, salt in {(state.key.id, state.salt) for state in earlier}
+            if salt and salt.isalnum() and salt != new.salt
+        ]
+
     @abstractmethod
     def states(self, session: Session, table: str | None = None) -> list[State]: ...
 

@@ -136,7 +136,7 @@ class Journal(books.Books):
                 *(
                     sql
                     for key in commit.traced_keys
-                    for sql in self._erasing(other, key, commit.state.cursor)
+                    for sql in self._erasing(other, key, commit.state)
                 ),
                 self._new_rejects(other, commit),
             ]
@@ -163,12 +163,14 @@ class Journal(books.Books):
             key, UNPUBLISHED, "{}", int(session.value(self.latest(key, "turn")) or 0) + 1
         )
 
-    def _erasing(self, session: Session, key: StateKey, cursor: str | None) -> Iterator[str]:
+    def _erasing(self, session: Session, key: StateKey, new: State) -> Iterator[str]:
         """Only where there is something to erase, since it locks tables that all loads share."""
         if self._reject_ids(session, key):
             yield f"DELETE FROM {self._of_key(REJECTS, key)}"
-        for state in self.history(session, key):
-            if state.cursor not in (None, cursor):
+        history = self.history(session, key)
+        yield from self._without_salts(STATE, history, new)
+        for state in history:
+            if state.cursor not in (None, new.cursor):
                 blank = self._literal(replace(state, position=None).to_json())
                 yield (
                     f"UPDATE {self._table(STATE)} SET {self._quote('state')} = {blank} "

@@ -15,7 +15,7 @@ from tablehaul.connectors.sql.selecting import between, describe_selection, sele
 from tablehaul.connectors.sql.session import Pool, S
 from tablehaul.errors import ConfigError
 from tablehaul.schema import ordering
-from tablehaul.schema.names import TableName
+from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
 
@@ -49,7 +49,7 @@ class SqlSource(DatabaseSource, Generic[S]):
             session.query(f"SELECT 1 FROM {self._dialect.relation(selection)} WHERE 1 = 0")
             return describe_selection(self._dialect, session, selection)
 
-    def cursor(self, selection: Selection, column: Column) -> Cursor:
+    def cursor(self, selection: Selection, column: Column, usual: OrderKind = "text") -> Cursor:
         kind = ordering.order_kind(column.type)
         if kind is None:
             raise ConfigError(
@@ -89,14 +89,16 @@ class SqlSource(DatabaseSource, Generic[S]):
             limit = ordering.spell(kind, str(utc if kind == "instant" else min(utc, local)))
         return min(limit, given or limit, key=lambda value: ordering.to_number(kind, value))
 
-    def lowest(self, selection: Selection, cursor: Cursor) -> str | None:
+    def outermost(self, selection: Selection, cursor: Cursor, top: str, count: int) -> list[str]:
         if not self.gives_row_hashes:
-            return None
-        least = self._dialect.bound_text(f"min({cursor.expression})", cursor.kind)
-        finite = between(self._dialect, cursor, ordering.lowest(cursor.kind), None)
+            return []
+        dialect, kind = self._dialect, cursor.kind
+        value = f"{dialect.bound_text(cursor.expression, kind)} AS {dialect.quote(OWN_PREFIX)}"
+        within = between(dialect, cursor, ordering.lowest(kind), top)
+        select = f"{select_sql(dialect, selection, [value], within)}\nORDER BY {cursor.expression}"
         with self._reading() as session:
-            found = session.value(select_sql(self._dialect, selection, [least], finite))
-        return None if found is None else str(found)
+            ends = [session.query(dialect.limited(select + way, count)) for way in ("", " DESC")]
+        return [str(found) for rows in ends for (found,) in rows]
 
     def row_hashes(
         self, selection: Selection, cursor: Cursor, values: Sequence[str], columns: Sequence[Column]

@@ -77,22 +77,22 @@ class SqliteSource(SqlSource[SqliteSession]):
         )
         return Catalog("main", tables, file_identity(self._path))
 
-    def cursor(self, selection: Selection, column: Column) -> Cursor:
+    def cursor(self, selection: Selection, column: Column, usual: OrderKind = "text") -> Cursor:
         """The values decide. Those of another kind than the cursor's are read every time."""
         name, as_time = self._dialect.quote(column.name), self._dialect.ordered(column, "local")
         tests: dict[OrderKind, str] = {
+            "local": f"{name} GLOB '[0-9][0-9][0-9][0-9]-*' AND {as_time} IS NOT NULL",
             "number": f"typeof({name}) IN ('integer', 'real')"
             + " OR 1" * (column.type.kind == "number"),
-            "local": f"{name} GLOB '[0-9][0-9][0-9][0-9]-*' AND {as_time} IS NOT NULL",
+            "text": f"{name} IS NOT NULL",
         }
-        kind: OrderKind = "text"
         with self._reading() as session:
-            for candidate, test in reversed(tests.items()):
-                if session.query(
-                    select_sql(self._dialect, selection, ["1"], [f"({test})"]) + " LIMIT 1"
-                ):
-                    kind = candidate
-                    break
+
+            def is_met(test: str) -> bool:
+                sql = select_sql(self._dialect, selection, ["1"], [f"({test})"])
+                return bool(session.query(self._dialect.limited(sql, 1)))
+
+            kind = next((kind for kind, test in tests.items() if is_met(test)), usual)
         return Cursor(column.name, kind, self._dialect.ordered(column, kind))
 
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
