@@ -229,6 +229,16 @@ def test_xml_names_in_two_namespaces_share_no_column(desk):
     ]
 
 
+@pytest.mark.parametrize("row", ['<r x:id="1"><id>2</id></r>', '<r><t>1</t><t xmlns="urn:x"/></r>'])
+def test_xml_of_other_namespaces_that_would_share_a_column(desk, row):
+    assert "two namespaces" in desk.error(f'<d xmlns:x="urn:x">{row * 2}</d>', "t.xml")
+
+
+def test_xml_text_with_markup_keeps_its_order(desk):
+    content = f"<d>{'<r><p>a <b>big</b> one</p></r>' * 2}</d>"
+    assert desk.load(content, "t.xml").column("p")[0] == '{"#text":"a big one","b":"big"}'
+
+
 def test_a_sheets_own_values(desk):
     rows = [
         ["n", "code", "at", "clock", "ok", "sum"],

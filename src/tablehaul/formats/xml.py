@@ -119,13 +119,13 @@ def _record_path(file: Input, sample: bytes, encoding: str | None) -> str:
 class _Element:
     content: dict[str, Any]
     is_nil: bool
-    text: list[str] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)  # with its children's, in their places
+    has_own_text: bool = False
 
-    def value(self) -> Any:
-        text = "".join(self.text)
+    def value(self, text: str) -> Any:
         if not self.content:
             return None if self.is_nil else Written(text)
-        return {"#text": Written(text), **self.content} if text.strip() else self.content
+        return {"#text": Written(text), **self.content} if self.has_own_text else self.content
 
 
 def _parts(name: str) -> tuple[str, str, str]:
@@ -221,30 +221,38 @@ class _Parser:
                 return
         content: dict[str, Any] = {}
         for key, value in attributes.items():
-            _add(content, self._field(key, "@"), Written(value))
+            _add(content, self._field(key, _parts(name)[0]), Written(value))
         self._open.append(_Element(content, is_nil))
 
-    def _field(self, name: str, role: str = "") -> str:
+    def _field(self, name: str, inherited: str = "") -> str:
+        """An attribute with no prefix counts as in its element's namespace."""
         namespace, local, prefix = _parts(name)
-        if self._file.settings.namespaces == "prefix":
-            return f"{prefix}_{local}" if prefix else local
-        if self._namespaces.setdefault((*self._steps, role, local), namespace) != namespace:
+        is_prefixed = self._file.settings.namespaces == "prefix"
+        column, namespace = (
+            f"{prefix}_{local}" if prefix and is_prefixed else local,
+            namespace or inherited,
+        )
+        if self._namespaces.setdefault((*self._steps, column), namespace) != namespace:
+            cure = "one needs a prefix of its own" if is_prefixed else "set `namespaces: prefix`"
             raise DataError(
-                f"line {self._parser.CurrentLineNumber:,}: {local!r} comes in two namespaces, "
-                "whose values would share a column; set `namespaces: prefix`"
+                f"line {self._parser.CurrentLineNumber:,}: {column!r} comes in two namespaces, "
+                f"whose values would share a column; {cure}"
             )
-        return local
+        return column
 
     def _characters(self, text: str) -> None:
         if self._open:
             self._open[-1].text.append(text)
+            self._open[-1].has_own_text |= bool(text.strip())
 
     def _end(self, _: str) -> None:
         name = self._steps.pop()
         if not self._open:
             return
-        value = self._open.pop().value()
+        element = self._open.pop()
+        value = element.value(text := "".join(element.text))
         if self._open:
+            self._open[-1].text.append(text)
             _add(self._open[-1].content, name, value)
             return
         if not isinstance(value, dict):
