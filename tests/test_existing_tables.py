@@ -10,6 +10,7 @@ from tablehaul.engine.events import Inline, Publishing
 from tablehaul.testing.samples import INT32, TEXT, TIMESTAMP, Type
 from tablehaul.testing.stores import copy, staging_left
 from tests.conftest import SERVERS, SQL_ENGINES
+from tests.loads import Loads
 from tests.stores import in_transaction
 
 COLUMNS = {"id": INT32, "v": TEXT}
@@ -382,3 +383,13 @@ def test_a_view_in_the_way_of_a_wider_type_is_named(source, postgres):
     source.sql("DROP TABLE t", "CREATE TABLE t AS SELECT 1::BIGINT AS id")
     with pytest.raises(tablehaul.DataError, match="view ids.*Drop the view"):
         copy(source, postgres, mode="append")
+
+
+def test_a_rebuild_does_not_take_away_row_level_security(sqlite, postgres):
+    sqlite.sql("CREATE TABLE t AS SELECT 1 AS id")
+    loads = Loads(sqlite, postgres)
+    loads.run()
+    postgres.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
+    assert "lose its row-level security" in loads.attempt(rebuild=True).error
+    loads.run(full_refresh=True)
+    assert postgres.sql("SELECT relrowsecurity FROM pg_class WHERE relname = 't'") == [(True,)]

@@ -76,7 +76,16 @@ def test_a_late_commit_in_another_table_that_decides_on_the_rows(postgres, duckd
     settings = {"where": condition} if through == "where" else {}
     loads = as_reader(postgres, duckdb, key="id", checks={"min_rows": 499}, **settings)
     if through == "policy":
-        for extra in ({}, {"query": "SELECT * FROM t"}):
+        for extra in (
+            {},
+            {"query": "SELECT * FROM t"},
+            {
+                "table": "shown",
+                "key": "id",
+                "cursor": "id",
+                "cursor_query": "SELECT max(id) FROM t",
+            },
+        ):
             hindered = Loads(postgres, duckdb, **extra)
             hindered.url = loads.url
             assert "add ?row_security=on" in hindered.attempt().error
@@ -86,6 +95,21 @@ def test_a_late_commit_in_another_table_that_decides_on_the_rows(postgres, duckd
         late.execute("COMMIT")
     assert loads.run().rows < 10
     assert loads.ids() == list(range(1, 501))
+
+
+def test_rows_that_a_new_policy_shows_are_loaded(postgres, duckdb):
+    postgres.sql(
+        "CREATE TABLE t AS SELECT n AS id, n * 1e6 AS c FROM generate_series(1, 9) n",
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY",
+        "CREATE POLICY p ON t USING (id % 4 = 1)",
+    )
+    loads = as_reader(postgres, duckdb, key="id")
+    loads.url += f"{'&' if '?' in loads.url else '?'}row_security=on"
+    assert [loads.run().rows for _ in range(2)] == [3, 0]
+    postgres.sql("ALTER POLICY p ON t USING (id % 2 = 1)")
+    assert loads.run().inserted == 2
+    postgres.sql("ALTER TABLE t DISABLE ROW LEVEL SECURITY")
+    assert loads.run().inserted == 4
 
 
 @pytest.mark.parametrize("engine", SERVERS)

@@ -61,8 +61,8 @@ _CURES = {
 def _cure(state: str, function: str | None) -> str:
     if function == "check_enable_rls":
         return (
-            "Use a user with BYPASSRLS or, to copy only the rows that this one may see, add "
-            f"?{ROW_SECURITY}=on to the URL."
+            "Use a user with BYPASSRLS. If this is the source, and only the rows that this user "
+            f"may see are wanted, add ?{ROW_SECURITY}=on to its URL."
         )
     return _CURES.get(state, BAD_VALUE_CURE if state in _BAD_VALUE_STATES else "")
 

@@ -69,7 +69,11 @@ def _situation(
     """What identifies the rows' history, and why open transactions tell nothing, if so."""
     [(identity, may_ask, standby, cached)] = session.query(
         f"SELECT concat_ws(':', (SELECT oid FROM pg_database WHERE datname = current_database()), "
-        f"{table}::oid), has_function_privilege('pg_control_system()', 'execute') AND "
+        # Under other policies, or none, old rows may come into view.
+        f"{table}::oid, (SELECT md5(string_agg("
+        "concat(polroles, pg_get_expr(polqual, polrelid)), '' ORDER BY polname)) "
+        f"FROM pg_policy WHERE polrelid = {table} AND row_security_active({table}))), "
+        "has_function_privilege('pg_control_system()', 'execute') AND "
         "has_function_privilege('pg_control_checkpoint()', 'execute'), pg_is_in_recovery(), "
         "EXISTS (SELECT FROM pg_sequence WHERE seqcache > 1 AND "
         # Behind a view or a query, any sequence of the database may be the cursor's.

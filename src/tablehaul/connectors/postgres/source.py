@@ -59,6 +59,10 @@ class PostgresSource(SqlSource[PostgresSession]):
         self.quoting = self._dialect = PostgresDialect()
         self._pool = Pool(lambda: PostgresSession(address))
         self._takes_visible_rows = address.options.get(ROW_SECURITY) == "on"
+        # As in pg_dump, a query then fails if a policy could hide rows from it.
+        self._begin = BEGIN_READING + "; SET LOCAL row_security = off" * (
+            not self._takes_visible_rows
+        )
 
     @contextmanager
     def changing(self) -> Iterator[Callable[[Sequence[str]], None]]:
@@ -94,7 +98,7 @@ class PostgresSource(SqlSource[PostgresSession]):
 
     @contextmanager
     def _reading(self) -> Iterator[PostgresSession]:
-        with self._pool.session() as session, session.transaction(BEGIN_READING):
+        with self._pool.session() as session, session.transaction(self._begin):
             yield session
 
     def _clocks(self, session: PostgresSession) -> tuple[datetime, datetime]:
@@ -166,9 +170,7 @@ class PostgresSource(SqlSource[PostgresSession]):
             else:
                 # Planning a query takes the same locks, but only after the snapshot.
                 queries.append(f"SELECT FROM {table} LIMIT 0")
-        # As in pg_dump, a query then fails if a policy could hide rows from it.
-        all_rows = [] if self._takes_visible_rows else ["SET LOCAL row_security = off"]
-        session.execute("; ".join([BEGIN_READING, *all_rows, *locks, *queries]))
+        session.execute("; ".join([self._begin, *locks, *queries]))
         if not queries:
             return
         rewritten = session.value(
