@@ -280,7 +280,7 @@ def test_a_page_may_leave_out_its_empty_list(duckdb):
             assert loads.attempt().error and len(loads.ids()) == 7
         loads.settings |= {"mode": "merge", "key": "id"}
         assert "no such key" in loads.attempt().error
-        pages[None] = {}
+        pages[None] = {"meta": {"result_count": 0}}
         assert loads.run().rows == 0
 
 
@@ -291,3 +291,14 @@ def test_a_total_that_points_to_the_size_of_a_page_ends_nothing(duckdb):
     http = {"paging": "offset", "page_param": "at", "total": "/maxResults"}
     with serving(answer) as api:
         assert Loads(api, duckdb, path="x", http=http).run().rows == 7
+
+
+def test_a_blank_reply_ends_the_pages_only_if_it_comes_again(duckdb):
+    blanks = iter([""])
+
+    def answer(_, params, __):
+        page = int(params["page"])
+        return next(blanks, [{"id": 2}]) if page == 2 else [{"id": page}] if page < 4 else ""
+
+    with serving(answer) as api:
+        assert Loads(api, duckdb, path="x", http=NUMBERED).run().rows == 3

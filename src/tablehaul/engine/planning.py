@@ -78,7 +78,10 @@ def plan_load(
         reading.mode == "replace" or reloads
     ):
         names = ", ".join(file.name for file in reading.selection.files[:3]) or "the input"
-        raise DataError(f"{names} is empty, without even a header, so the table was left as it is")
+        raise DataError(
+            f"{names} is empty, without even a header, so the table was left as it is. "
+            "With `allow_empty: true`, it would be emptied."
+        )
     if reading.reused and reading.mode == "append" and settings.on_reused_cursor == "fail":
         raise DataError(reused_ids(f"as at {reading.reused}"))
     if reading.selection.records and not snapshot.table.columns:

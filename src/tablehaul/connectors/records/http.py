@@ -172,6 +172,12 @@ class Http(Streams):
                 except httpx.HTTPError as error:
                     response, trouble = None, f"{type(error).__name__}: {error}"
                 if response is not None and response.is_success:
+                    # An empty body would end the listing, so it is believed only the second time.
+                    if is_later and not (
+                        attempt or response.num_bytes_downloaded or is_scroll(url)
+                    ):
+                        attempt += 1
+                        continue
                     yield response, body
                     return
                 if (
