@@ -101,6 +101,7 @@ def test_another_database_with_ids_of_its_own_stops_a_query(new_store, duckdb):
     "changes",
     [
         ["VACUUM FULL t"],
+        ["ALTER TABLE t ALTER v TYPE varchar(50)"],
         ["ALTER TABLE t ALTER id TYPE numeric(20,2)"],
         ["ALTER TABLE t ADD w int DEFAULT 7"],
         ["UPDATE t SET v = 'done' WHERE id % 3 = 1"],
@@ -215,6 +216,19 @@ def test_a_sequence_that_starts_again_below_the_rows_that_are_left(postgres, duc
     loads.run()
     postgres.insert("t", rows("new", 5))
     assert_stops(loads)
+    loads.settings["on_reused_cursor"] = "add"
+    assert [loads.run().inserted, loads.run().rows] == [5, 0]
+    for last in (10, 15):
+        postgres.insert("t", rows("new", last, last - 4))
+        assert loads.run().inserted == 5
+
+
+def test_an_update_stops_nothing_once_the_doubt_has_passed(postgres, duckdb):
+    loads = loaded(postgres, duckdb, 40)
+    postgres.sql("VACUUM FULL t")
+    loads.run()
+    postgres.sql("UPDATE t SET v = 'done' WHERE id = 40")
+    assert loads.run().inserted == 0
 
 
 @pytest.mark.parametrize("value", ["n * 1000003::bigint", "n + 0.25", "n / 2000"])

@@ -30,7 +30,8 @@ class Sample(TypedDict):
 
     columns: list[str]
     types: str  # a digest
-    lowest: str  # cursor value
+    lowest: str  # cursor value, but for any that came later
+    under: str | None  # the highest of those, when they were first seen
     salt: str  # without it, the digests tell nothing; see `State.salt`
     rows: dict[str, list[str]]  # their digests, by cursor value
 
@@ -53,7 +54,7 @@ class Position:
     start: str | None = None  # a watermark's `start_at`
     revision: str | None = None  # a digest of the source table's definition and storage
     sample: Sample | None = None
-    reached: str | None = None  # the source may be using the values up to this one again
+    reached: str | None = None  # the source has gone back from this value, and will use it again
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -19,7 +19,7 @@ from tablehaul.schema.tables import Column
 
 _SPREAD, _AT_EACH_END = 12, 3
 _BELOW_THE_TOP = (100, 10_000, 1_000_000)
-_MOST_ROWS_A_VALUE = 8
+_MOST_ROWS_A_VALUE, _MOST_COLUMNS = 8, 32
 
 _Rows = dict[str, list[str]]
 
@@ -27,11 +27,21 @@ _Rows = dict[str, list[str]]
 @frozen
 class Reuse:
     sample: Sample | None = None
+    reached: str | None = None  # see `Position`
     taken: str | None = None  # a value that now belongs to other rows than were loaded
     intact: str | None = None  # a lower one that does not, if only the highest are taken
     is_unsure: bool = False  # that may be so, and only the destination can tell
-    has_lower: bool = False  # values than the last run saw
-    reached: str | None = None  # see `Position`
+    has_lower: bool = False  # new rows, below all the old ones
+    doubts_keys: bool = False  # see `Reading`
+
+    @property
+    def reason(self) -> str:
+        if self.has_lower:
+            return (
+                "new rows have lower cursor values than all the others. Once that has ended, run "
+                "once with `on_reused_cursor: ignore`"
+            )
+        return "the source may be using its cursor's values again"
 
     def needs_all_rows(self, low: str | None, *, adds: bool) -> bool:
         is_unseen = self.has_lower or (adds and self.is_unsure)
@@ -44,21 +54,18 @@ class Reuse:
         low = ordering.later("number", position.floor, min(self.intact, position.low, key=Decimal))
         return replace(position, low=low, mark=None, fingerprints=None)
 
-    def reaches(self, low: str | None) -> bool:
-        """Whether a window from `low` up has values that other rows may have had."""
-        return self.reached is not None and (low is None or Decimal(low) <= Decimal(self.reached))
-
 
 class Sampler:
     def __init__(
         self, source: DatabaseSource, rows: Selection, cursor: Cursor, columns: Sequence[Column]
     ) -> None:
         self._source, self._selection, self.cursor = source, rows, cursor
+        self._unfiltered = replace(rows, where=None)  # or finding its ends could take a scan
         self._columns = {column.name: column for column in columns}
 
     def take(self, old: Sample | None, highest: str | None) -> tuple[Sample | None, _Rows | None]:
         """Also the rows that are now at the old sample's values, if they can be compared."""
-        names, values = list(self._columns), self._values_up_to(highest)
+        names, values = list(self._columns)[:_MOST_COLUMNS], self._values_up_to(highest)
         if old and not (old["salt"] and old["types"] == self._types(old["columns"])):
             old = None
         kept = old if old and old["columns"] == names else None
@@ -68,15 +75,27 @@ class Sampler:
         new = None
         if values:
             types = self._types(names)
-            new = Sample(columns=names, types=types, lowest=values[0], salt=salt, rows=rows)
+            new = Sample(
+                columns=names, types=types, lowest=values[0], under=None, salt=salt, rows=rows
+            )
         if old and not kept:
             found = self._rows_at(list(old["rows"]), old["columns"], old["salt"])
         return new, found if old else None
 
+    def look_under(self, old: Sample, new: Sample) -> tuple[Sample, bool]:
+        """Whether rows have come below the old ones. If they keep coming, that stays so."""
+        floor = old["lowest"]
+        if not _is_below(new["lowest"], floor):
+            return new, False
+        ends = self._source.outermost(self._unfiltered, self.cursor, floor, _AT_EACH_END)
+        under = max((end for end in ends if _is_below(end, floor)), key=Decimal, default=floor)
+        first = old["under"]
+        return new | {"lowest": floor, "under": first or under}, _is_below(first, under)
+
     def _values_up_to(self, highest: str | None) -> list[str]:
         if not (highest and self._columns):
             return []
-        ends = self._source.outermost(self._selection, self.cursor, highest, _AT_EACH_END)
+        ends = self._source.outermost(self._unfiltered, self.cursor, highest, _AT_EACH_END)
         if not ends:
             return []
         low, high = (int(end(map(Decimal, ends))) for end in (min, max))
@@ -86,8 +105,9 @@ class Sampler:
 
     def _types(self, names: Sequence[str]) -> str:
         """A value of another type may be spelled, and so hashed, otherwise."""
-        types = (column.type for name in names if (column := self._columns.get(name)))
-        return digest([(str(type.arrow), type.kind, type.fraction) for type in types], size=8)
+        types = [column.type for name in names if (column := self._columns.get(name))]
+        families = [type.native and type.native.builtin.split("(")[0] for type in types]
+        return digest([(str(type.arrow), type.fraction) for type in types], families, size=8)
 
     def _rows_at(self, values: Sequence[str], names: Sequence[str], salt: str) -> _Rows:
         columns, found = [self._columns[name] for name in names], _Rows()
@@ -109,23 +129,29 @@ def look_for_reuse(
     old = last.sample
     new, now = sampler.take(old, horizon.highest)
     if last.identity is None or last.highest is None:
-        return Reuse(new, reached=last.reached)
+        return Reuse(new, last.reached, doubts_keys=last.reached is not None)
     taken, intact = _taken(old["rows"], now) if old and now else (None, None)
-    is_unsure = has_lower = False
+    reached, has_lower, is_unsure = last.reached, False, False
     if state.selection == route.job.selection:
-        has_lower = bool(old and new and Decimal(new["lowest"]) < Decimal(old["lowest"]))
+        is_lower = _is_below(horizon.highest, last.highest)
+        if old and new and not (is_lower or taken):
+            new, has_lower = sampler.look_under(old, new)
+        reached = ordering.later(cursor.kind, reached, last.highest) if is_lower else reached
         is_unsure = (
-            has_lower
+            is_lower
+            or has_lower
             or (old is not None and now is None)
-            or horizon.highest is None
-            or Decimal(horizon.highest) < Decimal(last.highest)
             or (state.origin, last.identity) != (route.origin, horizon.identity)
             or last.revision not in (None, revision)
         )
-    reached = last.reached
-    if taken or is_unsure:
-        reached = ordering.later(cursor.kind, reached, last.highest)
-    return Reuse(new, taken, intact, is_unsure, has_lower, reached)
+    doubts_keys = bool(reached or taken or is_unsure)
+    settled = horizon.highest if horizon.blind else horizon.safe
+    reached = reached if reached and _is_below(settled, reached) else None
+    return Reuse(new, reached, taken, intact, is_unsure, has_lower, doubts_keys)
+
+
+def _is_below(one: str | None, other: str) -> bool:
+    return one is None or Decimal(one) < Decimal(other)
 
 
 def _last_loaded(route: Route, state: State) -> State:

@@ -290,7 +290,7 @@ class _Chooser:
         reuse = self._reuse(reading.selection, cursor, horizon, revision)
         adds = settings.on_reused_cursor == "add"
         if before is not fresh and reuse.needs_all_rows(before.low, adds=adds):
-            stored, before = "the source may be using its cursor's values again", fresh
+            stored, before = reuse.reason, fresh
             limit, horizon = self._observe(cursor, fresh, None)
         elif before is not fresh:
             before = reuse.widened(before)
@@ -333,7 +333,7 @@ class _Chooser:
             everything=everything,
             continues=before is not fresh,
             reused=reuse.taken and f"{cursor.column}={reuse.taken}",
-            doubts_keys=reuse.reaches(before.low),
+            doubts_keys=reuse.doubts_keys,
         )
 
     def _reuse(
