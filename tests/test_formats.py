@@ -234,9 +234,22 @@ def test_xml_of_other_namespaces_that_would_share_a_column(desk, row):
     assert "two namespaces" in desk.error(f'<d xmlns:x="urn:x">{row * 2}</d>', "t.xml")
 
 
-def test_xml_text_with_markup_keeps_its_order(desk):
-    content = f"<d>{'<r><p>a <b>big</b> one</p></r>' * 2}</d>"
-    assert desk.load(content, "t.xml").column("p")[0] == '{"#text":"a big one","b":"big"}'
+@pytest.mark.parametrize(
+    ("inner", "text"),
+    [
+        ("a <b>big</b> &amp; <i>old</i> one", "a <b>big</b> &amp; <i>old</i> one"),
+        ("12<br/>34 Main St", "12<br/>34 Main St"),
+        ("10<cur>5</cur>", "10"),
+    ],
+)
+def test_xml_text_is_not_joined_across_children(desk, inner, text):
+    content = f"<d>{f'<r><p>{inner}</p></r>' * 2}</d>"
+    assert json.loads(desk.load(content, "t.xml").column("p")[0])["#text"] == text
+
+
+def test_an_xml_attribute_and_a_child_with_no_namespace_are_no_clash(desk):
+    content = '<d xmlns:n="urn:n"><n:o name="a"/><n:o><name>b</name></n:o></d>'
+    assert desk.load(content, "t.xml").column("name") == ["a", "b"]
 
 
 def test_a_sheets_own_values(desk):

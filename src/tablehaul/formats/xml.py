@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from html import escape
 from itertools import chain
 from typing import Any, NoReturn
 from xml.parsers import expat
@@ -117,15 +118,27 @@ def _record_path(file: Input, sample: bytes, encoding: str | None) -> str:
 
 @dataclass
 class _Element:
+    name: str
     content: dict[str, Any]
     is_nil: bool
-    text: list[str] = field(default_factory=list)  # with its children's, in their places
-    has_own_text: bool = False
+    texts: list[list[str]] = field(default_factory=lambda: [[]])  # before, between and after
+    children: list["_Element"] = field(default_factory=list)
 
-    def value(self, text: str) -> Any:
+    def value(self) -> Any:
         if not self.content:
-            return None if self.is_nil else Written(text)
-        return {"#text": Written(text), **self.content} if self.has_own_text else self.content
+            return None if self.is_nil else Written("".join(self.texts[0]))
+        texts = ["".join(pieces) for pieces in self.texts]
+        count = sum(1 for text in texts if text.strip())
+        if not count:
+            return self.content
+        # Joined, the parts would make a text that is not in the file.
+        return {"#text": Written("".join(texts) if count == 1 else self._markup()), **self.content}
+
+    def _markup(self) -> str:
+        inner = ((child.name, child._markup()) for child in self.children)
+        tags = [f"<{name}>{text}</{name}>" if text else f"<{name}/>" for name, text in inner]
+        pairs = zip(self.texts, [*tags, ""], strict=True)
+        return "".join(escape("".join(pieces), quote=False) + tag for pieces, tag in pairs)
 
 
 def _parts(name: str) -> tuple[str, str, str]:
@@ -221,38 +234,36 @@ class _Parser:
                 return
         content: dict[str, Any] = {}
         for key, value in attributes.items():
-            _add(content, self._field(key, _parts(name)[0]), Written(value))
-        self._open.append(_Element(content, is_nil))
+            _add(content, self._field(key, is_attribute=True), Written(value))
+        self._open.append(_Element(self._steps[-1], content, is_nil))
 
-    def _field(self, name: str, inherited: str = "") -> str:
-        """An attribute with no prefix counts as in its element's namespace."""
+    def _field(self, name: str, *, is_attribute: bool = False) -> str:
         namespace, local, prefix = _parts(name)
         is_prefixed = self._file.settings.namespaces == "prefix"
-        column, namespace = (
-            f"{prefix}_{local}" if prefix and is_prefixed else local,
-            namespace or inherited,
-        )
-        if self._namespaces.setdefault((*self._steps, column), namespace) != namespace:
-            cure = "one needs a prefix of its own" if is_prefixed else "set `namespaces: prefix`"
-            raise DataError(
-                f"line {self._parser.CurrentLineNumber:,}: {column!r} comes in two namespaces, "
-                f"whose values would share a column; {cure}"
-            )
+        column = f"{prefix}_{local}" if prefix and is_prefixed else local
+        # An attribute with no prefix is in no namespace, even where its element's children are.
+        for role in ["@"] * is_attribute + [""] * bool(prefix or not is_attribute):
+            if self._namespaces.setdefault((*self._steps, role, column), namespace) != namespace:
+                cure = "one needs another prefix" if is_prefixed else "set `namespaces: prefix`"
+                raise DataError(
+                    f"line {self._parser.CurrentLineNumber:,}: {column!r} comes in two "
+                    f"namespaces, whose values would share a column; {cure}"
+                )
         return column
 
     def _characters(self, text: str) -> None:
         if self._open:
-            self._open[-1].text.append(text)
-            self._open[-1].has_own_text |= bool(text.strip())
+            self._open[-1].texts[-1].append(text)
 
     def _end(self, _: str) -> None:
         name = self._steps.pop()
         if not self._open:
             return
         element = self._open.pop()
-        value = element.value(text := "".join(element.text))
+        value = element.value()
         if self._open:
-            self._open[-1].text.append(text)
+            self._open[-1].children.append(element)
+            self._open[-1].texts.append([])
             _add(self._open[-1].content, name, value)
             return
         if not isinstance(value, dict):
