@@ -293,12 +293,23 @@ def test_a_total_that_points_to_the_size_of_a_page_ends_nothing(duckdb):
         assert Loads(api, duckdb, path="x", http=http).run().rows == 7
 
 
-def test_a_blank_reply_ends_the_pages_only_if_it_comes_again(duckdb):
-    blanks = iter([""])
+@pytest.mark.parametrize("blank", ["", "{}"])
+def test_a_blank_reply_ends_the_pages_only_if_it_comes_again(duckdb, blank):
+    blanks = iter([blank])
 
     def answer(_, params, __):
         page = int(params["page"])
-        return next(blanks, [{"id": 2}]) if page == 2 else [{"id": page}] if page < 4 else ""
+        reply = {"data": [{"id": page}]} if page < 4 else blank
+        return next(blanks, reply) if page == 2 else reply
 
     with serving(answer) as api:
-        assert Loads(api, duckdb, path="x", http=NUMBERED).run().rows == 3
+        assert Loads(api, duckdb, path="x", records="/data", http=NUMBERED).run().rows == 3
+
+
+def test_no_content_ends_the_pages_unless_the_total_is_short(duckdb):
+    page = {"data": RECORDS, "next": "a", "n": 7}
+    with serving(lambda _, params, __: (204, {}, "") if params else page) as api:
+        loads = Loads(api, duckdb, path="x", http=BY_TOKEN | {"total": "/n"})
+        assert loads.run().rows == 7
+        page["n"] = 9
+        assert "`total` is 9" in loads.attempt().error

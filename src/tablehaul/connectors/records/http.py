@@ -39,6 +39,7 @@ from tablehaul.schema.names import TableName
 from tablehaul.schema.tables import Listing
 
 _ATTEMPTS = 6
+_LONGEST_BLANK = 100
 _MOST_REDIRECTS = 10
 _LONGEST_WAIT_SECONDS = 3600
 _PASSING = (408, 429, 500, 502, 503, 504)
@@ -173,9 +174,7 @@ class Http(Streams):
                     response, trouble = None, f"{type(error).__name__}: {error}"
                 if response is not None and response.is_success:
                     # An empty body would end the listing, so it is believed only the second time.
-                    if is_later and not (
-                        attempt or response.num_bytes_downloaded or is_scroll(url)
-                    ):
+                    if is_later and not (attempt or is_scroll(url)) and _is_blank(response, body):
                         attempt += 1
                         continue
                     yield response, body
@@ -248,6 +247,12 @@ def _page_parts(
                     "are with `records`, such as /items, or set `format: jsonl`"
                 )
             yield Part(piece, page)
+
+
+def _is_blank(response: httpx.Response, body: IO[bytes]) -> bool:
+    start = body.read(_LONGEST_BLANK)
+    body.seek(0)
+    return response.status_code != httpx.codes.NO_CONTENT and start.strip() in (b"", b"{}")
 
 
 def _origin(url: httpx.URL) -> tuple[str, str, int | None]:

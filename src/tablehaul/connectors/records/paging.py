@@ -63,12 +63,14 @@ class Pages:
     ) -> httpx.URL | None:
         """`count` records were in the page."""
         http, param = self._http, str(self._http.page_param)
-        if http.next and document is None:
+        has_content = response.status_code != httpx.codes.NO_CONTENT
+        if http.next and document is None and has_content:
             raise DataError("`next` needs a page that is one JSON document")
         self._asked.add(url)
         self._place = count + (int(url.params[param]) if http.paging == "offset" else self._place)
         self._records += overlap.fresh if self.counts_places else count
-        self._note_total(response, document)
+        if has_content:
+            self._note_total(response, document)
         if len(self._asked) == 1:
             self._own_count = own_count(document, response.headers)
         elif overlap.was_pushed and http.recheck and not http.total:

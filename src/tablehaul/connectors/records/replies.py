@@ -68,7 +68,7 @@ def has_left_out_records(body: IO[bytes], records: str | None) -> bool:
         and value_at(document, str(records)) is None
         and all(
             value in (0, None)
-            or (value and isinstance(value, dict))
+            or isinstance(value, dict)
             or re.fullmatch("kind|etag|.*(page|sync)token", name)
             for _, name, value in _entries(document, _LARGEST_EMPTY_PAGE)
         )
