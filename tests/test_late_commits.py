@@ -108,8 +108,12 @@ def test_rows_that_a_new_policy_shows_are_loaded(postgres, duckdb):
     assert [loads.run().rows for _ in range(2)] == [3, 0]
     postgres.sql("ALTER POLICY p ON t USING (id % 2 = 1)")
     assert loads.run().inserted == 2
+    postgres.sql("CREATE POLICY q ON t TO pg_monitor USING (id = 2)")
+    assert loads.run().rows == 0
+    postgres.sql(f"GRANT pg_monitor TO reader_{postgres.database}")
+    assert loads.run().inserted == 1
     postgres.sql("ALTER TABLE t DISABLE ROW LEVEL SECURITY")
-    assert loads.run().inserted == 4
+    assert loads.run().inserted == 3
 
 
 @pytest.mark.parametrize("engine", SERVERS)

@@ -261,3 +261,22 @@ def test_purging_some_rows_of_each_value_stops_nothing(sqlite, duckdb):
 def test_an_empty_sqlite_table_takes_a_lookback(sqlite, duckdb, type, lookback):
     sqlite.sql(f"CREATE TABLE t (c {type})")
     assert Loads(sqlite, duckdb, cursor="c", mode="append", lookback=lookback).run().rows == 0
+
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_a_filter_that_few_rows_pass_does_not_hide_it(new_store, duckdb, engine):
+    loads = loaded(new_store(engine), duckdb, 600, where="v LIKE '%77' OR v LIKE 'new %5'")
+    loads.source.insert("t", [(-1, "no"), (-2, "no")])
+    assert [loads.run().notes for _ in range(2)] == [(), ()]
+    refill(loads.source, rows("new", 700))
+    assert_stops(loads)
+
+
+def test_low_ids_that_come_within_the_lookback_cost_no_whole_read(sqlite, duckdb):
+    sqlite.create("t", COLUMNS, rows("old", 9, 3), key=["id"])
+    loads = Loads(sqlite, duckdb, cursor="id", mode="append")
+    loads.run()
+    for number in (1, 2):
+        sqlite.insert("t", rows("old", number, number))
+        table = loads.run()
+        assert (table.inserted, table.notes) == (1, ())

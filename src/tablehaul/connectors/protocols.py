@@ -262,8 +262,10 @@ class DatabaseSource(Source):
         """Changes when the table's values may have been rewritten with no change of a cursor."""
         return ""
 
-    def outermost(self, selection: Selection, cursor: Cursor, top: str, count: int) -> list[str]:
-        """The lowest numbers, and the highest up to `top`. Only if it gives `row_hashes`."""
+    def first_values(
+        self, selection: Selection, within: Window, count: int, *, from_top: bool = False
+    ) -> list[str]:
+        """Of a cursor of numbers, in order and with no NULL. Only if it gives `row_hashes`."""
         return []
 
     def row_hashes(

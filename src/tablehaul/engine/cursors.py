@@ -30,7 +30,8 @@ class Sample(TypedDict):
 
     columns: list[str]
     types: str  # a digest
-    lowest: str  # cursor value, but for any that came later
+    first: str  # the lowest cursor value that passes the `where`
+    lowest: str  # the lowest of all, but for any that came later, below the window
     under: str | None  # the highest of those, when they were first seen
     salt: str  # without it, the digests tell nothing; see `State.salt`
     rows: dict[str, list[str]]  # their digests, by cursor value

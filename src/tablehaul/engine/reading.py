@@ -102,6 +102,8 @@ def stored_position(
     if state is None or state.position is None:
         return None
     position = Position(**state.position)
+    if position.highest is None and kind not in (None, position.kind):
+        return None  # the table had no values to tell the kind by
     if state.selection != route.job.selection or kind not in (None, position.kind):
         return "its cursor, key, filter or query has changed"
     if state.origin != route.origin:

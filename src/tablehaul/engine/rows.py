@@ -28,9 +28,10 @@ from tablehaul.engine.reading import (
     stored_position,
     supported,
 )
-from tablehaul.engine.reuse import Reuse, Sampler, look_for_reuse
+from tablehaul.engine.reuse import Reuse, look_for_reuse
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
+from tablehaul.engine.sampling import Sampler
 from tablehaul.engine.source_hooks import check_source_hooks
 from tablehaul.engine.templates import Bound, Scope, render
 from tablehaul.engine.watermarks import find_watermark
@@ -279,7 +280,7 @@ class _Chooser:
             # The query's own condition on `cursor.old` may be what leaves that value out.
             limit, horizon = self._observe(cursor, before, None)
         if before.identity and horizon.identity != before.identity:
-            stored = "its source is another database or table than before"
+            stored = "its source is another database or table than before, or has other policies"
         elif was_reached and _went_back(before, horizon):
             stored = f"the source no longer reaches {before.highest}, so it may have been restored"
         elif reading.mode == "merge" and revision and before.revision not in (None, revision):

@@ -71,8 +71,9 @@ def _situation(
         f"SELECT concat_ws(':', (SELECT oid FROM pg_database WHERE datname = current_database()), "
         # Under other policies, or none, old rows may come into view.
         f"{table}::oid, (SELECT md5(string_agg("
-        "concat(polroles, pg_get_expr(polqual, polrelid)), '' ORDER BY polname)) "
-        f"FROM pg_policy WHERE polrelid = {table} AND row_security_active({table}))), "
+        "pg_get_expr(polqual, polrelid), '' ORDER BY polname)) "
+        f"FROM pg_policy WHERE polrelid = {table} AND row_security_active({table}) AND EXISTS ("
+        "SELECT FROM unnest(polroles) r WHERE r = 0 OR pg_has_role(r, 'USAGE')))), "
         "has_function_privilege('pg_control_system()', 'execute') AND "
         "has_function_privilege('pg_control_checkpoint()', 'execute'), pg_is_in_recovery(), "
         "EXISTS (SELECT FROM pg_sequence WHERE seqcache > 1 AND "

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, Watch
+from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, Watch, Window
 from tablehaul.connectors.protocols import DatabaseSource, Snapshot, WorkersSee
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql
@@ -89,16 +89,19 @@ class SqlSource(DatabaseSource, Generic[S]):
             limit = ordering.spell(kind, str(utc if kind == "instant" else min(utc, local)))
         return min(limit, given or limit, key=lambda value: ordering.to_number(kind, value))
 
-    def outermost(self, selection: Selection, cursor: Cursor, top: str, count: int) -> list[str]:
+    def first_values(
+        self, selection: Selection, within: Window, count: int, *, from_top: bool = False
+    ) -> list[str]:
         if not self.gives_row_hashes:
             return []
-        dialect, kind = self._dialect, cursor.kind
-        value = f"{dialect.bound_text(cursor.expression, kind)} AS {dialect.quote(OWN_PREFIX)}"
-        within = between(dialect, cursor, ordering.lowest(kind), top)
-        select = f"{select_sql(dialect, selection, [value], within)}\nORDER BY {cursor.expression}"
+        dialect, cursor = self._dialect, within.cursor
+        text = dialect.bound_text(cursor.expression, cursor.kind)
+        bounds = between(dialect, cursor, within.low or ordering.lowest(cursor.kind), within.high)
+        # Named, or ORDER BY would take the text for the column.
+        sql = select_sql(dialect, selection, [f"{text} AS {dialect.quote(OWN_PREFIX)}"], bounds)
+        sql += f"\nORDER BY {cursor.expression}{' DESC' * from_top}"
         with self._reading() as session:
-            ends = [session.query(dialect.limited(select + way, count)) for way in ("", " DESC")]
-        return [str(found) for rows in ends for (found,) in rows]
+            return [str(found) for (found,) in session.query(dialect.limited(sql, count))]
 
     def row_hashes(
         self, selection: Selection, cursor: Cursor, values: Sequence[str], columns: Sequence[Column]
