@@ -663,6 +663,17 @@ def test_what_cannot_be_honoured_is_named(job, postgres, into, source, target, f
     assert done.status == 2 and words in done.err
 
 
+def test_an_incremental_insert_stops_when_ids_start_again(job, postgres, into):
+    fill = "INSERT INTO a SELECT n, '{}' FROM generate_series(1, {}) n"
+    postgres.sql("CREATE TABLE a (id int PRIMARY KEY, v text)", fill.format("old", 5))
+    job.of(plugin(postgres, "postgresql", table="a", incremental=True), into("insert"))
+    job.run("-c", job.folder / "a.diff")
+    postgres.sql("TRUNCATE a", fill.format("new", 9))
+    with pytest.raises(AssertionError, match="`tablehaul convert` makes one"):
+        job.run("-c", job.folder / "a.diff")
+    assert postgres.sql("SELECT count(*) FROM out") == [(5,)]
+
+
 @pytest.mark.parametrize("is_switch", [False, True])
 def test_shards_with_the_same_keys_append_to_one_table(job, postgres, duckdb, into, is_switch):
     def run(shard, *rows):

@@ -22,6 +22,10 @@ from tablehaul.schema.names import TableName
 
 T = TypeVar("T")
 Keys = dict[str, Any]
+_IN_ANY_JOB = {
+    "keeps them as they were.": "keeps them as they were. Only a pipeline file takes that "
+    "setting; `tablehaul convert` makes one."
+}
 
 
 @frozen
@@ -76,7 +80,7 @@ class Translation:
 
     def reworded(self, result: Result) -> Result:
         tables = list(result.tables)
-        for native, own in self.wording.items():
+        for native, own in {**_IN_ANY_JOB, **self.wording}.items():
             tables = [replace(t, error=t.error and t.error.replace(native, own)) for t in tables]
         return replace(result, tables=tuple(tables))
 

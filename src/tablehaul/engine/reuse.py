@@ -75,6 +75,8 @@ def look_for_reuse(
             or (state.origin, last.identity) != (route.origin, horizon.identity)
             or last.revision not in (None, revision)
         )
+    if route.job.settings.adopt and route.job.settings.mode == "append" and not is_unsure:
+        taken = intact = None  # the other tool's job went on through updates, and so does this
     doubts_keys = bool(reached or taken or is_unsure)
     settled = horizon.highest if horizon.blind else horizon.safe
     reached = reached if reached and is_below(settled, reached) else None
