@@ -97,6 +97,17 @@ def test_a_late_commit_in_another_table_that_decides_on_the_rows(postgres, duckd
     assert loads.ids() == list(range(1, 501))
 
 
+def test_a_policy_hides_no_rows_from_sqlalchemy(postgres, duckdb):
+    postgres.sql("CREATE TABLE t AS SELECT generate_series(1, 3) AS id")
+    loads = Loads(postgres, duckdb)
+    url = postgres.reader_url("password").format(password="password")
+    loads.url = f"sqlalchemy+postgresql+psycopg://{url.partition('://')[2]}"
+    loads.run()
+    postgres.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
+    assert "row-level security" in loads.attempt().error
+    assert loads.ids() == [1, 2, 3]
+
+
 def test_rows_that_a_new_policy_shows_are_loaded(postgres, duckdb):
     postgres.sql(
         "CREATE TABLE t AS SELECT n AS id, n * 1e6 AS c FROM generate_series(1, 9) n",

@@ -30,9 +30,10 @@ _TRANSIENT_WORDS = (
     "serialize",
     "too many connections",
 )
-# A server's defaults could cut a result short, round floats or shift times.
+# A server's defaults could cut a result short, hide rows, round floats or shift times.
 _SETTINGS = {
-    "postgresql": "SET extra_float_digits = 2",
+    "postgresql": "SELECT set_config('extra_float_digits', '2', false), "
+    "set_config('row_security', 'off', false)",
     **dict.fromkeys(
         ("mysql", "mariadb"), f"SET sql_select_limit = {2**64 - 1}, time_zone = '+00:00'"
     ),
