@@ -78,7 +78,7 @@ def test_a_cursor_value_from_the_data_stays_a_value(reading, old):
     "condition",
     [
         "COLUMN >= {{ cursor.old }} AND COLUMN <= {{ cursor.new }}",
-        "COLUMN > {{ cursor.old }}",
+        "{{ cursor.old }} <= COLUMN /* > {{ cursor.old }} */",
         "{% if cursor.old %} COLUMN >= {{ cursor.old }} {% else %} 1 = 1 {% endif %}",
     ],
 )
@@ -90,6 +90,23 @@ def test_a_query_with_its_own_bounds(reading, column, condition):
     reading.source.insert("t", [(4, date(2024, 4, 1), "a")])
     assert reading.run().rows <= 2
     assert reading.ids() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("condition", "cure"),
+    [
+        ("id > {{ cursor.old }}", ">= {{ cursor.old }}"),
+        ("id>'{{cursor.old}}'", ">= {{ cursor.old }}"),
+        ("id >\n CAST({{ cursor.old }} AS integer)", ">= {{ cursor.old }}"),
+        ("({{ cursor.old | sql }}) < id", ">= {{ cursor.old }}"),
+        ("id >= {{ cursor.old }} AND id < {{ cursor.new }}", "<= {{ cursor.new }}"),
+    ],
+)
+def test_a_bound_that_leaves_out_ties_is_refused(sqlite, duckdb, condition, cure):
+    sqlite.create("t", COLUMNS, ROWS, key=["id"])
+    loads = Loads(sqlite, duckdb, query=f"SELECT * FROM t WHERE {condition}", cursor="id", key="id")
+    assert f"Write `{cure}`" in tablehaul.check(loads.pipeline).tables[0].error
+    assert f"Write `{cure}`" in loads.attempt().error and "t" not in duckdb.tables()
 
 
 def test_cursor_query_holds_rows_back_until_it_passes_them(reading):
@@ -234,3 +251,15 @@ def test_statements_in_a_source_that_are_refused(new_store, engine, keys, messag
     assert message in tablehaul.check(loads.pipeline).tables[0].error
     assert message in loads.attempt().error
     assert (len(source.rows("t")), "t" in loads.destination.tables()) == (3, False)
+
+
+@pytest.mark.parametrize("keys", [{"table": "some_rows"}, {"query": "SELECT id FROM some_rows s"}])
+@pytest.mark.parametrize("engine", ["sqlite", "postgres", "mysql"])
+def test_rows_behind_a_view_are_not_deleted_unread(new_store, duckdb, engine, keys):
+    source = new_store(engine)
+    source.create("t", COLUMNS, ROWS, key=["id"])
+    source.sql("CREATE VIEW some_rows AS SELECT * FROM t WHERE id < 3", "CREATE TABLE log (n int)")
+    loads = Loads(source, duckdb, source_after="DELETE FROM t", **keys)
+    assert "behind the view 'some_rows'" in loads.attempt().error
+    loads.settings["source_after"] = "INSERT INTO log VALUES (1)"
+    assert (loads.run().rows, len(source.rows("t")), len(source.rows("log"))) == (2, 3, 1)

@@ -87,9 +87,22 @@ def test_a_new_column_does_not_hide_it(sqlite, duckdb):
     assert_stops(loads)
 
 
-def test_another_database_with_ids_of_its_own_stops_a_query(new_store, duckdb):
+@pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES, *WAREHOUSES])
+def test_nor_does_a_dropped_one_in_a_table_with_no_key(sqlite, new_store, engine):
+    sqlite.create("t", COLUMNS | {"w": INT64}, [(*row, 0) for row in rows("old", 40)])
+    loads = Loads(sqlite, new_store(engine), cursor="id", lookback=0, mode="append")
+    loads.run()
+    sqlite.sql("ALTER TABLE t DROP w")
+    refill(sqlite, rows("new", 60))
+    assert_stops(loads)
+    refill(sqlite, [*rows("old", 41), (40, "a tie")])
+    assert loads.run().inserted == 2
+
+
+@pytest.mark.parametrize("key", ["id", None])
+def test_another_database_with_ids_of_its_own_stops_a_query(new_store, duckdb, key):
     loads = loaded(new_store("sqlite"), duckdb, 40, query="SELECT * FROM t")
-    loads.settings["key"] = "id"
+    loads.settings["key"] = key
     loads.run()
     other = new_store("sqlite")
     other.create("t", COLUMNS, rows("new", 60))

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 import tablehaul
+from tablehaul.engine.events import Notice
 from tablehaul.testing import samples
 from tablehaul.testing.samples import INT32, INT64, TEXT, Type
 from tablehaul.testing.stores import assert_holds
@@ -420,6 +421,44 @@ def test_a_misspelt_name_in_the_defaults_leaks_nothing(sqlite, duckdb, hiding):
     sqlite.sql("CREATE TABLE t AS SELECT 1 AS id, 'a@example.com' AS email")
     [table] = tablehaul.copy(sqlite.url, duckdb.url, settings=hiding).tables
     assert "column 'email' may be meant" in table.error and "t" not in duckdb.tables()
+
+
+@pytest.mark.parametrize(
+    ("hidden", "column"),
+    [
+        ("email", "email_address"),
+        ("email", "CustomerEMail"),
+        ("password", "userpassword"),
+        ("ssn", "ssn2"),
+        ("birth_date", "spouse birth date"),
+    ],
+)
+def test_so_does_a_name_that_is_only_part_of_a_columns(sqlite, duckdb, hidden, column):
+    sqlite.sql(f"CREATE TABLE t AS SELECT 1 AS id, 'secret' AS [{column}]")
+    [table] = tablehaul.copy(sqlite.url, duckdb.url, settings={"exclude": hidden}).tables
+    assert f"column {column!r} may be meant" in table.error and "t" not in duckdb.tables()
+    kept = {"exclude": hidden, "columns": {column: {"keep": True}}}
+    assert tablehaul.copy(sqlite.url, duckdb.url, settings=kept).ok
+
+
+@pytest.mark.parametrize("command", [tablehaul.check, tablehaul.run])
+def test_a_hidden_name_that_no_table_has_is_pointed_out(postgres, duckdb, command):
+    postgres.sql(
+        "CREATE TABLE a (email text, social_no text)",
+        "CREATE TABLE b (email_id int, email_verified bool, email_sent timestamp, shipping text)",
+    )
+    pipeline = {
+        "destination": duckdb.url,
+        "defaults": {"exclude": ["email", "ssn", "pin", "*_token"]},
+        "sources": {"s": {"url": postgres.url, "tables": ["*"]}},
+    }
+    heard = []
+    command(pipeline, listeners=[heard.append]).raise_for_failure()
+    tablehaul.run(pipeline, tables="b", listeners=[heard.append]).raise_for_failure()
+    assert [event.message for event in heard if isinstance(event, Notice)] == [
+        f"{name!r} is to be masked or excluded, but no table has such a column"
+        for name in ("pin", "ssn")
+    ]
 
 
 @pytest.mark.parametrize(

@@ -329,7 +329,8 @@ class Load:
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
     by_whole_rows: bool = False  # an append's key is every column that is read, but for `fill`
     unmarked: Unmarked | None = None
-    # In an append, a staged row has to equal the table's row with the same key in these columns.
+    # In an append, a staged row has to equal, in `must_agree`, the table's row with the same `ids`.
+    ids: tuple[str, ...] = ()
     must_agree: tuple[str, ...] = ()
     doubts_text: bool = False  # the table may have some of the staged rows, with other text
     cleared: tuple[str, ...] = ()  # columns that this source's earlier rows must lose
@@ -363,6 +364,11 @@ class Load:
     @property
     def is_new(self) -> bool:
         return self.existing is None or self.rebuild
+
+    @property
+    def sought_by(self) -> tuple[str, ...]:
+        """A row of the table bears on a staged one only if they are equal in these columns."""
+        return self.ids if self.must_agree and self.key else self.key
 
     @property
     def read_columns(self) -> list[ColumnPlan]:

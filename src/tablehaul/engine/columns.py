@@ -24,10 +24,16 @@ from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import TEXT
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W+")
+
+
+def snake_case(name: str) -> str:
+    return _WORD_BREAK.sub("_", name.strip()).lower()
+
+
 _RENAMING_RULES: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "upper": str.upper,
-    "snake_case": lambda name: _WORD_BREAK.sub("_", name.strip()).lower(),
+    "snake_case": snake_case,
 }
 
 

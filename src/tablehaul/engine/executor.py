@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from tablehaul.config.secrets import describe_error
 from tablehaul.engine.events import RunFinished, RunStarted, TableFinished, TablesFound
-from tablehaul.engine.hiding import without_hidden_values
+from tablehaul.engine.hiding import unmet_hidden_names, without_hidden_values
+from tablehaul.engine.job import Job
 from tablehaul.engine.jobs import Failure
 from tablehaul.engine.results import Result, TableResult
 from tablehaul.engine.route import Route
@@ -115,6 +116,7 @@ class _Work:
             self.recorder.begin(str(address))
         self._run.open(address)
         routes, failures = find_routes(self._run)
+        jobs = [route.job for route in routes]
         for route in routes:
             self._results[route.job.source, route.job.label] = self._unfinished(route)
         self.routed = True
@@ -142,6 +144,16 @@ class _Work:
             thread.start()
         for thread in threads:
             thread.join()
+        if not failures:
+            self._warn_of_idle_masks(jobs)
+
+    def _warn_of_idle_masks(self, jobs: list[Job]) -> None:
+        run, options = self._run, self._run.options
+        tables = [(job, run.progress[job.name].source_columns) for job in jobs]
+        is_whole = not (options.sources or options.tables or options.entries)
+        if is_whole and all(columns for _, columns in tables):
+            for name in unmet_hidden_names(tables):
+                run.warn(f"{name!r} is to be masked or excluded, but no table has such a column")
 
     def _unfinished(self, route: Route) -> TableResult:
         result = TableResult(route.job.source, route.job.label, "cancelled", str(route.target))

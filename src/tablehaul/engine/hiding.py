@@ -1,21 +1,25 @@
 """Keeping masked and excluded values out of a table while its source's columns change."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from itertools import product
+from itertools import combinations, product
+
+import pyarrow as pa
 
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import SourceFile
-from tablehaul.engine.columns import is_excluded, settings_of
+from tablehaul.engine.columns import is_excluded, settings_of, snake_case
 from tablehaul.engine.job import Job
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
 from tablehaul.errors import ConfigError, ConnectorError
 from tablehaul.formats.hive import values_in
 from tablehaul.schema.fitting import Wanted
-from tablehaul.schema.tables import Table
+from tablehaul.schema.tables import Column, Table
 
+# Shorter names, such as `pin` and `age`, are within too many other words.
+_SHORTEST_PART_OF_A_WORD = 5
 _EACH_QUOTED = re.compile(r"""(?s)(?<!\w)(["'])(.*?)\1(?!\w)""")
 # From the first quote to the last, since a value may hold some.
 _ALL_QUOTED = re.compile(r"""(?s)(?<!\w)["'].*["'](?!\w)""")
@@ -76,17 +80,46 @@ def _letters(name: str) -> str:
 
 
 def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
-    """A name in `defaults` is skipped where a table lacks it, which would hide a typing slip."""
+    """A name in `defaults` is skipped where a table lacks it, which would hide a slip."""
     settings = job.settings
-    lacking = set(map(str.lower, settings.hidden_names)) - set(map(str.lower, source.names))
-    for meant, name in product(sorted(lacking), plain):
-        one, other = _letters(meant), _letters(name)
-        is_near = abs(len(one) - len(other)) <= 1 and get_close_matches(one, [other], 1, 0.8)
-        if is_near and "*" not in meant and not settings_of(name, settings).keep:
+    columns = [column for column in source.columns if column.name in plain]
+    for meant, column in product(sorted(_lacking(settings, source.names)), columns):
+        is_alike = _is_near(meant, column.name) or _may_hold(column, meant)
+        if is_alike and not settings_of(column.name, settings).keep:
             raise ConfigError(
-                f"{meant!r} is to be hidden, and the table's column {name!r} may be meant. Mask or "
-                f"`exclude` that one too; if it is unrelated, give it `keep: true` under `columns`."
+                f"{meant!r} is to be hidden, and the table's column {column.name!r} may be meant. "
+                "Mask or `exclude` that one too; if it is unrelated, give it `keep: true` under "
+                "`columns`."
             )
+
+
+def _lacking(settings: TableSettings, columns: Iterable[str]) -> set[str]:
+    present = set(map(str.lower, columns))
+    return {n for n in settings.hidden_names if "*" not in n and n.lower() not in present}
+
+
+def _is_near(meant: str, name: str) -> bool:
+    one, other = _letters(meant), _letters(name)
+    return abs(len(one) - len(other)) <= 1 and bool(get_close_matches(one, [other], 1, 0.8))
+
+
+def _may_hold(column: Column, meant: str) -> bool:
+    """As `customer_email` may hold an `email`, but not `email_id` or a flag `email_verified`."""
+    arrow, words = column.type.arrow, re.findall(r"[^\W_\d]+|\d+", snake_case(column.name))
+    if pa.types.is_boolean(arrow) or pa.types.is_timestamp(arrow) or words[-1:] == ["id"]:
+        return False
+    sought = _letters(meant)
+    runs = ("".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2))
+    if len(sought) >= _SHORTEST_PART_OF_A_WORD:
+        return any(run.startswith(sought) or run.endswith(sought) for run in runs)
+    return sought in runs
+
+
+def unmet_hidden_names(tables: Sequence[tuple[Job, Sequence[str]]]) -> list[str]:
+    """Those in `defaults` that none of the tables, given with their columns, has."""
+    columns = {name for _, names in tables for name in names}
+    own = {name for job, _ in tables if job.own for name in job.own.hidden_names}
+    return sorted({name for job, _ in tables for name in _lacking(job.settings, columns)} - own)
 
 
 def _refuse_lost_secret(

@@ -246,6 +246,7 @@ class _Planner:
         key = self._key(columns, names, lacking)
         fill = self._fill(columns, lacking, key)
         cursor = names.get(reading.cursor or "")
+        ids = key if reading.key or cursor is None else (cursor,)
         indexed = self._indexed(key, cursor)
         comments = self._comments(columns)
         return Load(
@@ -267,7 +268,8 @@ class _Planner:
             fill=fill,
             by_whole_rows=reading.mode == "append" and not reading.key,
             unmarked=self._claim.unmarked_to_match(columns),
-            must_agree=self._must_agree(columns, key, (*lacking, *cleared)),
+            ids=ids,
+            must_agree=self._must_agree(columns, ids, (*lacking, *cleared)),
             doubts_text=self._settings.text_may_differ
             and not (reading.key or self._claim.shared or self._settings.mark_rows is False)
             and adopting.has_changed_place(self._claim.own, reading),
@@ -320,16 +322,17 @@ class _Planner:
         return lacking if key else ()
 
     def _must_agree(
-        self, columns: list[ColumnPlan], key: tuple[str, ...], unknown: tuple[str, ...]
+        self, columns: list[ColumnPlan], ids: tuple[str, ...], unknown: tuple[str, ...]
     ) -> tuple[str, ...]:
         reading, claim = self._reading, self._claim
-        if not (self._mode == "append" and reading.key and reading.doubts_keys):
+        may_add = self._settings.on_reused_cursor == "add"
+        if self._mode != "append" or may_add or not reading.doubts_keys:
             return ()
         # Another tool may have changed the values of its rows.
         if claim.unmarked_to_match(columns) or claim.tag_of_untagged():
             return ()
         kept = (c.target.name for c in columns if c.is_read and c.change == "keep")
-        return tuple(name for name in kept if name not in (*key, *unknown))
+        return tuple(name for name in kept if name not in (*ids, *unknown))
 
     def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
         old = self._old.columns if self._old else ()

@@ -36,6 +36,7 @@ def looking(run: Run, route: Route, look: Look, again: Rereading) -> TableResult
         try:
             reading.refuse_nothing()
             with run.snapshot(route.job, reading.selection, whole=reading.is_large) as snapshot:
+                run.progress[route.job.name].source_columns = snapshot.table.names
                 plan = plan_load(route, reading, snapshot, existing, reloads=run.options.reloads)
                 result = look(existing, reading, snapshot, plan)
                 return replace(

@@ -1,6 +1,7 @@
 """What is known of a table's load so far, which a failure is reported with too."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -20,6 +21,7 @@ class Progress:
     schema_changes: tuple[str, ...] = ()
     checks: dict[str, bool] = field(default_factory=dict)
     columns: tuple[ColumnMapping, ...] = ()
+    source_columns: Sequence[str] = ()
     erases_traces: bool = False  # see `Commit`
     _phase: Phase = "wait"
     _since: float = field(default_factory=time.monotonic)

@@ -33,7 +33,7 @@ from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.sampling import Sampler
 from tablehaul.engine.source_hooks import check_source_hooks
-from tablehaul.engine.templates import Bound, Scope, render
+from tablehaul.engine.templates import Bound, Scope, refuse_exclusive_bounds, render
 from tablehaul.engine.watermarks import find_watermark
 from tablehaul.errors import ConfigError, ConnectorError, TransientError
 from tablehaul.schema import ordering
@@ -116,6 +116,9 @@ class _Chooser:
         self._has_range = self._run.options.has_range and not again.is_next_run
         self._reloads = self._run.options.reloads and not again.is_next_run
         mode, cursors = self._mode_and_cursors()
+        # Another tool's job does what it did there.
+        if cursors and self._job.query and not self._job.settings.adopt:
+            refuse_exclusive_bounds(self._job.query)
         key = self._key(mode) if mode != "replace" else ()
         unique = bool(self._table.key) and set(key) >= set(self._table.key)
         unique &= not self._table.may_repeat_key

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from tablehaul.engine.job import Job
 from tablehaul.engine.reading import scope_of
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
@@ -15,30 +14,41 @@ _CHANGE = (
     r"(?i)\b(?:update|delete\s+(?:\w+\s+)*?from|merge\s+into|truncate)\s+"
     r"(?:(?:table|only|ignore|low_priority)\s+)*"
 )
+_READ = r"(?i)(?:\b(?:from|join)\s|,)\s*(?:[^\s(,]*\.)?[\"`\[]?(\w+)"
+_MAY_LOSE = (
+    "and could take away some that were never loaded. Load with a `cursor`, which needs no marks, "
+    "and purge old rows in a job of your own once `verify` has passed."
+)
 
 
 def check_source_hooks(route: Route) -> None:
-    job, settings = route.job, route.job.settings
+    settings = route.job.settings
     if (settings.source_before or settings.source_after) and not route.database.takes_changes:
         raise UnsupportedError("`source_before` and `source_after` cannot write to this source")
     if any(re.search(r"\{[{%][^}]*\bcursor\W+(old|new)\b", sql) for sql in settings.source_before):
         raise ConfigError("`source_before` runs before the cursor's values are known")
     # Another tool's job does what it did there.
-    if not settings.adopt and any(_changes_what_is_read(sql, job) for sql in settings.source_after):
-        raise ConfigError(
-            "`source_after` would change the rows that are read, and could take away some that "
-            "were never loaded. Load with a `cursor`, which needs no marks, and purge old rows "
-            "in a job of your own once `verify` has passed."
-        )
+    if not settings.adopt:
+        _refuse_changes_to_what_is_read(route)
 
 
-def _changes_what_is_read(sql: str, job: Job) -> bool:
-    read = re.findall(
-        r"(?i)(?:\b(?:from|join)\s|,)\s*(?:[^\s(,]*\.)?[\"`\[]?(\w+)", job.query or ""
-    )
-    names = "|".join(map(re.escape, read if job.query else [job.table.name]))
+def _refuse_changes_to_what_is_read(route: Route) -> None:
+    job = route.job
+    statements = (re.sub(r"'[^']*'|--.*", "", sql) for sql in job.settings.source_after)
+    changes = [sql for sql in statements if re.search(_CHANGE, sql)]
+    if not changes:
+        return
+    read = re.findall(_READ, job.query) if job.query else [job.table.name]
+    names = "|".join(map(re.escape, read))
     table = rf"(?:\S*(?<!\w)(?:{names or '(?!)'})(?![\w.])|\S*\{{\{{\s*run\.table)"
-    return re.search(_CHANGE + table, re.sub(r"'[^']*'|--.*", "", sql)) is not None
+    if any(re.search(_CHANGE + table, sql) for sql in changes):
+        raise ConfigError(f"`source_after` would change the rows that are read, {_MAY_LOSE}")
+    views = {t.name.name.lower() for t in route.source.catalog().tables if t.kind == "view"}
+    for view in (name for name in read if name.lower() in views):
+        raise ConfigError(
+            f"`source_after` may change the rows behind the view {view!r}, {_MAY_LOSE} "
+            "It may insert, as into a log."
+        )
 
 
 class SourceHooks:

@@ -115,6 +115,7 @@ class TableStaging:
     def _stage(self, snapshot: Snapshot, new_transfer: NewTransfer) -> None:
         run, route, reading, name = self._run, self.route, self.reading, self.route.job.name
         run.emit(TableStarted(name, snapshot.table.estimated_rows if reading.is_whole else None))
+        self.progress.source_columns = snapshot.table.names
         self._plan = plan = plan_load(
             route, reading, snapshot, self._existing, reloads=run.options.reloads
         )

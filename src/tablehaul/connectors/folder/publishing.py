@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
@@ -127,11 +128,12 @@ class StagedTable:
                     "filled",
                     (b for file, more in pairs for b in with_columns(self._read(file), more)),
                 )
-        if load.key and staged:
-            new = self._without_known_rows(staged, earlier)
-            if load.must_agree and self._count_unlike(staged, earlier) > sum(f.rows for f in new):
+        if load.must_agree and staged:
+            count_new = partial(self._count_new, staged, earlier)
+            if count_new(load.ids + load.must_agree) > count_new(load.ids):
                 raise DataError(reused_ids())
-            return earlier, new
+        if load.key and staged:
+            return earlier, self._without_known_rows(staged, earlier)
         return earlier, staged
 
     def without(
@@ -187,9 +189,10 @@ class StagedTable:
             )
             return self.write("new", (batch.filter(batch.column(IS_NEW)) for batch in marked))
 
-    def _count_unlike(self, staged: list[DataFile], earlier: list[DataFile]) -> int:
-        """The staged rows that are new if more than their key is compared."""
-        load = replace(self._load, key=self._load.key + self._load.must_agree)
+    def _count_new(
+        self, staged: list[DataFile], earlier: list[DataFile], compared: tuple[str, ...]
+    ) -> int:
+        load = replace(self._load, key=compared)
         with comparing(
             load, map(self._read, staged), self._overlapping(staged, earlier)
         ) as comparison:

@@ -195,7 +195,7 @@ class LakeLoad:
     def _spans(self, staged: Sequence[DataFile]) -> dict[str, tuple[Any, Any]]:
         """The lowest and highest staged values of the key's columns of integers and times."""
         load, spans = self._load, {}
-        for name in load.key[:1] + tuple(n for n in load.key[1:] if n == load.cursor):
+        for name in load.sought_by[:1] + tuple(n for n in load.sought_by[1:] if n == load.cursor):
             type = self.schema.field(name).type
             if not (pa.types.is_integer(type) or pa.types.is_temporal(type)):
                 continue

@@ -102,9 +102,9 @@ class Scratch(DuckdbDestination):
         )
         staging = self.prepare(own)
         receipt = self.write(staging, 0, map(self._with_no_place, batches))
-        if load.key:
-            rows = f"SELECT {self._hash(load.key)} FROM {self._staging_table(staging)}"
-            self._lookups += [(load.key, rows, is_removal)] * bool(receipt.rows)
+        if names := load.sought_by:
+            rows = f"SELECT {self._hash(names)} FROM {self._staging_table(staging)}"
+            self._lookups += [(names, rows, is_removal)] * bool(receipt.rows)
         if load.displaced:
             labels = ", ".join(map(self.types.literal, load.displaced))
             self._lookups.append(([FILE_COLUMN], f"SELECT hash(unnest([{labels}]))", True))

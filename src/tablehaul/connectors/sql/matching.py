@@ -274,9 +274,10 @@ class Matching:
         plain = [column for column in self._key if not column.target.type.is_text]
         return self._alike_only_in(plain, self._key, [])
 
-    def other_row_with_key(self) -> str:
-        compared = [*self._key, *map(self._load.column, self._load.must_agree)]
-        return self._alike_only_in(self._key, compared, self._sql.own_rows())
+    def other_row_with_id(self) -> str:
+        load = self._load
+        ids, others = ([*map(load.column, names)] for names in (load.ids, load.must_agree))
+        return self._alike_only_in(ids, ids + others, self._sql.own_rows())
 
     def _alike_only_in(
         self, alike: list[ColumnPlan], compared: list[ColumnPlan], conditions: list[str]

@@ -179,7 +179,7 @@ class Statements:
         if load.doubts_text:
             steps.append(Step(matching.alike_but_for_text(), "refuse", complaint=_MAY_DOUBLE))
         if load.must_agree:
-            steps.append(Step(matching.other_row_with_key(), "refuse", complaint=reused_ids()))
+            steps.append(Step(matching.other_row_with_id(), "refuse", complaint=reused_ids()))
         steps += matching.fill_earlier_rows()
         new = matching.not_there_yet()
         counts = (
