@@ -247,6 +247,11 @@ def test_xml_text_is_not_joined_across_children(desk, inner, text):
     assert json.loads(desk.load(content, "t.xml").column("p")[0])["#text"] == text
 
 
+def test_a_prefix_in_records_leaves_out_namesakes(desk):
+    content = '<d xmlns:a="urn:a" xmlns:b="urn:b"><a:o n="1"/><b:o n="2"/><a:o n="3"/></d>'
+    assert desk.load(content, "t.xml", records="//a:o").column("n") == [1, 3]
+
+
 def test_an_xml_attribute_and_a_child_with_no_namespace_are_no_clash(desk):
     content = '<d xmlns:n="urn:n"><n:o name="a"/><n:o><name>b</name></n:o></d>'
     assert desk.load(content, "t.xml").column("name") == ["a", "b"]

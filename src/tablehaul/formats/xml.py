@@ -44,7 +44,13 @@ def _records(
 ) -> Iterator[tuple[int, Any, int]]:
     path = file.settings.records or _record_path(file, first, encoding)
     pattern = _pattern(path)
-    parser = _Parser(file, encoding, lambda steps: bool(pattern.fullmatch("/".join(["", *steps]))))
+    prefix = path.rpartition("/")[2].rpartition(":")[0]
+
+    def is_record(steps: list[str], its_prefix: str) -> bool:
+        is_of_another = prefix and its_prefix not in (prefix, "")
+        return not is_of_another and bool(pattern.fullmatch("/".join(["", *steps])))
+
+    parser = _Parser(file, encoding, is_record)
     for block in chain([first], blocks, [b""]):
         parser.feed(block)
         yield from parser.take()
@@ -86,7 +92,7 @@ def _pattern(path: str) -> re.Pattern[str]:
 
 
 def _record_path(file: Input, sample: bytes, encoding: str | None) -> str:
-    parser = _Parser(file, encoding, lambda steps: False)
+    parser = _Parser(file, encoding, lambda steps, prefix: False)
     parser.feed(sample)
     counts = parser.counts
     path = next(iter(counts), ())
@@ -158,7 +164,7 @@ def _add(content: dict[str, Any], name: str, value: Any) -> None:
 
 class _Parser:
     def __init__(
-        self, file: Input, encoding: str | None, is_record: Callable[[list[str]], bool]
+        self, file: Input, encoding: str | None, is_record: Callable[[list[str], str], bool]
     ) -> None:
         self._file, self._is_record = file, is_record
         self._parser = parser = expat.ParserCreate(encoding, namespace_separator=" ")
@@ -225,7 +231,7 @@ class _Parser:
                 self._parser.CurrentLineNumber,
                 self._parser.CurrentByteIndex,
             )
-            if not self._is_record(self._steps):
+            if not self._is_record(self._steps, _parts(name)[2]):
                 if len(self.counts) < 10_000:
                     self.counts[tuple(self._steps)] += 1
                     self.with_attributes.update(
