@@ -116,6 +116,41 @@ def test_bounds_shape_chunks_and_never_filter(new_store, duckdb, engine, split, 
     assert loads.ids() == list(range(101))
 
 
+@pytest.mark.parametrize(
+    ("cursor", "settings"),
+    [
+        ("n", {"key": "id"}),
+        ("n / 7.0", {"mode": "append"}),
+        ("date '1900-01-01' + n / 9", {"key": "id"}),
+        ("timestamptz '2020-01-01' + n * interval '3.5 ms'", {"mode": "append"}),
+    ],
+)
+def test_many_new_rows_are_shared_among_readers_if_an_index_finds_them(
+    postgres, duckdb, cursor, settings
+):
+    def rows(first, last):
+        return f"SELECT n AS id, {cursor} AS c FROM generate_series({first}, {last}) n"
+
+    postgres.sql(
+        "CREATE TABLE t (id, c, v) WITH (fillfactor = 10) AS "
+        f"SELECT *, 'old' FROM ({rows(1, 60_000)}) r",
+        "ALTER TABLE t ADD PRIMARY KEY (id)",
+    )
+    loads = Loads(postgres, duckdb, cursor="c", **settings)
+    loads.run()
+    postgres.sql(
+        f"INSERT INTO t SELECT * FROM ({rows(60_001, 85_000)}) r",
+        f"INSERT INTO t SELECT -id, c FROM ({rows(59_999, 60_000)}) late",
+        "INSERT INTO t VALUES (0, NULL)",
+        "ANALYZE t",
+    )
+    assert tablehaul.plan(loads.pipeline, workers=2).tables[0].plan.chunks == 1
+    postgres.sql("CREATE INDEX ON t (c)")
+    assert tablehaul.plan(loads.pipeline, workers=2).tables[0].plan.chunks == 2
+    assert loads.run(workers=2).inserted == 25_003
+    assert duckdb.sql("SELECT count(DISTINCT id), count(*) FROM t") == [(85_003, 85_003)]
+
+
 def interrupt(loads, after_batches):
     cancel, seen = threading.Event(), []
 

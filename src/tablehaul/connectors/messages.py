@@ -70,6 +70,7 @@ class Window:
     together: Literal["row", "value", "lower"] = "row"
     # Rows above this value are new to the destination, however long ago they were written.
     seen: str | None = None
+    cuts: tuple[str, ...] = ()  # rising values, by which several readers can share its rows
 
 
 @frozen

@@ -258,6 +258,10 @@ class DatabaseSource(Source):
     def value(self, query: str) -> str | None:
         """The one value that the user's query gives."""
 
+    def cuts(self, selection: Selection, highest: str, most: int) -> tuple[str, ...]:
+        """For `Window.cuts`, if so many rows are new that it is worth up to `most` readers."""
+        return ()
+
     def revision(self, table: TableName) -> str:
         """Changes when the table's values may have been rewritten with no change of a cursor."""
         return ""

@@ -24,6 +24,7 @@ from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import TEXT
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W+")
+_NO_SETTINGS = ColumnSettings.model_construct()
 
 
 def snake_case(name: str) -> str:
@@ -55,7 +56,7 @@ def is_excluded(name: str, patterns: Iterable[str]) -> bool:
 
 def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
     """Like an exclusion, a mask applies however the name is capitalised."""
-    own = settings.columns.get(name, ColumnSettings())
+    own = settings.columns.get(name) or _NO_SETTINGS
     masks = (other.mask for key, other in settings.columns.items() if key.lower() == name.lower())
     return own.model_copy(update={"mask": own.mask or next(filter(None, masks), None)})
 

@@ -16,6 +16,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
+from tablehaul.engine.capacity import readers_for
 from tablehaul.engine.columns import choose_columns, require_columns, settings_of
 from tablehaul.engine.cursors import Position, advance, check_lookback
 from tablehaul.engine.hiding import refuse_masked_cursor, refuse_redacted_key
@@ -326,6 +327,7 @@ class _Chooser:
         selection = replace(_selection(self._job, self._source, scope), window=window)
         if before.done and before.done[0] == before.low:
             selection = self._without_done(selection, before.done)
+        selection = self._with_cuts(selection, window, horizon.highest)
         wide_open = _selection(self._job, self._source, self._bounded(cursor.kind, None, None))
         everything = replace(wide_open, window=Window(cursor))
         return replace(
@@ -339,6 +341,14 @@ class _Chooser:
             reused=reuse.taken and f"{cursor.column}={reuse.taken}",
             doubts_keys=reuse.doubts_keys,
         )
+
+    def _with_cuts(self, selection: Selection, window: Window, highest: str | None) -> Selection:
+        most = readers_for(self._job.size, self._run.workers.count)
+        has_news = window.low and window.seen and highest != window.seen
+        if not (has_news and highest and most > 1) or window.cursor.kind == "text":
+            return selection
+        cuts = self._source.cuts(selection, highest, most)
+        return replace(selection, window=replace(window, cuts=cuts))
 
     def _reuse(
         self, selection: Selection, cursor: Cursor, horizon: Horizon, revision: str | None

@@ -238,7 +238,9 @@ class Run:
         most = max(1, min(self.workers.count, source.connections.count - extra))
         size = job.size + sum(file.size for file in selection.files)
         readers = most if job.settings.split else readers_for(size, most)
-        if not whole or selection.is_sorted:
+        if not whole:
+            readers = min(most, 1 + len(selection.window.cuts if selection.window else ()))
+        if selection.is_sorted:
             readers = 1
         with (
             source.connections.take(readers + extra if readers > 1 else 1) as keep_connections,

@@ -25,7 +25,6 @@ from tablehaul.engine.events import TableStarted
 from tablehaul.engine.narrowing import narrow
 from tablehaul.engine.planning import Plan, plan_load
 from tablehaul.engine.reading import NothingToLoad, Reading, Rereading
-from tablehaul.engine.records import choose_records, position_after_stream
 from tablehaul.engine.results import ColumnMapping, TableResult
 from tablehaul.engine.route import Route
 from tablehaul.engine.rows import choose_rows
@@ -46,6 +45,8 @@ NewTransfer = Callable[[Run, Route, Snapshot, Staging], Transfer]
 def choose_reading(run: Run, route: Route, existing: Existing, again: Rereading) -> Reading:
     if isinstance(route.source, DatabaseSource):
         return choose_rows(run, route, route.source, existing, again)
+    from tablehaul.engine.records import choose_records  # it imports the formats
+
     return choose_records(run, route, existing, again)
 
 
@@ -136,6 +137,8 @@ class TableStaging:
         self.progress.enter("transfer")
         transfer.run(work.chunks)
         if work.position and isinstance(route.source, StreamSource):
+            from tablehaul.engine.records import position_after_stream
+
             self._work = replace(
                 work, position=position_after_stream(run, route, work.position, transfer.highest())
             )

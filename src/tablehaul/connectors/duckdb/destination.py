@@ -42,15 +42,23 @@ class DuckdbStatements(Statements):
             or not load.cursor
         ):
             return super().merge(matching)
-        cursor = self.quote(load.cursor)
-        displace = (
-            f"DELETE FROM {self.target} AS t USING {self.staging} AS s "
-            f"WHERE {match} AND t.{cursor} IS DISTINCT FROM s.{cursor}"
+        new, old = (f"{side}.{self.quote(load.cursor)}" for side in "st")
+        # As an equality, it lets the count skip most row groups.
+        same = (f"{old} = {new}", f"{old} IS NULL AND {new} IS NULL")
+        deletes = (
+            f"DELETE FROM {self.target} AS t USING {self.staging} AS s WHERE {match}"
             for match in matching.matches()
         )
-        *updates, insert = super().merge(matching)
-        insert = replace(insert, if_all_are_new=self.insert(matching.staged()).sql)
-        return [*(Step(sql, "displace") for sql in displace), *updates, insert]
+        insert = self.insert(matching.unmatched())
+        return [
+            *(Step(f"{n} WHERE {s}", "settled") for n in matching.count_matched() for s in same),
+            *(
+                Step(f"{sql} AND {old} IS DISTINCT FROM {new}", "displace", if_none_settled=sql)
+                for sql in deletes
+            ),
+            *(Step(sql, "update") for sql in matching.update_changed()),
+            replace(insert, if_none_settled=self.insert(matching.staged()).sql),
+        ]
 
     def create_index(self) -> list[str]:
         """Joins here hash, and an index makes every write several times slower."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 
@@ -21,6 +21,7 @@ from tablehaul.connectors.postgres.session import PostgresSession, begin
 from tablehaul.connectors.postgres.settling import changed_since, take_mark
 from tablehaul.connectors.protocols import Reader
 from tablehaul.connectors.sql.dialect import Dialect
+from tablehaul.connectors.sql.selecting import between
 from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
 from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot
 from tablehaul.connectors.sql.splitting import even_bounds, range_chunks
@@ -134,10 +135,21 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
     def split(self, count: int) -> list[Chunk]:
         has_ranges = self._session.connection.info.server_version >= _FIRST_WITH_PAGE_RANGES
         is_read_once = self.readers == 1 and not self.workers
+        window = self._selection.window
+        if window and window.cuts and not is_read_once:
+            return self._at_cuts(window)
         if count == 1 or is_read_once or not has_ranges or not self._has_system_columns:
             return [Chunk()]
         bounds = even_bounds(0, self._storage[0], count)
         return range_chunks("ctid", [f"'({page},0)'" for page in bounds])
+
+    def _at_cuts(self, window: Window) -> list[Chunk]:
+        value, bound = window.cursor.expression, partial(self._dialect.bound, window.cursor.kind)
+        _, *others = range_chunks(value, list(map(bound, window.cuts)))
+        # With both its ends, or the index would be asked for the whole window.
+        first = between(self._dialect, window.cursor, window.low, None)
+        first.append(f"{value} < {bound(window.cuts[0])}")
+        return [Chunk(0, f"({' AND '.join(first)} OR {value} IS NULL)"), *others]
 
     def split_by_key(self, count: int) -> list[Chunk] | None:
         """Only where rows are stored in about the key's order, or each range scans them all."""

@@ -74,8 +74,8 @@ class Publication:
             is_needless = (step.role == "update" and not self.counts["settled"]) or (
                 step.role == "present" and self._accounted_for == self.commit.rows
             )
-            if step.if_all_are_new and not self.counts["settled"]:
-                step = replace(step, sql=step.if_all_are_new)
+            if step.if_none_settled and not self.counts["settled"]:
+                step = replace(step, sql=step.if_none_settled)
             if not is_needless:
                 self.counts[step.role] += self.take(session, step)
 

@@ -31,6 +31,14 @@ def even_bounds(lowest: int, highest: int, count: int) -> list[int]:
     return sorted({lowest + span * step // count for step in range(1, count)} - {lowest})
 
 
+def even_values(kind: OrderKind, lowest: str, highest: str, count: int) -> tuple[str, ...]:
+    """Whole numbers, or times to the millisecond."""
+    unit = Decimal(1) if kind == "number" else Decimal("0.001")
+    low, high = (math.floor(to_number(kind, value) / unit) for value in (lowest, highest))
+    bounds = even_bounds(low, max(low, high), count)
+    return tuple(dict.fromkeys(from_number(kind, bound * unit) for bound in bounds))
+
+
 def users_bounds(settings: SplitSettings, kind: OrderKind, lower: str, upper: str) -> list[str]:
     """For a column of times, `step` counts days."""
     low, high = (math.floor(to_number(kind, value)) for value in (lower, upper))

@@ -31,5 +31,5 @@ class Step:
     # The table's old rows are gone once this is done.
     empties: bool = False
     is_apart: bool = False  # it cannot be part of the publishing transaction
-    if_all_are_new: str = ""  # quicker SQL for an `insert`, if no staged row was `settled`
+    if_none_settled: str = ""  # quicker SQL, if no staged row was `settled`
     complaint: str = ""  # a format for the row that a `refuse` step finds
