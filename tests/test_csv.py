@@ -109,6 +109,8 @@ def test_shapes_that_mislead(desk, text, names, rows):
         ('a,b\n1,"say "hi" now"\n', "line 2: a quote"),
         ("names\na;b\nc;d\n", "could be a title or the header"),
         ("Full name\nSmith, John\nDoe, Jane\nRoe, Al\n", "could be a title or the header"),
+        ("Ann,,\nBob,1,2\nCy,3,4\n", "could be a header or a row"),
+        ("Ann,,\nBob,,\nCy,Oslo,NO\nDi,Rome,IT\nEd,Bern,CH\n", "could be a title or the header"),
         ("7,Bob,unknown\n8,Al,30\n", "could be a header or a row"),
         ("Ann,ann@example.com\nBob,bob@example.com\n", "could be a header or a row"),
         ("Ann,DE\nBob,FR\nCy,DE\nDi,DE\n", "could be a header or a row"),

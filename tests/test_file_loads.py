@@ -6,10 +6,11 @@ import subprocess
 from datetime import date, datetime
 from decimal import Decimal
 
+import openpyxl
 import pytest
 
 import tablehaul
-from tablehaul.engine.events import Inline, RowsRead
+from tablehaul.engine.events import Inline, Notice, RowsRead
 from tablehaul.testing.process import COMMAND
 from tablehaul.testing.stores import staging_left
 from tests.conftest import DESTINATIONS, LAKES, SERVERS, SQL_ENGINES
@@ -505,3 +506,20 @@ def test_a_type_that_sqlite_lacks_is_checked(desk, sqlite, type, good, bad, stor
     loads = arriving(desk, sqlite, columns={"v": {"type": type}}, on_bad_row="reject")
     desk.write("1.csv", f"id,v\n1,{good}\n2,{bad}\n")
     assert loads.run().rejected == 1 and pairs(loads) == [(1, stored)]
+
+
+def test_data_that_is_left_out_for_being_hidden_is_pointed_out(desk, duckdb):
+    for name in ("_steps.csv", "t/a.csv", "t/_other.csv", "t/_SUCCESS", "t/_log/0.json"):
+        desk.write(name, "id\n1\n")
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["id"])
+    workbook.create_sheet("refunds").sheet_state = "hidden"
+    workbook.save(book := desk.folder.parent / "book.xlsx")
+    heard = []
+    for source in (desk.folder, book):
+        tablehaul.copy(source, duckdb.url, listeners=[heard.append]).raise_for_failure()
+    assert [event.message for event in heard if isinstance(event, Notice)] == [
+        "_steps.csv starts with _, and is left out unless `path` names it",
+        "t/_other.csv starts with _, and is left out unless `path` names it",
+        "book.xlsx: its hidden sheet 'refunds' is loaded only by name, with `sheet`",
+    ]

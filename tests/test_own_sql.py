@@ -78,7 +78,7 @@ def test_a_cursor_value_from_the_data_stays_a_value(reading, old):
     "condition",
     [
         "COLUMN >= {{ cursor.old }} AND COLUMN <= {{ cursor.new }}",
-        "{{ cursor.old }} <= COLUMN /* > {{ cursor.old }} */",
+        "COLUMN > {{ cursor.old }} OR COLUMN = {{ cursor.old }}",
         "{% if cursor.old %} COLUMN >= {{ cursor.old }} {% else %} 1 = 1 {% endif %}",
     ],
 )
@@ -93,20 +93,53 @@ def test_a_query_with_its_own_bounds(reading, column, condition):
 
 
 @pytest.mark.parametrize(
-    ("condition", "cure"),
+    "condition",
     [
-        ("id > {{ cursor.old }}", ">= {{ cursor.old }}"),
-        ("id>'{{cursor.old}}'", ">= {{ cursor.old }}"),
-        ("id >\n CAST({{ cursor.old }} AS integer)", ">= {{ cursor.old }}"),
-        ("({{ cursor.old | sql }}) < id", ">= {{ cursor.old }}"),
-        ("id >= {{ cursor.old }} AND id < {{ cursor.new }}", "<= {{ cursor.new }}"),
+        "id > {{ cursor.old }}",
+        "{% set since = cursor['old'] %} CAST({{ since }} AS real) < id",
+        "id > {% if cursor.old %}{{ cursor.old }}{% else %}0{% endif %}",
+        "id >= {{ cursor.old }} AND id < (SELECT {{ cursor.new }})",
     ],
 )
-def test_a_bound_that_leaves_out_ties_is_refused(sqlite, duckdb, condition, cure):
-    sqlite.create("t", COLUMNS, ROWS, key=["id"])
+def test_a_bound_that_leaves_out_ties_is_refused(sqlite, duckdb, condition):
+    sqlite.create("t", COLUMNS, [], key=["id"])
     loads = Loads(sqlite, duckdb, query=f"SELECT * FROM t WHERE {condition}", cursor="id", key="id")
-    assert f"Write `{cure}`" in tablehaul.check(loads.pipeline).tables[0].error
-    assert f"Write `{cure}`" in loads.attempt().error and "t" not in duckdb.tables()
+    loads.run()
+    sqlite.insert("t", ROWS)
+    assert "Write `>= {{ cursor.old }}`" in tablehaul.check(loads.pipeline).tables[0].error
+    assert "Write `>= {{ cursor.old }}`" in loads.attempt().error and loads.ids() == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "loaded"),
+    [(">", "<=", [1, 2, 3, 4]), (">=", "<", [1, 2, 3]), (">=", "<=", None), (">", "<", None)],
+)
+def test_with_no_cursor_an_appends_bounds_have_to_meet(reading, old, new, loaded):
+    condition = f"id {old} {{{{ cursor.old }}}} AND id {new} {{{{ cursor.new }}}}"
+    reading.settings = {
+        "query": f"SELECT * FROM t WHERE {condition}",
+        "cursor_query": "SELECT max(id) FROM t",
+        "mode": "append",
+    }
+    if loaded is None:
+        assert "would repeat or miss rows" in reading.attempt().error
+        return
+    reading.run()
+    reading.source.insert("t", [(4, None, "a")])
+    assert [reading.run().rows for _ in range(2)] == [1, 0] and reading.ids() == loaded
+
+
+@pytest.mark.parametrize(
+    "at", ["2024-03-01", "2024-03-01T09:00:00.5Z", "2024-03-01 23:00:00-08:00"]
+)
+def test_a_querys_bounds_hold_however_sqlite_spells_a_time(sqlite, duckdb, at):
+    sqlite.sql("CREATE TABLE t (id int, at text)", f"INSERT INTO t VALUES (1, '{at}')")
+    query = "SELECT * FROM t WHERE at BETWEEN {{ cursor.old }} AND {{ cursor.new }}"
+    loads = Loads(sqlite, duckdb, query=query, cursor="at", key="id", lookback="0s")
+    loads.run()
+    sqlite.sql(f"INSERT INTO t VALUES (2, '{at}')")
+    loads.run()
+    assert loads.ids() == [1, 2]
 
 
 def test_cursor_query_holds_rows_back_until_it_passes_them(reading):
@@ -232,12 +265,17 @@ def test_in_postgres_a_routine_sees_no_row_that_came_after_the_read(postgres, du
                 '/* purge */ delete x from main."t" x',
                 "WITH moved AS (DELETE FROM ONLY t RETURNING *) SELECT 1",
                 "UPDATE IGNORE `T` SET v = 'sent'",
-                "TRUNCATE TABLE t",
+                "TRUNCATE TABLE log, t",
             )
         ),
         (
             "sqlite",
             {"query": 'SELECT t.* FROM (SELECT 1) x, main."t"', "source_after": "DELETE FROM t"},
+            "never loaded",
+        ),
+        (
+            "sqlite",
+            {"query": "SELECT id FROM (t JOIN (SELECT 1) x)", "source_after": "DELETE FROM t"},
             "never loaded",
         ),
         ("sqlite", {"source_before": "SELECT {{ cursor.old }}"}, "before the cursor's values"),
@@ -260,6 +298,18 @@ def test_rows_behind_a_view_are_not_deleted_unread(new_store, duckdb, engine, ke
     source.create("t", COLUMNS, ROWS, key=["id"])
     source.sql("CREATE VIEW some_rows AS SELECT * FROM t WHERE id < 3", "CREATE TABLE log (n int)")
     loads = Loads(source, duckdb, source_after="DELETE FROM t", **keys)
-    assert "behind the view 'some_rows'" in loads.attempt().error
+    assert "through the view 'some_rows'" in loads.attempt().error
     loads.settings["source_after"] = "INSERT INTO log VALUES (1)"
     assert (loads.run().rows, len(source.rows("t")), len(source.rows("log"))) == (2, 3, 1)
+
+
+@pytest.mark.parametrize("changed", ["all_rows", "part"])
+def test_nor_through_a_view_or_a_partition(postgres, duckdb, changed):
+    postgres.sql(
+        "CREATE TABLE t (id int) PARTITION BY LIST (id)",
+        "CREATE TABLE part PARTITION OF t DEFAULT",
+        "CREATE VIEW all_rows AS SELECT * FROM t",
+        "INSERT INTO t VALUES (1), (2)",
+    )
+    loads = Loads(postgres, duckdb, where="id < 2", source_after=f"DELETE FROM {changed}")
+    assert "never loaded" in loads.attempt().error and len(postgres.rows("t")) == 2

@@ -326,3 +326,14 @@ def test_a_plan_for_a_duckdb_file_that_is_not_there_yet(sqlite, write_file, tmp_
     assert '"new"."main"' in str(tablehaul.plan(file).raise_for_failure().tables[0].plan)
     tablehaul.run(file).raise_for_failure()
     assert DuckdbStore(tmp_path / "new.ddb").rows("t") == [(1, "\N{GRINNING FACE}")]
+
+
+@pytest.mark.parametrize("engine", ["postgres", "duckdb"])
+def test_a_copy_takes_the_tables_of_every_schema(new_store, engine):
+    source, destination = new_store(engine), new_store("duckdb")
+    source.sql("CREATE SCHEMA sales")
+    for number, name in enumerate(["orders", "sales.orders", "sales.leads"]):
+        source.sql(f"CREATE TABLE {name} AS SELECT {number} AS id")
+    tablehaul.copy(source.url, destination.url).raise_for_failure()
+    held = [destination.rows(name) for name in ("orders", "sales_orders", "leads")]
+    assert held == [[(0,)], [(1,)], [(2,)]]

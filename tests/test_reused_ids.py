@@ -99,6 +99,62 @@ def test_nor_does_a_dropped_one_in_a_table_with_no_key(sqlite, new_store, engine
     assert loads.run().inserted == 2
 
 
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize(
+    "settings",
+    [{"table": "seen"}, {"query": "SELECT * FROM seen WHERE id >= {{ cursor.old }}"}],
+    ids=["view", "query"],
+)
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_nor_does_a_view_or_a_query(new_store, duckdb, engine, settings, mode):
+    source = new_store(engine)
+    source.create("t", COLUMNS, rows("old", 40))
+    source.sql("CREATE VIEW seen AS SELECT * FROM t")
+    loads = Loads(source, duckdb, cursor="id", key="id", lookback=0, mode=mode, **settings)
+    loads.run()
+    refill(source, rows("new", 60))
+    if mode == "append":
+        assert_stops(loads)
+    else:
+        loads.run()
+        assert held(loads) == rows("new", 60)
+
+
+@pytest.mark.parametrize("added", ["clock_timestamp()", "random()", "{{ run.id }}"])
+def test_a_value_that_changes_by_itself_stops_nothing(postgres, duckdb, added):
+    postgres.create("t", COLUMNS, rows("old", 40))
+    query = f"SELECT *, {added} AS added FROM t"
+    loads = Loads(postgres, duckdb, query=query, cursor="id", key="id", mode="append")
+    assert [loads.run().inserted for _ in range(3)] == [40, 0, 0]
+
+
+@pytest.mark.parametrize("ties", [20, 1500])
+@pytest.mark.parametrize("key", [["id"], []], ids=["key", "keyless"])
+def test_many_rows_at_each_value_hide_no_refill_and_may_be_purged(sqlite, duckdb, key, ties):
+    def batches(life, count):
+        return [(n, n // ties, f"{life} {n}") for n in range(count * ties)]
+
+    sqlite.create("t", {"id": INT64, "batch": INT64, "v": TEXT}, batches("old", 4), key=key)
+    loads = Loads(sqlite, duckdb, cursor="batch", lookback=0, mode="append")
+    loads.run()
+    sqlite.sql(f"DELETE FROM t WHERE id % {ties} < {ties - 1}")
+    assert [loads.run().inserted for _ in range(2)] == [0, 0]
+    refill(sqlite, batches("old", 4))
+    assert loads.run().inserted == 0
+    refill(sqlite, batches("new", 6))
+    assert_stops(loads)
+
+
+def test_a_migration_of_values_doubles_no_row_that_has_no_key(postgres, duckdb):
+    postgres.sql("CREATE TABLE t AS SELECT id, id AS n FROM generate_series(1, 40) id")
+    loads = Loads(postgres, duckdb, cursor="id", mode="append")
+    loads.run()
+    postgres.sql("ALTER TABLE t ALTER n TYPE bigint")
+    assert loads.run().inserted == 0
+    postgres.sql("ALTER TABLE t ALTER n TYPE numeric(30) USING n * 100")
+    assert_stops(loads)
+
+
 @pytest.mark.parametrize("key", ["id", None])
 def test_another_database_with_ids_of_its_own_stops_a_query(new_store, duckdb, key):
     loads = loaded(new_store("sqlite"), duckdb, 40, query="SELECT * FROM t")

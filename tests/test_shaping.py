@@ -430,6 +430,8 @@ def test_a_misspelt_name_in_the_defaults_leaks_nothing(sqlite, duckdb, hiding):
         ("email", "CustomerEMail"),
         ("password", "userpassword"),
         ("ssn", "ssn2"),
+        ("tax_id", "customer_tax_id"),
+        ("email,phone", "phone"),
         ("birth_date", "spouse birth date"),
     ],
 )
@@ -439,6 +441,17 @@ def test_so_does_a_name_that_is_only_part_of_a_columns(sqlite, duckdb, hidden, c
     assert f"column {column!r} may be meant" in table.error and "t" not in duckdb.tables()
     kept = {"exclude": hidden, "columns": {column: {"keep": True}}}
     assert tablehaul.copy(sqlite.url, duckdb.url, settings=kept).ok
+
+
+def test_a_mask_takes_a_pattern(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t AS SELECT 1 AS id, 'a' AS email, 'b' AS EMail_2")
+    loads = Loads(sqlite, duckdb, cursor="id", key="id")
+    loads.run()
+    loads.settings["columns"] = {"email*": {"mask": "redact"}}
+    loads.run()
+    assert duckdb.rows("t") == [(1, "***", "***")]
+    sqlite.sql("ALTER TABLE t RENAME email TO contact")
+    assert "'contact' may be it, renamed" in loads.attempt().error
 
 
 @pytest.mark.parametrize("command", [tablehaul.check, tablehaul.run])

@@ -34,6 +34,9 @@ Names = str | Sequence[str]
 SourceLike = str | Path | Callable[..., Iterable[Any]]
 PipelineLike = Union[Pipeline, Mapping[str, Any], str, Path, "Translation"]
 
+# In MySQL, another schema is another database.
+_ENGINES_WITH_SCHEMAS = ("postgresql", "duckdb", "mssql", "redshift", "snowflake")
+
 
 class Control(TypedDict, total=False):
     listeners: Sequence[Listener]
@@ -137,7 +140,7 @@ def copy(
     settings: Mapping[str, Any] | None = None,
     **options: Unpack[Reload],
 ) -> Result:
-    """`run` without a file. With no `tables`, every table of the source's default schema.
+    """`run` without a file. With no `tables`, every table of the source.
 
     `format` is the destination's if that is files, else the source's. `settings` are table keys.
     """
@@ -176,10 +179,11 @@ def _one_off(
             "sources": {name: {"tables": {name: {**keys, "function": source}}}},
         }
     url = Url.of(source, "the source")
-    label = url.resolve().label
+    label, engine = url.resolve().label, url.resolve().engine
+    everything = "*.*" if engine in _ENGINES_WITH_SCHEMAS else "*"
     # A sheet, a member or a path is one table, which no catalog lists.
     is_one = keys.keys() & {"sheet", "member", "path"}
-    entries = dict.fromkeys(_names("tables", tables) or [label if is_one else "*"], keys)
+    entries = dict.fromkeys(_names("tables", tables) or [label if is_one else everything], keys)
     return {
         "destination": destination,
         "sources": {label: {"url": url, "tables": entries, "atomic": atomic}},

@@ -258,6 +258,12 @@ class DatabaseSource(Source):
     def value(self, query: str) -> str | None:
         """The one value that the user's query gives."""
 
+    def query_bounds(
+        self, kind: OrderKind, old: str | None, new: str | None
+    ) -> tuple[str | None, str | None]:
+        """What the user's query has to compare its cursor with, to get all rows between them."""
+        return old, new
+
     def cuts(self, selection: Selection, highest: str, most: int) -> tuple[str, ...]:
         """For `Window.cuts`, if so many rows are new that it is worth up to `most` readers."""
         return ()
@@ -273,9 +279,14 @@ class DatabaseSource(Source):
         return []
 
     def row_hashes(
-        self, selection: Selection, cursor: Cursor, values: Sequence[str], columns: Sequence[Column]
+        self,
+        selection: Selection,
+        cursor: Cursor,
+        values: Sequence[str],
+        columns: Sequence[Column],
+        most: int,
     ) -> list[tuple[str, int]]:
-        """The cursor and a hash of each row that has one of these numbers, unless very many do."""
+        """The cursor and a hash of each of up to `most` rows that have one of these numbers."""
         return []
 
     def changing(self) -> AbstractContextManager[Callable[[Sequence[str]], None]]:

@@ -55,9 +55,9 @@ def is_excluded(name: str, patterns: Iterable[str]) -> bool:
 
 
 def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
-    """Like an exclusion, a mask applies however the name is capitalised."""
+    """Like an exclusion, a mask applies however the name is capitalised, and by patterns."""
     own = settings.columns.get(name) or _NO_SETTINGS
-    masks = (other.mask for key, other in settings.columns.items() if key.lower() == name.lower())
+    masks = (other.mask for key, other in settings.columns.items() if is_excluded(name, [key]))
     return own.model_copy(update={"mask": own.mask or next(filter(None, masks), None)})
 
 
@@ -110,7 +110,8 @@ def _require_named(
             (n for n in job.own.select or () if "*" not in n and n not in elsewhere),
             table,
         )
-    require_columns("columns", named - added - set(former), table)
+    patterns = {name for name in job.own.hidden_names if "*" in name}
+    require_columns("columns", named - added - patterns - set(former), table)
     for pattern in job.own.exclude:
         known = (*table.names, *former)
         if "*" not in pattern and not any(is_excluded(name, [pattern]) for name in known):

@@ -84,7 +84,8 @@ def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
     settings = job.settings
     columns = [column for column in source.columns if column.name in plain]
     for meant, column in product(sorted(_lacking(settings, source.names)), columns):
-        is_alike = _is_near(meant, column.name) or _may_hold(column, meant)
+        listed = meant.split(",")  # as one text, by mistake
+        is_alike = any(_is_near(name, column.name) or _may_hold(column, name) for name in listed)
         if is_alike and not settings_of(column.name, settings).keep:
             raise ConfigError(
                 f"{meant!r} is to be hidden, and the table's column {column.name!r} may be meant. "
@@ -106,9 +107,10 @@ def _is_near(meant: str, name: str) -> bool:
 def _may_hold(column: Column, meant: str) -> bool:
     """As `customer_email` may hold an `email`, but not `email_id` or a flag `email_verified`."""
     arrow, words = column.type.arrow, re.findall(r"[^\W_\d]+|\d+", snake_case(column.name))
-    if pa.types.is_boolean(arrow) or pa.types.is_timestamp(arrow) or words[-1:] == ["id"]:
-        return False
     sought = _letters(meant)
+    is_reference = words[-1:] == ["id"] and not sought.endswith("id")
+    if pa.types.is_boolean(arrow) or pa.types.is_timestamp(arrow) or is_reference:
+        return False
     runs = ("".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2))
     if len(sought) >= _SHORTEST_PART_OF_A_WORD:
         return any(run.startswith(sought) or run.endswith(sought) for run in runs)
@@ -134,6 +136,9 @@ def _refuse_lost_secret(
     gone = [repr(name) for name in named if "*" not in name and name.lower() not in in_source]
     if loaded.has_lost_an_unread_column:
         gone += [f"like {pattern!r}" for pattern in settings.exclude if "*" in pattern]
+    if loaded.has_lost_a_masked_column:
+        masks = set(settings.hidden_names) - set(settings.exclude)
+        gone += [f"like {pattern!r}" for pattern in sorted(masks) if "*" in pattern]
     for hidden, name in product(gone, new_and_plain):
         if not settings_of(name, settings).keep:
             raise ConfigError(
@@ -167,7 +172,7 @@ def refuse_hidden_folders(settings: TableSettings, files: Sequence[SourceFile]) 
     names = set() if settings.public_paths else {n for f in files for n in values_in(f.address)}
     hidden = set(map(_letters, settings.hidden_names))
     for name in sorted(names):
-        if _letters(name) in hidden or is_excluded(name, settings.exclude):
+        if _letters(name) in hidden or is_excluded(name, settings.hidden_names):
             raise ConfigError(
                 f"column {name!r} is masked or excluded, but its values are in the names of "
                 "folders, and the files' paths are recorded and logged. If they are no secret, "

@@ -46,7 +46,7 @@ class LoadedColumns:
         self._unread = ""
         self.appeared: list[str] = []
         self._gone: set[str] = set()
-        self.has_lost_an_unread_column = False
+        self.has_lost_an_unread_column = self.has_lost_a_masked_column = False
         parts = (entry.split(":") for entry in stored.split())
         self._entries = {name: _Entry(*rest) for name, *rest in parts}
 
@@ -108,9 +108,9 @@ class LoadedColumns:
         before = {*current.values(), *unread}
         gone = before - now.keys() - {_ADDED}
         masked = (name for name in names if self._entries.get(_short(name), _Entry()).mask)
-        self._gone = (
-            gone | {self._entries[_short(n)].all_sources(n)[0] for n in masked} - now.keys()
-        )
+        masked_sources = {self._entries[_short(n)].all_sources(n)[0] for n in masked}
+        self._gone = gone | masked_sources - now.keys()
+        self.has_lost_a_masked_column = bool(gone & masked_sources)
         self.has_lost_an_unread_column = bool(gone & unread)
         self.appeared = [n for n in in_source if self._entries and _source_of(n) not in before]
         new = [f"?{_source_of(name)}" for name in self.appeared]

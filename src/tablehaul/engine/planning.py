@@ -44,7 +44,7 @@ from tablehaul.schema.shapes import Shape
 from tablehaul.schema.tables import Column
 from tablehaul.schema.types import INSTANT, TEXT, ValueType, is_plain_text
 
-_BUT_NOT_THE_PAST = "but not from old files or backups"
+_BUT_NOT_THE_PAST = "but not from free space, old files or backups"
 
 
 class NeedsAllRows(ReadAgain):
@@ -331,8 +331,9 @@ class _Planner:
         # Another tool may have changed the values of its rows.
         if claim.unmarked_to_match(columns) or claim.tag_of_untagged():
             return ()
-        kept = (c.target.name for c in columns if c.is_read and c.change == "keep")
-        return tuple(name for name in kept if name not in (*ids, *unknown))
+        # With no key, a row that differs in any way would be added a second time.
+        read = (c for c in columns if c.is_read and (c.change == "keep" or not reading.key))
+        return tuple(c.target.name for c in read if c.target.name not in (*ids, *unknown))
 
     def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
         old = self._old.columns if self._old else ()

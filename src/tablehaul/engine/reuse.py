@@ -9,7 +9,7 @@ from decimal import Decimal
 from tablehaul.connectors.messages import Horizon, State
 from tablehaul.engine.cursors import Position, Sample
 from tablehaul.engine.route import Route
-from tablehaul.engine.sampling import AT_EACH_END, Rows, Sampler, is_below
+from tablehaul.engine.sampling import AT_EACH_END, MOST_ROWS_A_VALUE, Rows, Sampler, is_below
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
 
@@ -23,6 +23,7 @@ class Reuse:
     is_unsure: bool = False  # that may be so, and only the destination can tell
     has_lower: bool = False  # new rows, below all the old ones
     doubts_keys: bool = False  # see `Reading`
+    is_crowded: bool = False  # a value with many rows may be taken; all its rows would tell
 
     @property
     def reason(self) -> str:
@@ -34,7 +35,7 @@ class Reuse:
         return "the source may be using its cursor's values again"
 
     def needs_all_rows(self, low: str | None, *, adds: bool) -> bool:
-        is_unseen = self.has_lower or (adds and self.is_unsure)
+        is_unseen = self.has_lower or self.is_crowded or (adds and self.is_unsure)
         return bool((self.taken and not self.intact) or (is_unseen and low is not None))
 
     def widened(self, position: Position) -> Position:
@@ -62,6 +63,11 @@ def look_for_reuse(
     if last.identity is None or last.highest is None:
         return Reuse(new, last.reached, doubts_keys=last.reached is not None)
     taken, intact = _taken(old["rows"], now) if old and now else (None, None)
+    # Of many rows at one value, those in the sample may just have been purged.
+    sides = (old["rows"][taken], now[taken]) if old and now and taken else ()
+    is_crowded = any(len(rows) >= MOST_ROWS_A_VALUE for rows in sides)
+    if is_crowded:
+        taken = intact = None
     reached, has_lower, is_unsure = last.reached, False, False
     if state.selection == route.job.selection:
         is_lower = is_below(horizon.highest, last.highest)
@@ -76,11 +82,12 @@ def look_for_reuse(
             or last.revision not in (None, revision)
         )
     if route.job.settings.adopt and route.job.settings.mode == "append" and not is_unsure:
-        taken = intact = None  # the other tool's job went on through updates, and so does this
-    doubts_keys = bool(reached or taken or is_unsure)
+        # The other tool's job went on through updates, and so does this.
+        taken, intact, is_crowded = None, None, False
+    doubts_keys = bool(reached or taken or is_unsure or is_crowded)
     settled = horizon.highest if horizon.blind else horizon.safe
     reached = reached if reached and is_below(settled, reached) else None
-    return Reuse(new, reached, taken, intact, is_unsure, has_lower, doubts_keys)
+    return Reuse(new, reached, taken, intact, is_unsure, has_lower, doubts_keys, is_crowded)
 
 
 def _last_loaded(route: Route, state: State) -> State:

@@ -4,6 +4,7 @@ import re
 import time
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import (
@@ -16,6 +17,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
+from tablehaul.engine.bounds import refuse_lost_ties
 from tablehaul.engine.capacity import readers_for
 from tablehaul.engine.columns import choose_columns, require_columns, settings_of
 from tablehaul.engine.cursors import Position, advance, check_lookback
@@ -32,10 +34,10 @@ from tablehaul.engine.reading import (
 from tablehaul.engine.reuse import Reuse, look_for_reuse
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
-from tablehaul.engine.sampling import Sampler
+from tablehaul.engine.sampling import Sampler, steady_columns
 from tablehaul.engine.source_hooks import check_source_hooks
-from tablehaul.engine.templates import Bound, Scope, refuse_exclusive_bounds, render
-from tablehaul.engine.watermarks import find_watermark
+from tablehaul.engine.templates import Bound, Scope, render
+from tablehaul.engine.watermarks import find_watermark, try_bounds
 from tablehaul.errors import ConfigError, ConnectorError, TransientError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import digest
@@ -65,6 +67,7 @@ def _by_watermark(
     starts_over = bool(again.whole_because) or (run.options.reloads and not again.is_next_run)
     with run.connections(route.job, 1):
         mark = find_watermark(run, route, existing, scope, starts_over=starts_over)
+        try_bounds(route, mark, partial(_selection, route.job, route.database))
         reading = _Chooser(run, route, route.database, existing, mark.scope, 1).choose(again)
     return replace(
         reading,
@@ -117,9 +120,6 @@ class _Chooser:
         self._has_range = self._run.options.has_range and not again.is_next_run
         self._reloads = self._run.options.reloads and not again.is_next_run
         mode, cursors = self._mode_and_cursors()
-        # Another tool's job does what it did there.
-        if cursors and self._job.query and not self._job.settings.adopt:
-            refuse_exclusive_bounds(self._job.query)
         key = self._key(mode) if mode != "replace" else ()
         unique = bool(self._table.key) and set(key) >= set(self._table.key)
         unique &= not self._table.may_repeat_key
@@ -202,8 +202,9 @@ class _Chooser:
 
         def if_it_is(kind: ordering.OrderKind) -> Cursor:
             # A query's own bounds must not hide its rows from a source that goes by their values.
-            wide_open = _selection(self._job, self._source, self._bounded(kind, None, None))
-            return self._source.cursor(wide_open, column, self._usual_kind(name))
+            return self._source.cursor(
+                self._between(kind, None, None), column, self._usual_kind(name)
+            )
 
         if column.type.kind != "dynamic":
             return if_it_is(ordering.order_kind(column.type) or "text")
@@ -234,6 +235,17 @@ class _Chooser:
             new=Bound(kind, new, ordering.greatest(kind)),
         )
 
+    def _between(self, kind: ordering.OrderKind, old: str | None, new: str | None) -> Selection:
+        scope = self._bounded(kind, *self._source.query_bounds(kind, old, new))
+        return _selection(self._job, self._source, scope)
+
+    def _try_bounds(self, cursor: Cursor, value: str | None) -> None:
+        # Another tool's job does what it did there.
+        if value is not None and not self._job.settings.adopt:
+            top = ordering.just_above(cursor.kind, value) if cursor.is_fine else value
+            between = partial(self._between, cursor.kind)
+            refuse_lost_ties(self._source, between, Window(cursor, value, top))
+
     def _range(self, reading: Reading, cursors: tuple[str, ...]) -> Reading:
         options = self._run.options
         name = options.column or next(iter(cursors), None)
@@ -254,12 +266,11 @@ class _Chooser:
         )
         if low and high and ordering.later(cursor.kind, low, high) != high:
             raise ConfigError("--since is later than --until")
-        scope = self._bounded(cursor.kind, low, high)
         window = Window(cursor, low, high, exact=True)
         return replace(
             reading,
-            scope=scope,
-            selection=replace(_selection(self._job, self._source, scope), window=window),
+            scope=self._bounded(cursor.kind, low, high),
+            selection=replace(self._between(cursor.kind, low, high), window=window),
         )
 
     def _window(self, reading: Reading, cursor: Cursor, whole_because: str | None) -> Reading:
@@ -292,7 +303,10 @@ class _Chooser:
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
-        reuse = self._reuse(reading.selection, cursor, horizon, revision)
+        if not (before.identity and before.highest):
+            self._try_bounds(cursor, horizon.highest)
+        wide_open = self._between(cursor.kind, None, None)
+        reuse = self._reuse(wide_open, cursor, horizon, revision)
         adds = settings.on_reused_cursor == "add"
         if before is not fresh and reuse.needs_all_rows(before.low, adds=adds):
             stored, before = reuse.reason, fresh
@@ -323,17 +337,16 @@ class _Chooser:
         top = after.highest
         if top is not None and cursor.is_fine:
             top = ordering.just_above(cursor.kind, top)
-        scope = self._bounded(cursor.kind, before.low, top if limit is None else limit)
-        selection = replace(_selection(self._job, self._source, scope), window=window)
+        bounds = cursor.kind, before.low, top if limit is None else limit
+        selection = replace(self._between(*bounds), window=window)
         if before.done and before.done[0] == before.low:
             selection = self._without_done(selection, before.done)
         selection = self._with_cuts(selection, window, horizon.highest)
-        wide_open = _selection(self._job, self._source, self._bounded(cursor.kind, None, None))
         everything = replace(wide_open, window=Window(cursor))
         return replace(
             reading,
             selection=selection,
-            scope=scope,
+            scope=self._bounded(*bounds),
             before=before,
             after=after,
             everything=everything,
@@ -359,8 +372,7 @@ class _Chooser:
             for column in self._table.columns
             if column.name in self._loaded and not settings_of(column.name, self._job.settings).mask
         ]
-        # A view's or a query's values may change by themselves, as an age does.
-        sampled = plain if self._table.kind != "view" else []
+        sampled = plain if self._table.kind != "view" else steady_columns(self._job, plain)
         state = None if self._reloads else self._route.own_state(self._existing)
         if state and self._route.has_lost_its_rows(state, self._existing.table):
             state = None
@@ -426,8 +438,7 @@ class _Chooser:
             limit,
             before.pending,
         )
-        selection = _selection(self._job, self._source, self._bounded(cursor.kind, old, limit))
-        return limit, source.observe(selection, watch)
+        return limit, source.observe(self._between(cursor.kind, old, limit), watch)
 
 
 def _went_back(before: Position, horizon: Horizon) -> bool:

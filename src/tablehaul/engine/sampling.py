@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 
+import pyarrow as pa
+
 from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine.cursors import Sample
+from tablehaul.engine.job import Job
 from tablehaul.schema.names import digest
 from tablehaul.schema.tables import Column
 
 _SPREAD, AT_EACH_END = 12, 3
 _BELOW_THE_TOP = (100, 10_000, 1_000_000)
-_MOST_ROWS_A_VALUE, _MOST_COLUMNS = 8, 32
+MOST_ROWS_A_VALUE, _MOST_COLUMNS, _MOST_HASHES = 8, 32, 1000
 
 Rows = dict[str, list[str]]
 
@@ -54,7 +57,7 @@ class Sampler:
             lowest=lowest[0],
             under=None,
             salt=salt,
-            rows={value: rows for value, rows in found.items() if len(rows) <= _MOST_ROWS_A_VALUE},
+            rows={value: rows[:MOST_ROWS_A_VALUE] for value, rows in found.items()},
         )
 
     def look_again(self, old: Sample) -> Rows | None:
@@ -70,7 +73,7 @@ class Sampler:
             return new, False
         floor = min(floor, low, key=Decimal)
         below = Window(self.cursor, high=floor)
-        found = self._source.first_values(self._rows, below, _MOST_ROWS_A_VALUE + 1, from_top=True)
+        found = self._source.first_values(self._rows, below, MOST_ROWS_A_VALUE + 1, from_top=True)
         under = next((value for value in found if is_below(value, floor)), None)
         if under is None:
             return new, False
@@ -87,9 +90,25 @@ class Sampler:
         self, selection: Selection, values: Sequence[str], names: Sequence[str], salt: str
     ) -> Rows:
         columns, found = [self._columns[name] for name in names], Rows()
-        for value, row in self._source.row_hashes(selection, self.cursor, values, columns):
+
+        def hashes(at: Sequence[str]) -> list[tuple[str, int]]:
+            return self._source.row_hashes(selection, self.cursor, at, columns, _MOST_HASHES)
+
+        if len(rows := hashes(values)) == _MOST_HASHES:
+            # A few values have so many rows that they crowd the others out.
+            ends = (end(values, key=Decimal) for end in (min, max))
+            rows = [row for value in set(map(_plain, ends)) for row in hashes([value])]
+        for value, row in rows:
             found.setdefault(_plain(value), []).append(digest(salt, row, size=6))
         return {value: sorted(rows) for value, rows in found.items()}
+
+
+def steady_columns(job: Job, columns: Sequence[Column]) -> list[Column]:
+    """Of a view or a query, whose values may change by themselves, as `now()` and an age do."""
+    if job.settings.adopt or "run.id" in (job.query or ""):
+        return []
+    is_steady = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_string)
+    return [c for c in columns if any(test(c.type.arrow) for test in is_steady)]
 
 
 def _spread(low: int, high: int) -> list[str]:

@@ -12,9 +12,9 @@ from tablehaul.errors import ConfigError, ConnectorError, UnsupportedError
 
 _CHANGE = (
     r"(?i)\b(?:update|delete\s+(?:\w+\s+)*?from|merge\s+into|truncate)\s+"
-    r"(?:(?:table|only|ignore|low_priority)\s+)*"
+    r"(?:(?:table|only|ignore|low_priority)\s+)*((?:[^\s,]+\s*,\s*)*[^\s,]+)"
 )
-_READ = r"(?i)(?:\b(?:from|join)\s|,)\s*(?:[^\s(,]*\.)?[\"`\[]?(\w+)"
+_READ = r"(?i)(?:\b(?:from|join)\b|,)[\s(]*(?:[^\s(,]*\.)?[\"`\[]?(\w+)"
 _MAY_LOSE = (
     "and could take away some that were never loaded. Load with a `cursor`, which needs no marks, "
     "and purge old rows in a job of your own once `verify` has passed."
@@ -34,21 +34,25 @@ def check_source_hooks(route: Route) -> None:
 
 def _refuse_changes_to_what_is_read(route: Route) -> None:
     job = route.job
-    statements = (re.sub(r"'[^']*'|--.*", "", sql) for sql in job.settings.source_after)
-    changes = [sql for sql in statements if re.search(_CHANGE, sql)]
-    if not changes:
+    bare = re.sub(r"'[^']*'|--.*", "", "\n".join(job.settings.source_after))
+    bare = re.sub(r"\{\{\s*run\.table[^}]*\}\}", lambda _: job.table.name, bare)
+    if not (changes := ",".join(re.findall(_CHANGE, bare))):
         return
+
+    def is_changed(name: str) -> bool:
+        # A name with spaces is known by its first word.
+        return bool(re.search(rf"(?i)(?<!\w){re.escape(name.split()[0])}(?![\w.])", changes))
+
     read = re.findall(_READ, job.query) if job.query else [job.table.name]
-    names = "|".join(map(re.escape, read))
-    table = rf"(?:\S*(?<!\w)(?:{names or '(?!)'})(?![\w.])|\S*\{{\{{\s*run\.table)"
-    if any(re.search(_CHANGE + table, sql) for sql in changes):
+    if any(map(is_changed, read)):
         raise ConfigError(f"`source_after` would change the rows that are read, {_MAY_LOSE}")
-    views = {t.name.name.lower() for t in route.source.catalog().tables if t.kind == "view"}
-    for view in (name for name in read if name.lower() in views):
-        raise ConfigError(
-            f"`source_after` may change the rows behind the view {view!r}, {_MAY_LOSE} "
-            "It may insert, as into a log."
-        )
+    for table in route.source.catalog().tables:
+        name = table.name.name
+        if table.kind != "table" and (is_changed(name) or name.lower() in map(str.lower, read)):
+            raise ConfigError(
+                f"through the {table.kind} {name!r}, `source_after` may change the rows that are "
+                f"read, {_MAY_LOSE} It may insert, as into a log."
+            )
 
 
 class SourceHooks:

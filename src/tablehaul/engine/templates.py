@@ -21,10 +21,6 @@ _ENDS_TRANSACTION = re.compile(r"(?is)(?:^|;)\s*(begin|start\s+transaction|commi
 _IS_DDL = re.compile(
     r"(?is)(?:^|;)\s*(create|alter|drop|truncate|rename|grant|revoke|lock|analyze|optimize)\b"
 )
-# With casts, calls and quotes between the sign and the value.
-_EXCLUSIVE = r"""(?x)
-    (?<![<>@=-]){before}\s*(?:\w*\s*\(\s*)*(?:\w+\s*)?'?\{{\{{-?\s*cursor\.{bound}\b
-    | \bcursor\.{bound}\b[^{{}}]*\}}\}}'?(?:::\w+)?[\s)]*{after}(?![<>@=])"""
 
 
 @frozen
@@ -86,17 +82,6 @@ def refuse_commits(setting: str, sql: str, quoting: Quoting, *, ddl_commits: boo
             f"end"
         )
     return sql
-
-
-def refuse_exclusive_bounds(query: str) -> None:
-    """Rows that share the value of a window's bound would never be read."""
-    bare = re.sub(r"(?s)(?m:^\s*--[^\n]*)|/\*.*?\*/|\{#.*?#\}", "", query)
-    for bound, before, after in (("old", ">", "<"), ("new", "<", ">")):
-        if re.search(_EXCLUSIVE.format(bound=bound, before=before, after=after), bare):
-            raise ConfigError(
-                f"the query would miss rows whose cursor equals `cursor.{bound}`. Write "
-                f"`{before}= {{{{ cursor.{bound} }}}}`: a row that is read twice is loaded once."
-            )
 
 
 class _Value:

@@ -1,10 +1,12 @@
 """A `cursor_query` with no `cursor`: its value is the position, and the query filters by it."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
-from tablehaul.connectors.messages import Existing
+from tablehaul.connectors.messages import Existing, Selection
 from tablehaul.engine import starting
+from tablehaul.engine.bounds import refuse_overlap_or_gap
 from tablehaul.engine.cursors import DEFAULT_LOOKBACKS, Position, check_lookback
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
@@ -31,6 +33,7 @@ class Watermark:
     wide_open: Scope
     is_partial: bool  # the query leaves out the rows that were loaded before
     may_repeat: bool  # some of its rows may be in the table already
+    is_new: bool  # no run with these settings has reached a value
 
 
 def _kind_of(value: str) -> OrderKind:
@@ -70,7 +73,20 @@ def find_watermark(
     reached = Position(**state.position).highest if state and state.position else None
     overlaps = before.highest != reached if reached else settings.first_overlaps
     scopes = _bounded(scope, kind, old, new), _bounded(scope, kind, None, new)
-    return Watermark(before, after, *scopes, is_partial, overlaps or not is_partial)
+    is_new = not (state and reached and state.selection == job.selection)
+    return Watermark(before, after, *scopes, is_partial, overlaps or not is_partial, is_new)
+
+
+def try_bounds(route: Route, mark: Watermark, selection: Callable[[Scope], Selection]) -> None:
+    """When the settings are new. A merge overlaps anyway, and another tool's job is as it was."""
+    settings, kind, value = route.job.settings, mark.after.kind, mark.after.highest
+    if mark.is_new and value and settings.mode == "append" and not settings.adopt:
+        refuse_overlap_or_gap(
+            route.database,
+            lambda old, new: selection(_bounded(mark.scope, kind, old, new)),
+            value,
+            ordering.greatest(kind),
+        )
 
 
 def _stored(run: Run, route: Route, existing: Existing) -> Position:

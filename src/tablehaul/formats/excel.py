@@ -53,6 +53,10 @@ class Excel(Format):
 
     def parts(self, file: Input) -> list[str]:
         with _workbook(file) as (book, _):
+            hidden = (s.name for s in book.sheets_metadata if s.visible != SheetVisibleEnum.Visible)
+            file.notes.extend(
+                f"its hidden sheet {name!r} is loaded only by name, with `sheet`" for name in hidden
+            )
             return _sheets_with_cells(book)
 
     def read(self, file: Input) -> Iterator[Piece]:

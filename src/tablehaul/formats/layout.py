@@ -140,6 +140,8 @@ def _is_like_the_rest(row: Row, below: Sequence[Row]) -> bool:
 def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
     """None if it looks like both."""
     values = [row.cells[at].strip() for at in sorted(row.values)]
+    if not values and row.filled == 1 and max((other.filled for other in below), default=0) > 2:
+        return None
     if not values:
         return _has_values_below(row, below) or not _is_like_the_rest(row, below) or None
     # One column for each year, month or day.
@@ -229,7 +231,7 @@ def _refuse_doubt(title: Row, row: Row, below: Sequence[Row], *, is_alone: bool)
     is_one_word = not any(" " in cell.strip() for cell in title.cells)
     is_clear = _stands_apart(title, row) or _has_values_below(row, below)
     is_prose = all(cell.startswith(" ") for cell in row.cells[1:])
-    if is_alone and (is_one_word or is_prose) and not is_clear:
+    if (is_one_word or (is_alone and is_prose)) and not is_clear:
         raise DataError(
             f"line {title.line} could be a title or the header. Set `skip_lines: {title.line}` or "
             f"`skip_lines: 0`; for a single column, `delimiter: none`."

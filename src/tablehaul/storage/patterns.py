@@ -27,10 +27,15 @@ def fixed_folder(pattern: str) -> str:
     return head.rpartition("/")[0] or "/" * head.startswith("/")
 
 
-def find(storage: Storage, pattern: str, *, with_hidden: bool = False) -> list[Entry]:
-    """`*` stays within a name and `**` does not. A folder stands for all the files below it."""
+def find(
+    storage: Storage, pattern: str, *, with_hidden: bool = False
+) -> tuple[list[Entry], list[Entry]]:
+    """`*` stays within a name and `**` does not. A folder stands for all the files below it.
+
+    Also gives the hidden files that are left out.
+    """
     if entry := storage.entry(pattern):
-        return [entry]
+        return [entry], []
     folder = fixed_folder(pattern) if "*" in pattern else pattern
     rest = pattern[len(folder) :].strip("/")
     wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*"}
@@ -44,8 +49,6 @@ def find(storage: Storage, pattern: str, *, with_hidden: bool = False) -> list[E
         entries = list(storage.walk(folder))
     entries = [e for e in entries if not with_hidden or f"/{OWN_PREFIX}/" not in e.path]
     named = {entry.path[len(folder) :].lstrip("/"): entry for entry in entries}
-    return [
-        named[name]
-        for name in sorted(named, key=natural_order)
-        if expression.fullmatch(name) and (with_hidden or not is_hidden(name) or is_hidden(rest))
-    ]
+    names = sorted(filter(expression.fullmatch, named), key=natural_order)
+    hidden = set() if with_hidden or is_hidden(rest) else set(filter(is_hidden, names))
+    return [named[name] for name in names if name not in hidden], [named[n] for n in sorted(hidden)]

@@ -58,7 +58,7 @@ def _guess(plugin: Section, all_strings: bool) -> tuple[str | None, Keys]:
     storage, folder = open_storage(Url(place["url"], options=options).resolve())
     pattern = within(folder, expand(place["table"]["path"], Path()))
     wanted = plugin.text("path_match_pattern") or ""
-    entries = [e for e in find(storage, pattern) if e.size and re.search(wanted, e.path)]
+    entries = [e for e in find(storage, pattern)[0] if e.size and re.search(wanted, e.path)]
     if not entries:
         raise ConnectorError(f"no file starts with {storage.address(pattern).rstrip('*')}")
     parser = plugin.section("parser")

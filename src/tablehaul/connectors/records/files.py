@@ -20,6 +20,7 @@ from tablehaul.connectors.records.sifting import (
     ABOUT_THE_DATA,
     find_copies,
     find_strangers,
+    may_be_hidden_data,
     without_links,
 )
 from tablehaul.connectors.records.snapshot import Part, RecordSnapshot
@@ -109,14 +110,17 @@ class Files(FileSource):
         if split_extension(entry.path)[1] not in ("zip", "xlsx"):
             return {}
         with self._storage.open(entry) as stream:
-            return tables_in(
-                Input(self._name(entry), stream, ReadSettings.model_construct(), ColumnNames())
-            )
+            file = Input(self._name(entry), stream, ReadSettings.model_construct(), ColumnNames())
+            parts = tables_in(file)
+        for note in file.notes[:_MOST_NOTICES]:
+            self._context.notify(f"{file.name}: {note}")
+        return parts
 
     def _folder_tables(self) -> Iterator[Listing]:
         entries, folders = self._storage.children(self._path)
         if self._address.path and not self._address.path.exists():
             self._refuse_missing(self._path)
+        self._point_out(entries)
         files = [
             name
             for name in map(self._name, entries)
@@ -145,6 +149,10 @@ class Files(FileSource):
                 for name, stem in stems.items()
             }
         return (Listing(TableName(name, _SCHEMA), "table", 0) for name in self._places)
+
+    def _point_out(self, entries: Sequence[Entry]) -> None:
+        for name in list(filter(may_be_hidden_data, map(self._name, entries)))[:_MOST_NOTICES]:
+            self._context.notify(f"{name} starts with _, and is left out unless `path` names it")
 
     def _is_output(self, path: str) -> bool:
         """A source is never its own destination."""
@@ -182,9 +190,11 @@ class Files(FileSource):
             )
         else:
             place = self._places.get(table.name) or next(iter(self._places.values()))
+        found, hidden = find(self._storage, place.pattern, with_hidden=settings.all_files)
+        self._point_out(hidden)
         entries = [
             entry
-            for entry in find(self._storage, place.pattern, with_hidden=settings.all_files)
+            for entry in found
             if not self._is_output(entry.path)
             and re.search(settings.path_pattern or "", self._storage.address(entry.path))
         ]

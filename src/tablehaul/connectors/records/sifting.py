@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tablehaul.formats.compression import split_suffix
 from tablehaul.formats.registry import split_extension, stem_of
 from tablehaul.storage.base import Entry
+from tablehaul.storage.patterns import is_hidden
 
 ABOUT_THE_DATA = re.compile(
     r"(?i)(readme|license|notice|changelog|manifest)([-_.].*)?|.*\.(md5|sha\d+|crc)"
@@ -27,6 +28,17 @@ def find_strangers(entries: Sequence[Entry], format: str | None, pattern: str) -
         or (has_named and "." in split_suffix(name)[0] and not split_extension(name)[1])
         if not (takes_rotated and _ROTATED.search(split_suffix(name)[0]))
     ]
+
+
+def may_be_hidden_data(path: str) -> bool:
+    """Such as _other.csv, but not _SUCCESS, nor what lies in _delta_log."""
+    folder, _, name = path.rpartition("/")
+    return (
+        name[0] == "_"
+        and is_hidden(name)
+        and not is_hidden(folder)
+        and bool(split_extension(name)[1])
+    )
 
 
 def without_links(entries: Sequence[Entry]) -> list[Entry]:

@@ -19,8 +19,6 @@ from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
 
-_MOST_HASHES = 1000
-
 
 class SqlSource(DatabaseSource, Generic[S]):
     _dialect: Dialect
@@ -104,7 +102,12 @@ class SqlSource(DatabaseSource, Generic[S]):
             return [str(found) for (found,) in session.query(dialect.limited(sql, count))]
 
     def row_hashes(
-        self, selection: Selection, cursor: Cursor, values: Sequence[str], columns: Sequence[Column]
+        self,
+        selection: Selection,
+        cursor: Cursor,
+        values: Sequence[str],
+        columns: Sequence[Column],
+        most: int,
     ) -> list[tuple[str, int]]:
         if not (values and self.gives_row_hashes):
             return []
@@ -113,8 +116,8 @@ class SqlSource(DatabaseSource, Generic[S]):
         parts = [dialect.bound_text(cursor.expression, cursor.kind), dialect.row_hash(columns)]
         sql = select_sql(dialect, selection, parts, [f"{cursor.expression} IN ({listed})"])
         with self._reading() as session:
-            rows = session.query(dialect.limited(sql, _MOST_HASHES + 1))
-        return [(str(value), int(row)) for value, row in rows if len(rows) <= _MOST_HASHES]
+            rows = session.query(dialect.limited(sql, most))
+        return [(str(value), int(row)) for value, row in rows]
 
     def count(self, selection: Selection) -> int:
         window = selection.window and self._dialect.in_window(selection.window)
