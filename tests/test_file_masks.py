@@ -3,7 +3,9 @@
 import pytest
 
 import tablehaul
+from tablehaul.testing import DuckdbStore
 from tests.files import arriving, pairs
+from tests.forking import run_command
 
 
 def test_a_mask_clears_the_rows_of_files_that_are_gone(desk, duckdb):
@@ -101,3 +103,10 @@ def test_a_column_in_the_names_of_folders_is_hidden_only_if_paths_are_public(
     loads.settings["public_paths"] = True
     loads.run()
     assert "ann@" not in str(duckdb.rows("t")) and loads.ids() == [1]
+
+
+def test_a_guessed_pipeline_keeps_a_mask_that_is_a_pattern(desk):
+    desk.write("t.csv", "id,email_1\n1,secret\n")
+    guessed = run_command("guess", desk.folder / "t.csv", "--set", "columns.email*.mask=redact")
+    tablehaul.run(desk.write("pipeline.yml", guessed.out)).raise_for_failure()
+    assert DuckdbStore(desk.folder / "warehouse.duckdb").rows("t") == [(1, "***")]

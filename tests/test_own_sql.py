@@ -142,6 +142,30 @@ def test_a_querys_bounds_hold_however_sqlite_spells_a_time(sqlite, duckdb, at):
     assert loads.ids() == [1, 2]
 
 
+def test_bounds_are_tried_until_a_row_lies_on_one(sqlite, duckdb):
+    sqlite.create("t", COLUMNS, ROWS, key=["id"])
+    query = "SELECT * FROM t WHERE id <> 3 AND id BETWEEN {{ cursor.old }} AND {{ cursor.new }}"
+    loads = Loads(sqlite, duckdb, query=query, cursor_query="SELECT max(id) FROM t", mode="append")
+    loads.run()
+    sqlite.insert("t", [(4, None, "a")])
+    assert "would repeat or miss rows" in loads.attempt().error and loads.ids() == [1, 2]
+
+
+@pytest.mark.parametrize("start", ["id > {{ cursor.old }}", "1 = 1"])
+def test_a_cursor_query_that_has_no_value_yet(reading, start):
+    reading.source.create("done", {"upto": INT32}, [])
+    reading.settings = {
+        "query": f"SELECT * FROM t WHERE {start} AND id <= {{{{ cursor.new }}}}",
+        "cursor_query": "SELECT max(upto) FROM done",
+    }
+    assert "the table is read whole" in reading.attempt().error
+    reading.settings["mode"] = "append"
+    for upto in range(4):
+        reading.source.insert("done", [(upto,)] if upto else [])
+        reading.run()
+        assert reading.ids() == list(range(1, upto + 1))
+
+
 def test_cursor_query_holds_rows_back_until_it_passes_them(reading):
     reading.source.create("done", {"upto": DATE}, [])
     reading.settings = {"cursor": "day", "cursor_query": "SELECT max(upto) FROM done;"}
@@ -266,6 +290,8 @@ def test_in_postgres_a_routine_sees_no_row_that_came_after_the_read(postgres, du
                 "WITH moved AS (DELETE FROM ONLY t RETURNING *) SELECT 1",
                 "UPDATE IGNORE `T` SET v = 'sent'",
                 "TRUNCATE TABLE log, t",
+                "DELETE /* purge */ FROM {{ 't' | identifier }}",
+                "UPDATE log JOIN t USING (id) SET v = 'sent'",
             )
         ),
         (

@@ -120,7 +120,7 @@ def test_nor_does_a_view_or_a_query(new_store, duckdb, engine, settings, mode):
         assert held(loads) == rows("new", 60)
 
 
-@pytest.mark.parametrize("added", ["clock_timestamp()", "random()", "{{ run.id }}"])
+@pytest.mark.parametrize("added", ["clock_timestamp()", "current_date", "{{ run.id }}"])
 def test_a_value_that_changes_by_itself_stops_nothing(postgres, duckdb, added):
     postgres.create("t", COLUMNS, rows("old", 40))
     query = f"SELECT *, {added} AS added FROM t"

@@ -432,6 +432,7 @@ def test_a_misspelt_name_in_the_defaults_leaks_nothing(sqlite, duckdb, hiding):
         ("ssn", "ssn2"),
         ("tax_id", "customer_tax_id"),
         ("email,phone", "phone"),
+        ("email_*", "EmailAddress"),
         ("birth_date", "spouse birth date"),
     ],
 )
@@ -447,6 +448,8 @@ def test_a_mask_takes_a_pattern(sqlite, duckdb):
     sqlite.sql("CREATE TABLE t AS SELECT 1 AS id, 'a' AS email, 'b' AS EMail_2")
     loads = Loads(sqlite, duckdb, cursor="id", key="id")
     loads.run()
+    loads.settings["columns"] = {"emial*": {"mask": "redact"}}
+    assert "no such column" in loads.attempt().error
     loads.settings["columns"] = {"email*": {"mask": "redact"}}
     loads.run()
     assert duckdb.rows("t") == [(1, "***", "***")]

@@ -110,10 +110,11 @@ def _require_named(
             (n for n in job.own.select or () if "*" not in n and n not in elsewhere),
             table,
         )
-    patterns = {name for name in job.own.hidden_names if "*" in name}
-    require_columns("columns", named - added - patterns - set(former), table)
+    known = (*table.names, *former)
+    masks = (name for name, own in job.own.columns.items() if own.mask and "*" in name)
+    matching = {mask for mask in masks if any(is_excluded(name, [mask]) for name in known)}
+    require_columns("columns", named - added - matching - set(former), table)
     for pattern in job.own.exclude:
-        known = (*table.names, *former)
         if "*" not in pattern and not any(is_excluded(name, [pattern]) for name in known):
             raise _unknown("exclude", pattern, table.names)
 

@@ -30,6 +30,7 @@ def guess_table(run: Run, route: Route) -> TableResult:
             | given.get("columns", {}).get(column.name, {})
             for column in snapshot.table.columns
         }
+        columns |= {n: own for n, own in given.get("columns", {}).items() if n not in columns}
         return replace(
             succeeded(route, plan.load.mode, ()), settings={**found, **given, "columns": columns}
         )

@@ -83,10 +83,9 @@ def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
     """A name in `defaults` is skipped where a table lacks it, which would hide a slip."""
     settings = job.settings
     columns = [column for column in source.columns if column.name in plain]
-    for meant, column in product(sorted(_lacking(settings, source.names)), columns):
-        listed = meant.split(",")  # as one text, by mistake
-        is_alike = any(_is_near(name, column.name) or _may_hold(column, name) for name in listed)
-        if is_alike and not settings_of(column.name, settings).keep:
+    patterns = {name for name in settings.hidden_names if "*" in name}
+    for meant, column in product(sorted(_lacking(settings, source.names) | patterns), columns):
+        if _may_mean(meant, column) and not settings_of(column.name, settings).keep:
             raise ConfigError(
                 f"{meant!r} is to be hidden, and the table's column {column.name!r} may be meant. "
                 "Mask or `exclude` that one too; if it is unrelated, give it `keep: true` under "
@@ -97,6 +96,13 @@ def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
 def _lacking(settings: TableSettings, columns: Iterable[str]) -> set[str]:
     present = set(map(str.lower, columns))
     return {n for n in settings.hidden_names if "*" not in n and n.lower() not in present}
+
+
+def _may_mean(meant: str, column: Column) -> bool:
+    if "*" in meant:
+        return is_excluded(snake_case(column.name), [meant])
+    listed = meant.split(",")  # as one text, by mistake
+    return any(_is_near(name, column.name) or _may_hold(column, name) for name in listed)
 
 
 def _is_near(meant: str, name: str) -> bool:

@@ -6,7 +6,7 @@ New rows then lie below the position, or have the key of a loaded row, and would
 from dataclasses import replace
 from decimal import Decimal
 
-from tablehaul.connectors.messages import Horizon, State
+from tablehaul.connectors.messages import Cursor, Horizon, State
 from tablehaul.engine.cursors import Position, Sample
 from tablehaul.engine.route import Route
 from tablehaul.engine.sampling import AT_EACH_END, MOST_ROWS_A_VALUE, Rows, Sampler, is_below
@@ -32,7 +32,10 @@ class Reuse:
                 "new rows have lower cursor values than all the others. Once that has ended, run "
                 "once with `on_reused_cursor: ignore`"
             )
-        return "the source may be using its cursor's values again"
+        return (
+            "the source may be using its cursor's values again. If its rows were only updated, "
+            "`on_reused_cursor: ignore` spares this"
+        )
 
     def needs_all_rows(self, low: str | None, *, adds: bool) -> bool:
         is_unseen = self.has_lower or self.is_crowded or (adds and self.is_unsure)
@@ -88,6 +91,16 @@ def look_for_reuse(
     settled = horizon.highest if horizon.blind else horizon.safe
     reached = reached if reached and is_below(settled, reached) else None
     return Reuse(new, reached, taken, intact, is_unsure, has_lower, doubts_keys, is_crowded)
+
+
+def start_of_query(state: State | None, cursor: Cursor, low: str | None) -> str | None:
+    """As its `cursor.old`, so that it gives the window's rows and the last sample's highest."""
+    last = Position(**state.position) if state and state.position else None
+    is_same = last and (last.column, last.kind) == (cursor.column, cursor.kind)
+    if low is None or not (is_same and last and last.sample):
+        return low
+    highest = sorted(last.sample["rows"], key=Decimal)[-AT_EACH_END:]
+    return min([low, *highest], key=Decimal)
 
 
 def _last_loaded(route: Route, state: State) -> State:

@@ -31,7 +31,7 @@ from tablehaul.engine.reading import (
     stored_position,
     supported,
 )
-from tablehaul.engine.reuse import Reuse, look_for_reuse
+from tablehaul.engine.reuse import Reuse, look_for_reuse, start_of_query
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.sampling import Sampler, steady_columns
@@ -50,12 +50,13 @@ def choose_rows(
     job, settings, scope = route.job, route.job.settings, scope_of(run, route)
     mode = settings.mode or "replace"
     if run.command not in ("verify", "spot_check"):
-        check_source_hooks(route)
+        check_source_hooks(route, scope)
     if settings.cursor_query and not settings.cursor and mode != "replace":
         return _by_watermark(run, route, existing, scope, again)
     if not (
         settings.cursor or mode == "merge" or (run.options.has_range and not again.is_next_run)
     ):
+        _refuse_idle_bounds(job, source, scope)
         return Reading(_selection(route.job, source, scope), scope, supported(route, mode))
     with run.connections(job, 2) as connections:
         return _Chooser(run, route, source, existing, scope, connections).choose(again)
@@ -90,6 +91,17 @@ def choose_range(run: Run, route: Route, existing: Existing) -> Selection:
 def _selection(job: Job, source: DatabaseSource, scope: Scope) -> Selection:
     query = job.query and render("query", job.query, scope, source.quoting)
     return Selection(job.table, job.settings.where, query, order_sql=job.settings.order_by)
+
+
+def _refuse_idle_bounds(job: Job, source: DatabaseSource, scope: Scope) -> None:
+    """With no cursor they print as NULL, which no row passes."""
+    marked = replace(scope, old=Bound("text", None, "old"), new=Bound("text", None, "new"))
+    if _selection(job, source, marked) != _selection(job, source, scope):
+        raise ConfigError(
+            "the query uses `cursor.old` or `cursor.new`, but the table is read whole. Give it "
+            "`mode: append` or `merge` with a `cursor` or a `cursor_query`, or put those "
+            "conditions within `{% if cursor.old %}`."
+        )
 
 
 class _Chooser:
@@ -133,6 +145,8 @@ class _Chooser:
             reading = self._range(reading, cursors)
         elif cursors:
             reading = self._window(reading, self._cursor(cursors[0]), again.whole_because)
+        elif not self._job.settings.cursor_query:
+            _refuse_idle_bounds(self._job, self._source, self._scope)
         if mode == "merge" and cursors and not unique:
             selection, everything = reading.selection, reading.everything
             reading = replace(
@@ -239,13 +253,6 @@ class _Chooser:
         scope = self._bounded(kind, *self._source.query_bounds(kind, old, new))
         return _selection(self._job, self._source, scope)
 
-    def _try_bounds(self, cursor: Cursor, value: str | None) -> None:
-        # Another tool's job does what it did there.
-        if value is not None and not self._job.settings.adopt:
-            top = ordering.just_above(cursor.kind, value) if cursor.is_fine else value
-            between = partial(self._between, cursor.kind)
-            refuse_lost_ties(self._source, between, Window(cursor, value, top))
-
     def _range(self, reading: Reading, cursors: tuple[str, ...]) -> Reading:
         options = self._run.options
         name = options.column or next(iter(cursors), None)
@@ -303,10 +310,12 @@ class _Chooser:
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
-        if not (before.identity and before.highest):
-            self._try_bounds(cursor, horizon.highest)
+        # Another tool's job does what it did there.
+        if horizon.highest and not (settings.adopt or (before.identity and before.highest)):
+            between = partial(self._between, cursor.kind)
+            refuse_lost_ties(self._source, between, cursor, horizon.highest)
         wide_open = self._between(cursor.kind, None, None)
-        reuse = self._reuse(wide_open, cursor, horizon, revision)
+        reuse = self._reuse(before.low, cursor, horizon, revision)
         adds = settings.on_reused_cursor == "add"
         if before is not fresh and reuse.needs_all_rows(before.low, adds=adds):
             stored, before = reuse.reason, fresh
@@ -364,7 +373,7 @@ class _Chooser:
         return replace(selection, window=replace(window, cuts=cuts))
 
     def _reuse(
-        self, selection: Selection, cursor: Cursor, horizon: Horizon, revision: str | None
+        self, low: str | None, cursor: Cursor, horizon: Horizon, revision: str | None
     ) -> Reuse:
         # A masked value could be guessed from a row's hash.
         plain = [
@@ -376,6 +385,8 @@ class _Chooser:
         state = None if self._reloads else self._route.own_state(self._existing)
         if state and self._route.has_lost_its_rows(state, self._existing.table):
             state = None
+        # With no bound, a query may cost as much as a whole read.
+        selection = self._between(cursor.kind, start_of_query(state, cursor, low), None)
         return look_for_reuse(
             self._route, state, Sampler(self._source, selection, cursor, sampled), horizon, revision
         )

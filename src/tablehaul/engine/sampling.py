@@ -104,11 +104,10 @@ class Sampler:
 
 
 def steady_columns(job: Job, columns: Sequence[Column]) -> list[Column]:
-    """Of a view or a query, whose values may change by themselves, as `now()` and an age do."""
+    """Of a view or a query, whose values may change by themselves, as `now()` does."""
     if job.settings.adopt or "run.id" in (job.query or ""):
         return []
-    is_steady = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_string)
-    return [c for c in columns if any(test(c.type.arrow) for test in is_steady)]
+    return [column for column in columns if not pa.types.is_temporal(column.type.arrow)]
 
 
 def _spread(low: int, high: int) -> list[str]:

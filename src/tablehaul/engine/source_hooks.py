@@ -10,9 +10,10 @@ from tablehaul.engine.run import Run
 from tablehaul.engine.templates import Scope, render
 from tablehaul.errors import ConfigError, ConnectorError, UnsupportedError
 
+# What follows, up to the end of the clause, names the tables.
 _CHANGE = (
-    r"(?i)\b(?:update|delete\s+(?:\w+\s+)*?from|merge\s+into|truncate)\s+"
-    r"(?:(?:table|only|ignore|low_priority)\s+)*((?:[^\s,]+\s*,\s*)*[^\s,]+)"
+    r"(?is)\b(?:(?<!key )(?<!do )(?<!for )update|(?<!on )delete|merge|truncate)\b"
+    r"(.*?)(?=\b(?:set|where|using|returning)\b|;|$)"
 )
 _READ = r"(?i)(?:\b(?:from|join)\b|,)[\s(]*(?:[^\s(,]*\.)?[\"`\[]?(\w+)"
 _MAY_LOSE = (
@@ -21,7 +22,7 @@ _MAY_LOSE = (
 )
 
 
-def check_source_hooks(route: Route) -> None:
+def check_source_hooks(route: Route, scope: Scope) -> None:
     settings = route.job.settings
     if (settings.source_before or settings.source_after) and not route.database.takes_changes:
         raise UnsupportedError("`source_before` and `source_after` cannot write to this source")
@@ -29,21 +30,24 @@ def check_source_hooks(route: Route) -> None:
         raise ConfigError("`source_before` runs before the cursor's values are known")
     # Another tool's job does what it did there.
     if not settings.adopt:
-        _refuse_changes_to_what_is_read(route)
+        _refuse_changes_to_what_is_read(route, scope)
 
 
-def _refuse_changes_to_what_is_read(route: Route) -> None:
-    job = route.job
-    bare = re.sub(r"'[^']*'|--.*", "", "\n".join(job.settings.source_after))
-    bare = re.sub(r"\{\{\s*run\.table[^}]*\}\}", lambda _: job.table.name, bare)
-    if not (changes := ",".join(re.findall(_CHANGE, bare))):
+def _refuse_changes_to_what_is_read(route: Route, scope: Scope) -> None:
+    job, quoting = route.job, route.database.quoting
+
+    def bare(setting: str, template: str) -> str:
+        sql = render(setting, template, scope, quoting)
+        return " ".join(re.sub(f"(?s){quoting.comment_pattern}|'[^']*'", " ", sql).split())
+
+    statements = ";".join(bare("source_after", sql) for sql in job.settings.source_after)
+    if not (changes := ",".join(re.findall(_CHANGE, statements))):
         return
 
     def is_changed(name: str) -> bool:
-        # A name with spaces is known by its first word.
-        return bool(re.search(rf"(?i)(?<!\w){re.escape(name.split()[0])}(?![\w.])", changes))
+        return bool(re.search(rf"(?i)(?<!\w){re.escape(name)}(?![\w.])", changes))
 
-    read = re.findall(_READ, job.query) if job.query else [job.table.name]
+    read = re.findall(_READ, bare("query", job.query)) if job.query else [job.table.name]
     if any(map(is_changed, read)):
         raise ConfigError(f"`source_after` would change the rows that are read, {_MAY_LOSE}")
     for table in route.source.catalog().tables:
@@ -62,9 +66,9 @@ class SourceHooks:
         self._run, self._stack = run, stack
         self._routes = [route for route in routes if not route.job.reads_records]
         self._change_after: Callable[[Sequence[str]], None] | None = None
-        for route in self._routes:
-            check_source_hooks(route)
         self._unbounded = [scope_of(run, route) for route in self._routes]
+        for route, scope in zip(self._routes, self._unbounded, strict=True):
+            check_source_hooks(route, scope)
         # Rendered now, so that a slip in it shows before anything is loaded.
         after = self._rendered("source_after", self._unbounded)
         # A range is only some of the rows that it is meant for.

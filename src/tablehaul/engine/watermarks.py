@@ -33,7 +33,6 @@ class Watermark:
     wide_open: Scope
     is_partial: bool  # the query leaves out the rows that were loaded before
     may_repeat: bool  # some of its rows may be in the table already
-    is_new: bool  # no run with these settings has reached a value
 
 
 def _kind_of(value: str) -> OrderKind:
@@ -68,24 +67,28 @@ def find_watermark(
         check_lookback(kind, settings.lookback)
         lookback = DEFAULT_LOOKBACKS.get(kind) if settings.lookback is None else settings.lookback
         old = ordering.minus(kind, old, lookback) if lookback else old
-    is_partial = old is not None and "cursor." in (job.query or "")
     state = route.own_state(existing)
     reached = Position(**state.position).highest if state and state.position else None
     overlaps = before.highest != reached if reached else settings.first_overlaps
     scopes = _bounded(scope, kind, old, new), _bounded(scope, kind, None, new)
-    is_new = not (state and reached and state.selection == job.selection)
-    return Watermark(before, after, *scopes, is_partial, overlaps or not is_partial, is_new)
+    if new is None:
+        scopes = scope, scope  # with no value to tell their kind by, the bounds are NULL
+    queries = {render("query", job.query or "", each, source.quoting) for each in scopes}
+    is_partial = len(queries) > 1
+    return Watermark(before, after, *scopes, is_partial, overlaps or not is_partial)
 
 
 def try_bounds(route: Route, mark: Watermark, selection: Callable[[Scope], Selection]) -> None:
-    """When the settings are new. A merge overlaps anyway, and another tool's job is as it was."""
+    """On each run, since it shows only where a row has that very value."""
     settings, kind, value = route.job.settings, mark.after.kind, mark.after.highest
-    if mark.is_new and value and settings.mode == "append" and not settings.adopt:
+    # Another tool's job does what it did there.
+    if value and not settings.adopt:
         refuse_overlap_or_gap(
             route.database,
             lambda old, new: selection(_bounded(mark.scope, kind, old, new)),
+            kind,
             value,
-            ordering.greatest(kind),
+            may_overlap=settings.mode == "merge",
         )
 
 
