@@ -9,6 +9,7 @@ from random import Random
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable
 
 import tablehaul
 from tablehaul import testing
@@ -207,6 +208,18 @@ def test_a_table_that_was_rolled_back_misses_no_row(sqlite, lake, has_expired):
     assert not tablehaul.set_position(loads.pipeline, stamp(22).strip("'"), tables=["t"]).ok
     loads.run(full_refresh=True)
     assert loads.run(verify=True).inserted == 0 and loads.ids() == list(range(1, 23))
+
+
+def test_a_restore_of_updated_rows_is_noticed_after_its_log_has_expired(sqlite, new_store):
+    loads = live(sqlite, lake := new_store("delta"), lookback="0s")
+    sqlite.sql(f"UPDATE t SET v = 'new', c = {stamp(30)}")
+    loads.run()
+    lake.roll_back("t")
+    table = DeltaTable(lake.path / "t")
+    table.alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
+    table.create_checkpoint()
+    table.cleanup_metadata()
+    assert "may have been rolled back" in loads.attempt().error
 
 
 def test_verify_and_repair(sqlite, lake):

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tablehaul.connectors.folder.log import states_from_json, states_to_json
-from tablehaul.connectors.lake.tables import LakeTable
+from tablehaul.connectors.lake.tables import Change, LakeTable
 from tablehaul.connectors.messages import STATE_FORMAT, LoadedFile, Rejected, State
 from tablehaul.errors import DataError
 from tablehaul.schema.names import OWN_PREFIX, TableName
@@ -78,12 +78,20 @@ class Books:
     def refuse_rollback(self) -> None:
         table = self._table
         was_rolled_back = table.was_rolled_back()
-        if was_rolled_back or (was_rolled_back is None and table.rows() < self._last["rows"]):
+        if was_rolled_back or (was_rolled_back is None and self._has_lost_rows()):
             what = "was" if was_rolled_back else "has lost rows, and may have been"
             raise DataError(
                 f"the table {what} rolled back, so its position may be ahead of its rows. Run "
                 "with --full-refresh."
             )
+
+    def _has_lost_rows(self) -> bool:
+        """Whoever compacts the newest files leaves others in their place."""
+        names, newest = [file.name for file in self._table.files()], self._last.get("newest")
+        is_older = newest and not any(file_stem(newest) in name for name in names)
+        return self._table.rows() < self._last["rows"] or bool(
+            is_older and all(map(is_own_file, names))
+        )
 
     def history(self) -> list[State]:
         return [states_from_json(record, self._name)[0] for _, record in self._records()][::-1]
@@ -102,7 +110,7 @@ class Books:
     def write(
         self,
         mark: int,
-        rows: int,
+        change: Change,
         states: Sequence[State],
         loaded: Mapping[str, LoadedFile] | None,
         rejected: Sequence[Rejected] = (),
@@ -113,12 +121,15 @@ class Books:
         files = self._last["files"] if loaded is None else mark if loaded else 0
         if loaded:
             self._write("files", mark, list(map(astuple, loaded.values())))
+        added, removed = (sum(f.rows for f in some) for some in (change.added, change.removed))
         record = {
             "format": STATE_FORMAT,
             "previous": 0 if starts_history else self._table.mark,
             "states": states_to_json(states),
             "files": files,
-            "rows": rows,
+            "rows": self._table.rows() + added - removed,
+            # The last commit to write rows, if its files have to be there.
+            "newest": mark if added else None if removed else self._last.get("newest"),
             "rejected": list(map(asdict, rejected)),
         }
         self._write("commits", mark, record)

@@ -243,9 +243,8 @@ class LakeDestination(Destination):
         if commit.files or commit.forgets_files:
             loaded = with_files({} if commit.forgets_files else books.loaded_files(), commit.files)
         states = (commit.final_state(growth), *others)
-        rows += sum(f.rows for f in change.added) - sum(f.rows for f in change.removed)
         books.write(
-            mark, rows, states, loaded, commit.rejected, starts_history=commit.erases_traces
+            mark, change, states, loaded, commit.rejected, starts_history=commit.erases_traces
         )
         self._commit(load.target, table, change, mark)
         return published
@@ -268,11 +267,11 @@ class LakeDestination(Destination):
         books = self._books(target, table)
         books.refuse_rollback()
         states = (state, *other_states(books.states(), state, expected_version, ()))
-        mark = books.begin()
+        mark, change = books.begin(), Change(table.schema, table.partition_by)
         books.write(
-            mark, table.rows(), states, with_files(books.loaded_files(), files) if files else None
+            mark, change, states, with_files(books.loaded_files(), files) if files else None
         )
-        self._commit(target, table, Change(table.schema, table.partition_by), mark)
+        self._commit(target, table, change, mark)
 
     def has_leftovers(self, staging: Staging) -> bool:
         marks = staged_marks(self._storage, self._open(staging.load.target).folder)
