@@ -1,6 +1,7 @@
 """Loading a DuckDB file from Arrow streams."""
 
-from collections.abc import Iterator
+import random
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -10,7 +11,7 @@ from tablehaul.config.urls import Address
 from tablehaul.connectors.duckdb import types
 from tablehaul.connectors.duckdb.dialect import DuckdbDialect
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
-from tablehaul.connectors.messages import TAG_COLUMN, Load, RawBlock, Staging
+from tablehaul.connectors.messages import TAG_COLUMN, Commit, Load, Published, RawBlock, Staging
 from tablehaul.connectors.protocols import Context, Source
 from tablehaul.connectors.sql.destination import SqlDestination
 from tablehaul.connectors.sql.matching import Matching
@@ -24,6 +25,8 @@ _SETTINGS = {"preserve_insertion_order": "false"}
 _FEWEST_ROWS_AVERAGED = 4
 # Batches are inserted in any order, so a small table goes in as one.
 _KEPT_IN_ORDER_BYTES = 1 << 20
+_ROW_GROUP = 122_880
+_SMALL_RUNS_PER_COMPACTION = 16
 _INCOMING = "_tablehaul_incoming"
 
 
@@ -78,6 +81,7 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
         settings = {**_SETTINGS, **address.options}
         self._database = Database(address.file, settings, context, read_only=context.read_only)
         self._database.open_ahead()
+        self._changed_rows = 0
         super().__init__(DuckdbDialect(self._database), self._connect, context)
 
     def _connect(self) -> DuckdbSession:
@@ -85,7 +89,19 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
             make_room_for(self._database.path)
         return self._database.connect(self._pool.interrupted)
 
+    def publish_together(self, commits: Sequence[Commit]) -> list[Published]:
+        published = super().publish_together(commits)
+        self._changed_rows += sum(p.inserted + p.updated + p.deleted for p in published)
+        self._changed_rows += sum(commit.removed for commit in commits)
+        return published
+
     def close(self) -> None:
+        """To absorb a few new rows, DuckDB rewrites up to four row groups, so that can wait.
+
+        Lots are drawn, since asking the file how much has gathered takes too long.
+        """
+        if self._changed_rows < _ROW_GROUP and random.randrange(_SMALL_RUNS_PER_COMPACTION):
+            self._database.skip_compaction()
         super().close()
         self._database.close()
 

@@ -95,6 +95,11 @@ class Database:
         self._root = root
         return None
 
+    def skip_compaction(self) -> None:
+        with self._lock, suppress(duckdb.Error):
+            if self._root is not None and "max_vacuum_tasks" not in self._settings:
+                self._root.execute("SET max_vacuum_tasks = 0")
+
     def close(self) -> None:
         with self._lock:
             self._is_claimed.set()

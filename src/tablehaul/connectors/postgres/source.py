@@ -19,7 +19,7 @@ from tablehaul.connectors.postgres.session import ROW_SECURITY, PostgresSession
 from tablehaul.connectors.postgres.settling import settle
 from tablehaul.connectors.postgres.snapshot import BEGIN_READING, PostgresSnapshot, begin_in
 from tablehaul.connectors.protocols import Context, Snapshot, TakeSnapshot
-from tablehaul.connectors.sql.selecting import select_sql
+from tablehaul.connectors.sql.selecting import between, select_sql
 from tablehaul.connectors.sql.session import Pool
 from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.connectors.sql.splitting import even_values
@@ -30,6 +30,7 @@ from tablehaul.schema.tables import Listing
 
 # Changed rows lie apart, so each costs about a page.
 _LEAST_ROWS_PER_READER = 10_000
+_SCANNED_PER_SENT = 3  # rows, in the same time
 
 _TABLES = """
 WITH RECURSIVE listed AS (
@@ -115,20 +116,30 @@ class PostgresSource(SqlSource[PostgresSession]):
         return utc, local
 
     def cuts(self, selection: Selection, highest: str, most: int) -> tuple[str, ...]:
-        """Only if an index finds the rows, or each reader would scan the table."""
+        """Only if an index finds the rows, or each reader would scan the table.
+
+        The first reader also looks through the lookback, so it gets fewer of the new rows.
+        """
         dialect, window = self._dialect, selection.window
         assert window is not None and window.seen is not None
         value, kind = window.cursor.expression, window.cursor.kind
         is_new = [f"{value} > {dialect.bound(kind, window.seen)}"]
         with self._reading() as session:
-            rows = select_sql(dialect, selection, ["1"], is_new)
-            [plan] = session.value(f"EXPLAIN (FORMAT JSON) {rows}")
-            count = min(most, plan["Plan"]["Plan Rows"] // _LEAST_ROWS_PER_READER)
-            if count < 2 or "Seq Scan" in str(plan):
+
+            def plan_for(conditions: list[str]) -> Any:
+                rows = select_sql(dialect, selection, ["1"], conditions)
+                return session.value(f"EXPLAIN (FORMAT JSON) {rows}")[0]["Plan"]
+
+            new = plan_for(is_new)
+            count = min(most, new["Plan Rows"] // _LEAST_ROWS_PER_READER)
+            if count < 2 or "Seq Scan" in str(new):
                 return ()
+            old = plan_for(between(dialect, window.cursor, window.low, window.seen))
             first = dialect.bound_text(f"min({value})", kind)
             lowest = session.value(select_sql(dialect, selection, [first], is_new))
-        return even_values(kind, ordering.spell(kind, str(lowest or highest)), highest, count)
+        head_start = old["Plan Rows"] / _SCANNED_PER_SENT / new["Plan Rows"]
+        lowest = ordering.spell(kind, str(lowest or highest))
+        return even_values(kind, lowest, highest, count, head_start)
 
     def revision(self, table: TableName) -> str:
         """A rewrite gets a new file, and a column that is added again a new number.

@@ -31,11 +31,18 @@ def even_bounds(lowest: int, highest: int, count: int) -> list[int]:
     return sorted({lowest + span * step // count for step in range(1, count)} - {lowest})
 
 
-def even_values(kind: OrderKind, lowest: str, highest: str, count: int) -> tuple[str, ...]:
-    """Whole numbers, or times to the millisecond."""
+def even_values(
+    kind: OrderKind, lowest: str, highest: str, count: int, head_start: float
+) -> tuple[str, ...]:
+    """Whole numbers, or times to the millisecond.
+
+    The first part has other work too, which is `head_start` times that of the whole range.
+    """
     unit = Decimal(1) if kind == "number" else Decimal("0.001")
     low, high = (math.floor(to_number(kind, value) / unit) for value in (lowest, highest))
-    bounds = even_bounds(low, max(low, high), count)
+    high = max(low, high)
+    below = math.floor((high - low) * Decimal(min(head_start, 1 / (count - 1))))
+    bounds = [max(low, bound) for bound in even_bounds(low - below, high, count)]
     return tuple(dict.fromkeys(from_number(kind, bound * unit) for bound in bounds))
 
 
