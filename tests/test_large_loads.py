@@ -206,3 +206,31 @@ def test_a_replace_is_never_resumed(postgres, duckdb):
     loads = Loads(postgres, duckdb, split={"column": "id", "partitions": 10})
     interrupt(loads, after_batches=4)
     assert staging_left(duckdb) == []
+
+
+def row_groups(duckdb):
+    return duckdb.sql("SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('t')")[0][0]
+
+
+def test_duckdb_is_compacted_after_some_small_runs_and_every_large_one(postgres, duckdb):
+    postgres.sql("CREATE TABLE t (id serial PRIMARY KEY, v text)")
+    loads = Loads(postgres, duckdb, cursor="id")
+
+    def groups_after(rows):
+        postgres.sql(f"INSERT INTO t (v) SELECT 'x' FROM generate_series(1, {rows})")
+        assert loads.run().inserted == rows
+        return row_groups(duckdb)
+
+    # A small run compacts with a chance of 1 in 16.
+    assert any(groups_after(1) > 2 for _ in range(20))
+    assert any(groups_after(1) == 1 for _ in range(400))
+    assert any(groups_after(1) > 2 for _ in range(20))
+    assert groups_after(130_000) == 2
+    assert duckdb.rows("t") == postgres.rows("t")
+
+
+def test_rows_that_a_small_run_replaces_leave_the_duckdb_file_at_once(postgres, duckdb):
+    postgres.fill("t", 1000, "x")
+    for _ in range(4):
+        Loads(postgres, duckdb).run()
+        assert row_groups(duckdb) == 1
