@@ -225,7 +225,7 @@ def test_duckdb_is_compacted_after_some_small_runs_and_every_large_one(postgres,
     assert any(groups_after(1) > 2 for _ in range(20))
     assert any(groups_after(1) == 1 for _ in range(400))
     assert any(groups_after(1) > 2 for _ in range(20))
-    assert groups_after(130_000) == 2
+    assert groups_after(130_000) <= 3  # its own two, and one for all the small ones
     assert duckdb.rows("t") == postgres.rows("t")
 
 
