@@ -286,6 +286,23 @@ def test_schema_changes_can_be_ignored_or_refused(merge, policy):
     assert merge.destination.read("t")[0] == list(COLUMNS)
 
 
+@pytest.mark.parametrize("cure", ["repair", "whole read"])
+def test_a_cursor_that_is_set_to_null_where_keys_may_repeat(ends, cure):
+    source, _ = ends
+    source.create("t", COLUMNS, [row(1), row(2), row(3), (4, None, "a")])
+    loads = Loads(*ends, cursor="ts", key="id")
+    loads.run()
+    source.sql("UPDATE t SET ts = NULL, v = 'b' WHERE id = 1", "UPDATE t SET v = 'b' WHERE id = 4")
+    found = tablehaul.verify(loads.pipeline).tables[0].verification
+    assert (found.changed, found.pending) == (1, 1)
+    if cure == "repair":
+        tablehaul.verify(loads.pipeline, repair=True).raise_for_failure()
+    else:
+        tablehaul.set_position(loads.pipeline, None, tables="t")
+        loads.run()
+    assert_equal(loads)
+
+
 def test_of_a_repeated_key_the_highest_cursor_wins_and_then_the_last(ends):
     source, destination = ends
     rows = [row(1, 3, "first"), row(1, 1, "old"), row(1, 3, "last"), (1, None, "undated")]

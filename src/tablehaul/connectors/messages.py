@@ -338,6 +338,7 @@ class Load:
     # Shards that are no longer listed. Their rows lose those columns too, as no run of theirs will.
     retired: tuple[State, ...] = ()
     may_be_older: bool = False  # a key's latest row may not be among the staged ones
+    has_every_row: bool = False  # so one with no cursor is staged with any that outrank it
     ranked_by: tuple[str, ...] = ()  # what tells a key's latest row, before ORDER_COLUMN does
     absent: tuple[str, ...] = ()  # columns that the staged rows lack, and so have no value in
     displaced: tuple[str, ...] = ()  # the rows of the files with these labels are replaced

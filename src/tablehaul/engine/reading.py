@@ -74,6 +74,13 @@ class Reading:
         return self.selection.window is not None and self.selection.window.exact
 
     @property
+    def starts_over(self) -> bool:
+        """A database's window that leaves out no earlier row, not even as unchanged."""
+        window = self.selection.window
+        is_open = window is not None and window.low is None and not window.exact
+        return is_open and not (self.continues or self.ranked_by)
+
+    @property
     def is_whole(self) -> bool:
         window = self.selection.window
         if window is None:

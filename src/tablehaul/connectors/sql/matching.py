@@ -184,7 +184,7 @@ class Matching:
         if not differences:
             return {}, ""
         condition = _joined(differences, "OR")
-        if load.repeats == "last" and load.cursor:
+        if load.repeats == "last" and load.cursor and not load.has_every_row:
             # Rows with no cursor value are read every time, and rank below all others.
             cursor = self._dialect.quote(load.cursor)
             condition += f" AND (s.{cursor} IS NOT NULL OR t.{cursor} IS NULL)"
