@@ -23,7 +23,7 @@ FAULTS = {
         "tests/test_cursors.py",
     ),
     "a commit ignores the state's version": (
-        "connectors/sql/bookkeeping.py",
+        "connectors/sql/keyed_books.py",
         "if updated != 1:",
         "if False:",
         "tests/test_conformance.py::TestLoading::test_a_chunk_written_twice_counts_once",

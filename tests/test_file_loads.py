@@ -155,6 +155,12 @@ def test_a_key_that_json_leaves_out_is_null_and_a_missing_csv_column_is_left_alo
     assert pairs(loads) == [(1, None), (2, "b")]
 
 
+def test_what_is_counted_in_a_later_commit_is_reported_too(desk, duckdb):
+    desk.write("1.csv", "id,a\n1,a\n,\n")
+    desk.write("2.csv", "id,b\n1,b\n,\n,\n")
+    assert list(arriving(desk, duckdb, mode="merge", key="id").run().counts.values()) == [3]
+
+
 def test_files_with_different_columns_merge_as_if_one_by_one(desk, duckdb):
     loads = arriving(desk, duckdb, mode="merge", key="id")
     desk.write("1.csv", "id,a,b\n1,a,b\n2,a,b\n")

@@ -29,6 +29,11 @@ def test_a_function_with_a_cursor_loses_no_tie_and_repeats_no_row(new_store, eng
     assert destination.rows("t") == [(1, None), *[(2, None)] * 3, (3, "new"), (4, None)]
 
 
+def test_a_function_takes_no_tables(duckdb):
+    with pytest.raises(tablehaul.ConfigError, match="takes no `tables`"):
+        tablehaul.copy(lambda: [{"n": 1}], duckdb.url, tables="other")
+
+
 @pytest.mark.parametrize("value", ["9", "1798779712.000200"])
 def test_a_cursor_of_digits_as_text_needs_a_type(duckdb, value):
     result = tablehaul.copy(lambda: [{"id": 1, "u": value}], duckdb.url, cursor="u", key="id")

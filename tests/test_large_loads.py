@@ -87,6 +87,13 @@ def test_a_failed_check_publishes_nothing(postgres, new_store, engine, check, pa
     assert staging_left(loads.destination) == []
 
 
+def test_min_rows_holds_since_the_last_value_but_not_for_a_fixed_range(postgres, duckdb):
+    postgres.fill("t", 10, "x")
+    loads = Loads(postgres, duckdb, cursor="id", checks={"min_rows": 100})
+    assert "`min_rows` failed" in loads.attempt(since="last").error
+    assert loads.run(since="3", until="5").inserted == 2
+
+
 def test_checks_pass_on_a_quiet_incremental_run(postgres, duckdb):
     loads = Loads(
         postgres, duckdb, cursor="id", lookback=0, checks={"min_rows": 10, "count_tolerance": 0}
@@ -182,6 +189,7 @@ def test_an_interrupted_merge_resumes_and_catches_up(interrupted):
     table = interrupted.run()
     # The fifth was under way when the run was stopped.
     assert table.notes[0] in [f"resumed: {n} of 10 chunks were staged before" for n in (4, 5)]
+    assert float(table.position) == 30_000_000
     assert destination.rows("t") == source.rows("t")
     assert staging_left(destination) == []
     assert destination.sql("SELECT count(*) FROM _tablehaul_resume") == [(0,)]

@@ -9,33 +9,30 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Union, Unpack
 
+from tablehaul.commands import state
+from tablehaul.commands.previewing import check_table, plan_table, preview_table
 from tablehaul.config.loading import build_pipeline, load_pipeline
 from tablehaul.config.model import Pipeline
 from tablehaul.config.tables import Mode
-from tablehaul.config.urls import Url
-from tablehaul.engine import positions
+from tablehaul.config.urls import Address, Url
+from tablehaul.connectors.registry import source_class
 from tablehaul.engine.events import Listener, Notice
 from tablehaul.engine.executor import execute
 from tablehaul.engine.loading import load_table, load_together
-from tablehaul.engine.previewing import check_table, plan_table, preview_table
 from tablehaul.engine.results import Result
-from tablehaul.engine.run import RECORDED_COMMANDS, Options, Run
-from tablehaul.engine.staging import succeeded
+from tablehaul.engine.run import RECORDED_COMMANDS, Options, Run, is_fixed_range
 from tablehaul.errors import ConfigError, file_error
 from tablehaul.history.health import Status
 from tablehaul.observe import standard
 
 if TYPE_CHECKING:
+    from tablehaul.commands.scaffold import Scaffold
     from tablehaul.compat.translation import Translation
     from tablehaul.dashboard.serving import ReportServer
-    from tablehaul.engine.scaffold import Scaffold
 
 Names = str | Sequence[str]
 SourceLike = str | Path | Callable[..., Iterable[Any]]
 PipelineLike = Union[Pipeline, Mapping[str, Any], str, Path, "Translation"]
-
-# In MySQL, another schema is another database.
-_ENGINES_WITH_SCHEMAS = ("postgresql", "duckdb", "mssql", "redshift", "snowflake")
 
 
 class Control(TypedDict, total=False):
@@ -79,21 +76,22 @@ def run(pipeline: PipelineLike, *, verify: bool = False, **options: Unpack[RunOp
     A table that fails is reported in the result. An error that stops the whole run is raised.
     """
     if isinstance(pipeline, Pipeline | Mapping | str | Path):
-        return _load(_start(pipeline, options, "reload" if _has_range(options) else "run"), verify)
+        return _load(
+            _start(pipeline, options, "reload" if _has_fixed_range(options) else "run"), verify
+        )
     if pipeline.idle_because:
         for listener in options.get("listeners", ()):
             listener(Notice(pipeline.idle_because, "warning"))
         return Result("", (), 0.0)
     pipeline.before_run()
-    is_range = _has_range({**pipeline.options, **options})
+    is_range = _has_fixed_range({**pipeline.options, **options})
     result = _load(_start(pipeline, options, "reload" if is_range else "run"), verify)
     pipeline.after_run(result)
     return pipeline.reworded(result)
 
 
-def _has_range(options: Mapping[str, Any]) -> bool:
-    """From the last value up is a regular load."""
-    return options.get("since") not in (None, "last") or options.get("until") is not None
+def _has_fixed_range(options: Mapping[str, Any]) -> bool:
+    return is_fixed_range(options.get("since"), options.get("until"))
 
 
 def _load(run: Run, verify: bool) -> Result:
@@ -117,7 +115,9 @@ def verify(
 
     action = partial(verify_table, asked=Asked(counts, repair, method))
     return execute(
-        _start(pipeline, options, "spot_check" if counts or _has_range(options) else "verify"),
+        _start(
+            pipeline, options, "spot_check" if counts or _has_fixed_range(options) else "verify"
+        ),
         action,
     )
 
@@ -173,21 +173,28 @@ def _one_off(
     atomic: bool = False,
 ) -> dict[str, Any]:
     if callable(source):
+        if tables:
+            raise ConfigError("a function is one table, so it takes no `tables`; `to` names it")
         name = getattr(source, "__name__", "rows")
         return {
             "destination": destination,
             "sources": {name: {"tables": {name: {**keys, "function": source}}}},
         }
     url = Url.of(source, "the source")
-    label, engine = url.resolve().label, url.resolve().engine
-    everything = "*.*" if engine in _ENGINES_WITH_SCHEMAS else "*"
-    # A sheet, a member or a path is one table, which no catalog lists.
-    is_one = keys.keys() & {"sheet", "member", "path"}
-    entries = dict.fromkeys(_names("tables", tables) or [label if is_one else everything], keys)
+    address = url.resolve()
+    label = address.label
+    entries = dict.fromkeys(_names("tables", tables) or [_entry_for_all(address, keys)], keys)
     return {
         "destination": destination,
         "sources": {label: {"url": url, "tables": entries, "atomic": atomic}},
     }
+
+
+def _entry_for_all(address: Address, keys: Mapping[str, Any]) -> str:
+    # A sheet, a member or a path is one table, which no catalog lists.
+    if keys.keys() & {"sheet", "member", "path"}:
+        return address.label
+    return "*.*" if source_class(address).has_schemas else "*"
 
 
 def preview(
@@ -217,7 +224,7 @@ def guess(
     **options: Unpack[Control],
 ) -> str:
     """A pipeline file that states the format, layout and types found in a file or a folder."""
-    from tablehaul.engine.guessing import as_pipeline, guess_table
+    from tablehaul.commands.guessing import as_pipeline, guess_table
 
     url = Url.of(source, "the source")
     if url.resolve().engine != "files":
@@ -300,7 +307,7 @@ def convert(job: PipelineLike) -> str:
 
 def clean_up(pipeline: PipelineLike, **options: Unpack[Choice]) -> Result:
     """Drop the rows that interrupted loads have kept for resuming."""
-    return execute(_start(pipeline, options, "set_position"), positions.clean_up)
+    return execute(_start(pipeline, options, "clean_up"), state.clean_up)
 
 
 def check(pipeline: PipelineLike, *, offline: bool = False, **options: Unpack[Control]) -> Result:
@@ -319,7 +326,7 @@ def show_state(
     pipeline: PipelineLike, *, history: bool = False, **options: Unpack[Choice]
 ) -> Result:
     """Each table's last commit, or all of them, in its `states`."""
-    action = positions.history if history else positions.show
+    action = state.history if history else state.show
     return execute(_start(pipeline, options, "show_state"), action)
 
 
@@ -327,14 +334,14 @@ def set_position(pipeline: PipelineLike, value: str | None, **options: Unpack[Ch
     """Make the next run of `tables` read from `value` up or, with None, read every row."""
     if not options.get("tables"):
         raise ConfigError("name the tables with -t; -t '*' means all of a default schema")
-    return execute(_start(pipeline, options, "set_position"), partial(positions.move, value=value))
+    return execute(_start(pipeline, options, "set_position"), partial(state.move, value=value))
 
 
 def init(
     source: str | Path, destination: str | Path, *, output: str | Path | None = None
 ) -> "Scaffold":
     """Draft a pipeline file from the source's catalog, and write it to `output`, if given."""
-    from tablehaul.engine.scaffold import scaffold
+    from tablehaul.commands.scaffold import scaffold
 
     file = None if output is None else Path(output)
     if file is not None and file.exists():
@@ -354,7 +361,7 @@ def init(
 def list_tables(pipeline: PipelineLike, **options: Unpack[Choice]) -> Result:
     """The tables that a run would load now, each with its `entry` and its `destination`."""
     return execute(
-        _start(pipeline, options, "list_tables"), lambda _, route: succeeded(route, None, ())
+        _start(pipeline, options, "list_tables"), lambda _, route: route.succeeded(None, ())
     )
 
 

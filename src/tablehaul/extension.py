@@ -10,20 +10,35 @@ from tablehaul.connectors.records.streams import RowSource
 from tablehaul.engine import events
 from tablehaul.formats.base import Format, Input, Records, Writer
 from tablehaul.formats.batches import of_batch, of_objects
+from tablehaul.schema.fitting import ColumnPlan, TypeMap
+from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.tables import Column, Listing, Table
+from tablehaul.schema.types import ValueType
+from tablehaul.schema.values import Batch, Limits
 
 __all__ = [
     "Address",
+    "Batch",
+    "Column",
+    "ColumnPlan",
     "Context",
     "DatabaseSource",
     "Destination",
     "FolderDestination",
     "Format",
     "Input",
+    "Limits",
+    "Listing",
+    "NameRules",
     "Reader",
     "Records",
     "RowSource",
     "Snapshot",
+    "Table",
+    "TableName",
     "TableSettings",
+    "TypeMap",
+    "ValueType",
     "WriteSettings",
     "Writer",
     "events",

@@ -55,7 +55,7 @@ def _as_settings(
         place = found
         for name in outer:
             place = place.setdefault(name, {})
-        if not sign or not isinstance(place, dict):
+        if not (sign and last and isinstance(place, dict)):
             raise click.BadParameter(
                 "write it as KEY=VALUE, such as delimiter=';' or columns.day.type=date"
             )

@@ -22,6 +22,7 @@ from tablehaul.connectors.messages import (
     Window,
 )
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine.choosing import choose_reading
 from tablehaul.engine.events import TableStarted
 from tablehaul.engine.loading import load_together
 from tablehaul.engine.planning import Plan, plan_comparison
@@ -30,7 +31,6 @@ from tablehaul.engine.results import Difference, TableResult, Verification
 from tablehaul.engine.route import Route
 from tablehaul.engine.rows import choose_range
 from tablehaul.engine.run import Run
-from tablehaul.engine.staging import choose_reading, succeeded
 from tablehaul.errors import (
     CancelledError,
     ConfigError,
@@ -139,7 +139,7 @@ class _Verifier:
                 )
             except NothingToLoad:
                 return replace(
-                    succeeded(route, reading.mode, ("the source has no records",)),
+                    route.succeeded(reading.mode, ("the source has no records",)),
                     verification=Verification("stream", 0, 0),
                 )
             plan = replace(
@@ -158,12 +158,12 @@ class _Verifier:
             if self._range:
                 source.select_anew(replace(self._range, order=everything.order))
             if quick := self._by_counts(source, copy):
-                return replace(succeeded(route, reading.mode, ()), verification=quick)
+                return replace(route.succeeded(reading.mode, ()), verification=quick)
             keeps: Sequence[Side] = ("source", "copy") if self._asked.repair else ()
             with open_ledger(self._basis(plan, source), keeps) as ledger:
                 found, rows = self._compare(plan, source, copy, ledger)
                 stack.close()
-                result = succeeded(route, reading.mode, tuple(self._notes))
+                result = route.succeeded(reading.mode, tuple(self._notes))
                 if self._asked.repair:
                     self._refuse_blind_repair(found, plan)
                     published, deleted = Repair(run, route, reading, plan, ledger).publish(

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tablehaul.commands.scaffold import scalar
 from tablehaul.compat.translation import Translation, as_written
 from tablehaul.config.secrets import names_a_secret
 from tablehaul.config.urls import Url
-from tablehaul.engine.scaffold import scalar
 from tablehaul.observe.wording import printable
 
 _LONGEST_LINE = 100

@@ -126,7 +126,7 @@ def in_destination(
 ) -> T:
     unused = {"none": {"url": "none", "tables": ["none"]}}
     document = {"destination": keys, "sources": unused}
-    with _opened(document, origin, "set_position" if writes else "plan") as run:
+    with _opened(document, origin, "keep_state" if writes else "plan") as run:
         run.open_destination(run.locate_destination())
         run.retries = run.pipeline.retries if writes else 1
         run.retrying("destination", run.destination.identity)

@@ -201,6 +201,7 @@ class Context:
 
 
 class Source(Connector):
+    has_schemas: ClassVar[bool] = False  # within one database, all of which a `copy` takes
     # Connections that a read by several readers needs beyond theirs.
     extra_connections: ClassVar[int] = 0
     workers_see: WorkersSee = None

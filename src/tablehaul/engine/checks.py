@@ -4,7 +4,7 @@ from tablehaul.connectors.messages import TAG_COLUMN, Load
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
-from tablehaul.engine.run import Run
+from tablehaul.engine.run import Run, is_fixed_range
 from tablehaul.errors import DataError
 
 
@@ -28,7 +28,7 @@ def run_checks(
             <= tolerance * (1 if type(tolerance) is int else in_source),
             f"{staged + rejected:,} rows were read, and the source now has {in_source:,}",
         )
-    if reading.is_range:
+    if is_fixed_range(run.options.since, run.options.until):
         return
     if (least := checks.min_rows) is not None:
         # A window is often empty, so there the rows that stay count too.
@@ -36,7 +36,8 @@ def run_checks(
             0 if reading.is_whole or staged >= least else _rows_there(route, load, least)
         )
         require("min_rows", rows >= least, f"there are {rows:,} rows, not at least {least:,}")
-    if checks.max_shrink is not None and load.mode == "replace" and load.hooks.delete is None:
+    replaces_all = load.mode == "replace" and load.hooks.delete is None and not reading.is_range
+    if checks.max_shrink is not None and replaces_all:
         before = _rows_there(route, load, None)
         require(
             "max_shrink",

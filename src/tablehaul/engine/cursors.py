@@ -6,7 +6,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, TypedDict
 
-from tablehaul.connectors.messages import Horizon
+from tablehaul.connectors.messages import Horizon, State
 from tablehaul.errors import ConfigError
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
@@ -56,6 +56,10 @@ class Position:
     revision: str | None = None  # a digest of the source table's definition and storage
     sample: Sample | None = None
     reached: str | None = None  # the source has gone back from this value, and will use it again
+
+    @classmethod
+    def of(cls, state: State | None) -> "Position | None":
+        return cls(**state.position) if state and state.position else None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

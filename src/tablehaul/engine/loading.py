@@ -1,5 +1,6 @@
 """Loading tables: stage them from snapshots, then publish rows and state together."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -7,6 +8,7 @@ from functools import partial
 from itertools import count
 
 from tablehaul.connectors.messages import Existing
+from tablehaul.engine.choosing import choose_reading, rereading
 from tablehaul.engine.events import Publishing
 from tablehaul.engine.progress import Phase
 from tablehaul.engine.reading import Rereading, scope_of
@@ -14,7 +16,7 @@ from tablehaul.engine.results import TableResult
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.source_hooks import SourceHooks
-from tablehaul.engine.staging import TableStaging, choose_reading, rereading, stage_in_turn
+from tablehaul.engine.staging import TableStaging, stage_in_turn
 from tablehaul.engine.templates import Scope, render
 from tablehaul.engine.transfer import Transfer
 from tablehaul.errors import (
@@ -52,7 +54,13 @@ def load_together(run: Run, routes: Sequence[Route]) -> list[TableResult]:
 def _added(first: TableResult, more: TableResult) -> TableResult:
     counts = ("rows", "inserted", "updated", "deleted", "rejected")
     sums = {name: getattr(first, name) + getattr(more, name) for name in counts}
-    return replace(first, notes=tuple(dict.fromkeys(first.notes + more.notes)), **sums)
+    return replace(
+        first,
+        position=more.position or first.position,
+        notes=tuple(dict.fromkeys(first.notes + more.notes)),
+        counts=dict(Counter(first.counts) + Counter(more.counts)),
+        **sums,
+    )
 
 
 def creating_statements(run: Run, route: Route, existing: Existing) -> list[str]:

@@ -1,12 +1,11 @@
-"""Whose the rows and comments of a destination table are."""
+"""Whose the rows of a destination table are."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from tablehaul.connectors.messages import TAG_COLUMN, Existing, State
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError, UnsupportedError
 from tablehaul.schema.names import digest
-from tablehaul.schema.tables import Table
 
 
 def signature(names: Iterable[str]) -> str:
@@ -28,7 +27,9 @@ def is_shared(route: Route, existing: Existing) -> bool:
     heeds_marks = not route.is_adopted or any(s.tagged and not s.unmarked for s in existing.states)
     shared = route.shared or (table is not None and TAG_COLUMN in table.names and heeds_marks)
     if shared and route.destination.quoting is None:
-        raise UnsupportedError("in a folder, each table has one source. Give each its own `to`.")
+        raise UnsupportedError(
+            "in this destination, each table has one source. Give each its own `to`."
+        )
     return shared
 
 
@@ -49,21 +50,3 @@ def refuse_foreign_rows(
         f"{route.target} holds rows {whose}. To replace them, {cure}; "
         "to keep them, choose another table with `to` (--to)."
     )
-
-
-def comment_digests(comments: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: digest(text, size=8) for name, text in comments.items() if text}
-
-
-def comment_changes(
-    comments: Mapping[str, str | None], old: Table | None, own: State | None
-) -> dict[str, str | None]:
-    """A comment that someone wrote in the destination stays."""
-    present = {c.name: c.comment for c in old.columns} | {"": old.comment} if old else {}
-    written = comment_digests(present).items() & (own.comments if own else {}).items()
-    untouched = {name for name, _ in written}
-    return {
-        name: comment
-        for name, comment in comments.items()
-        if comment != present.get(name) and (not present.get(name) or name in untouched)
-    }

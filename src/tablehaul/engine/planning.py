@@ -19,6 +19,7 @@ from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine import adopting, own_sql, ownership
 from tablehaul.engine.claiming import Claim
 from tablehaul.engine.columns import choose_columns, settings_of
+from tablehaul.engine.comments import comment_changes, comment_digests
 from tablehaul.engine.evolution import (
     Fitting,
     describe_changes,
@@ -289,9 +290,7 @@ class _Planner:
             tag_of_untagged=self._claim.tag_of_untagged(),
             relaxed=self._relaxed(columns, cleared),
             index=indexed if self._needs_index(indexed, columns) else (),
-            comments=ownership.comment_changes(comments, old, self._earlier)
-            if self._claim.ours
-            else {},
+            comments=comment_changes(comments, old, self._earlier) if self._claim.ours else {},
             hooks=own_sql.hooks(route, reading, self._mode),
             assignments=own_sql.merge_assignments(route, reading, self._mode, old, columns),
             backup=own_sql.backup(route, self._mode),
@@ -373,7 +372,7 @@ class _Planner:
             created=self._claim.ours,
             columns=ownership.signature(names),
             selection=route.job.selection,
-            comments=ownership.comment_digests(self._comments(load.columns)),
+            comments=comment_digests(self._comments(load.columns)),
             loaded=self._loaded.stored(load.columns, load.cleared, names if keeps_rows else ()),
             indexed=digest(*indexed, size=8) if indexed else earlier.indexed if earlier else "",
             tag=self._claim.tag,
@@ -413,11 +412,9 @@ class _Planner:
         self, columns: list[ColumnPlan], names: dict[str, str], lacking: tuple[str, ...]
     ) -> tuple[str, ...]:
         reading = self._reading
-        for name in {
-            *reading.key,
-            *reading.ranked_by,
-            *filter(None, [reading.cursor if reading.selection.records else None]),
-        } - names.keys():
+        cursor = reading.cursor if reading.selection.records else None
+        needed = (*reading.key, *reading.ranked_by, cursor)
+        if name := next((name for name in needed if name and name not in names), None):
             role = "key" if name in reading.key else "cursor"
             raise ConfigError(
                 f"the {role} column {name!r} must be among those that are "

@@ -59,7 +59,7 @@ class Reading:
     doubts_keys: bool = False  # a row that has the key of a loaded one may be another
     repeats_rows: bool = False  # that an append has loaded before, though it has no window
 
-    def refuse_nothing(self) -> None:
+    def stop_if_nothing_to_load(self) -> None:
         if self.selection.records and self.selection.records.files == () and not self.is_reshaping:
             raise NothingToLoad
 
@@ -106,9 +106,8 @@ def stored_position(
 ) -> Position | str | None:
     """The position to go on from, or why there is none any more."""
     state = route.own_state(existing)
-    if state is None or state.position is None:
+    if state is None or (position := Position.of(state)) is None:
         return None
-    position = Position(**state.position)
     if position.highest is None and kind not in (None, position.kind):
         return None  # the table had no values to tell the kind by
     if state.selection != route.job.selection or kind not in (None, position.kind):

@@ -12,9 +12,9 @@ from tablehaul.connectors.messages import (
     Window,
 )
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.arrivals import FileChoice
 from tablehaul.engine.columns import source_names
 from tablehaul.engine.cursors import Position, check_lookback
+from tablehaul.engine.files.arrivals import FileChoice
 from tablehaul.engine.hiding import refuse_masked_cursor, refuse_redacted_key
 from tablehaul.engine.reading import Reading, Rereading, scope_of, stored_position, supported
 from tablehaul.engine.route import Route

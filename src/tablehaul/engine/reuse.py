@@ -56,7 +56,7 @@ def look_for_reuse(
     if cursor.kind != "number" or route.job.settings.on_reused_cursor == "ignore":
         return Reuse()
     state = state and _last_loaded(route, state)
-    last = Position(**state.position) if state and state.position else None
+    last = Position.of(state)
     if not (state and last and (last.column, last.kind) == (cursor.column, cursor.kind)):
         return Reuse(sampler.take(None, horizon.highest))
     old = last.sample
@@ -95,7 +95,7 @@ def look_for_reuse(
 
 def start_of_query(state: State | None, cursor: Cursor, low: str | None) -> str | None:
     """As its `cursor.old`, so that it gives the window's rows and the last sample's highest."""
-    last = Position(**state.position) if state and state.position else None
+    last = Position.of(state)
     is_same = last and (last.column, last.kind) == (cursor.column, cursor.kind)
     if low is None or not (is_same and last and last.sample):
         return low

@@ -7,6 +7,7 @@ from functools import partial
 from tablehaul.connectors.messages import TAG_COLUMN, Existing, State, StateKey
 from tablehaul.connectors.protocols import DatabaseSource, Destination, Source
 from tablehaul.engine.job import Job
+from tablehaul.engine.results import TableResult
 from tablehaul.errors import ConfigError, ReadAgain, TablehaulError
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import TableName
@@ -47,6 +48,10 @@ class Route:
         except (TablehaulError, ReadAgain) as error:
             error.table = self.job.name
             raise
+
+    def succeeded(self, mode: str | None, notes: tuple[str, ...]) -> TableResult:
+        job = self.job
+        return TableResult(job.source, job.label, "ok", str(self.target), mode, notes=notes)
 
     def has_lost_its_rows(self, state: State, table: Table | None) -> bool:
         """Someone has dropped or emptied the table since the state was committed."""

@@ -33,7 +33,7 @@ from tablehaul.engine.reading import (
 )
 from tablehaul.engine.reuse import Reuse, look_for_reuse, start_of_query
 from tablehaul.engine.route import Route
-from tablehaul.engine.run import Run
+from tablehaul.engine.run import LAST, Run
 from tablehaul.engine.sampling import Sampler, steady_columns
 from tablehaul.engine.source_hooks import check_source_hooks
 from tablehaul.engine.templates import Bound, Scope, render
@@ -207,7 +207,7 @@ class _Chooser:
         return key
 
     def _require_loaded(self, setting: str, names: tuple[str, ...]) -> None:
-        for name in set(names) - set(self._loaded):
+        if name := next((name for name in names if name not in self._loaded), None):
             raise ConfigError(f"the {setting} column {name!r} must be among those that are loaded")
 
     def _cursor(self, name: str) -> Cursor:
@@ -238,8 +238,8 @@ class _Chooser:
     def _usual_kind(self, name: str) -> ordering.OrderKind:
         """So that a table which is empty for a while keeps its position, and its `lookback`."""
         state, lookback = self._route.own_state(self._existing), self._job.settings.lookback
-        if state and state.position and state.cursor == name:
-            return Position(**state.position).kind
+        if (stored := Position.of(state)) and stored.column == name:
+            return stored.kind
         return "local" if isinstance(lookback, timedelta) else "number" if lookback else "text"
 
     def _bounded(self, kind: ordering.OrderKind, old: str | None, new: str | None) -> Scope:
@@ -263,7 +263,7 @@ class _Chooser:
             self._require_loaded("--column", (name,))
         cursor = self._cursor(name)
         since = options.since
-        if since == starting.LAST:
+        if since == LAST:
             since = starting.highest_loaded(self._route, self._existing, cursor)
             since = since and re.sub(r"(:\d\d)\.\d+", r"\1", since)
             since = since or ordering.lowest(cursor.kind)
@@ -402,7 +402,8 @@ class _Chooser:
         names = self._job.settings.cursor or ()
         if len(names) != len(done):
             raise ConfigError("`start_ties` needs a value for each cursor column after the first")
-        after = starting.not_done(self._source.quoting, list(map(self._cursor, names)), done)
+        cursors = list(map(self._cursor, names))
+        after = starting.rows_after(self._source.quoting, cursors, done, with_nulls=True)
         where = f"({selection.where}\n) AND {after}" if selection.where else after
         return replace(selection, where=where)
 

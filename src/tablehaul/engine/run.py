@@ -38,10 +38,17 @@ from tablehaul.frozen import frozen
 T = TypeVar("T")
 
 RECORDED_COMMANDS = ("run", "reload", "copy", "verify", "spot_check")
+LAST = "last"  # as --since: the destination's highest value
 
+_WRITING_COMMANDS = (*RECORDED_COMMANDS, "set_position", "clean_up", "keep_state")
 _MOST_WORKERS = 256
 _FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
+
+
+def is_fixed_range(since: str | None, until: str | None) -> bool:
+    """From the last value up is a regular load."""
+    return since not in (None, LAST) or until is not None
 
 
 @frozen
@@ -104,7 +111,7 @@ class Run:
         self.cancel = options.cancel
         self.started_at = datetime.now(UTC)
         self.id = f"{self.started_at:%Y%m%dT%H%M%S}-{secrets.token_hex(6)}"
-        self._is_read_only = command not in (*RECORDED_COMMANDS, "set_position")
+        self._is_read_only = command not in _WRITING_COMMANDS
         # Someone is waiting for the answer to `plan` or `check`.
         self.retries = 0 if self._is_read_only else pipeline.retries
         self.audience = Audience(

@@ -63,7 +63,7 @@ class SourceHooks:
     """For tables of one source. `stack` holds the connection that `source_after` runs on."""
 
     def __init__(self, run: Run, routes: Sequence[Route], stack: ExitStack) -> None:
-        self._run, self._stack = run, stack
+        self._stack = stack
         self._routes = [route for route in routes if not route.job.reads_records]
         self._change_after: Callable[[Sequence[str]], None] | None = None
         self._unbounded = [scope_of(run, route) for route in self._routes]

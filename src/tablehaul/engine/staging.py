@@ -17,50 +17,25 @@ from tablehaul.connectors.messages import (
     Selection,
     Staging,
 )
-from tablehaul.connectors.protocols import DatabaseSource, Snapshot, StreamSource, TakeSnapshot
+from tablehaul.connectors.protocols import Snapshot, StreamSource, TakeSnapshot
 from tablehaul.engine.checks import run_checks
 from tablehaul.engine.chunking import Work, begin_work, choose_chunks
 from tablehaul.engine.cursors import Position
 from tablehaul.engine.events import TableStarted
 from tablehaul.engine.narrowing import narrow
 from tablehaul.engine.planning import Plan, plan_load
-from tablehaul.engine.reading import NothingToLoad, Reading, Rereading
-from tablehaul.engine.results import ColumnMapping, TableResult
+from tablehaul.engine.reading import NothingToLoad, Reading
+from tablehaul.engine.results import ColumnMapping
 from tablehaul.engine.route import Route
-from tablehaul.engine.rows import choose_rows
 from tablehaul.engine.run import Run
 from tablehaul.engine.transfer import Transfer
 from tablehaul.errors import (
     CancelledError,
     ConflictError,
-    FilesDiffer,
-    ReadAgain,
-    SampleMisled,
     TransientError,
 )
 
 NewTransfer = Callable[[Run, Route, Snapshot, Staging], Transfer]
-
-
-def choose_reading(run: Run, route: Route, existing: Existing, again: Rereading) -> Reading:
-    if isinstance(route.source, DatabaseSource):
-        return choose_rows(run, route, route.source, existing, again)
-    from tablehaul.engine.records import choose_records  # it imports the formats
-
-    return choose_records(run, route, existing, again)
-
-
-def rereading(earlier: Rereading, signal: ReadAgain) -> Rereading:
-    if isinstance(signal, FilesDiffer):
-        return replace(earlier, most_files=signal.args[0])
-    if isinstance(signal, SampleMisled):
-        return replace(earlier, is_thorough=True)
-    return replace(earlier, whole_because=str(signal))
-
-
-def succeeded(route: Route, mode: str | None, notes: tuple[str, ...]) -> TableResult:
-    job = route.job
-    return TableResult(job.source, job.label, "ok", str(route.target), mode, notes=notes)
 
 
 def column_mappings(load: Load) -> tuple[ColumnMapping, ...]:
@@ -79,7 +54,7 @@ class TableStaging:
         self._run, self.route, self._existing, self._version = run, route, existing, version
         self.reading = reading
         self.result = replace(
-            succeeded(route, reading.mode, reading.notes), position=reading.last_file
+            route.succeeded(reading.mode, reading.notes), position=reading.last_file
         )
         self._plan: Plan | None = None
         self._work: Work | None = None
@@ -103,7 +78,7 @@ class TableStaging:
         progress.table_rows = state.rows if state else None
         progress.read_from = progress.read_from or (window.low if window else None)
         try:
-            self.reading.refuse_nothing()
+            self.reading.stop_if_nothing_to_load()
             progress.enter("wait")
             with take_snapshot() as snapshot:
                 progress.enter("plan")
@@ -155,7 +130,7 @@ class TableStaging:
             )
         remarks = dict.fromkeys(snapshot.remarks(columns)) | transfer.remarks
         notes = (*plan.notes, *remarks, *filter(None, [work.notice, remark]))
-        self.result = succeeded(route, plan.load.mode, notes)
+        self.result = route.succeeded(plan.load.mode, notes)
 
     def _refuse_second_append(self) -> None:
         """Two runs that overlap would otherwise append the same rows one after the other."""

@@ -10,10 +10,10 @@ from tablehaul.connectors.protocols import Quoting
 from tablehaul.engine.columns import destination_column
 from tablehaul.engine.cursors import Position
 from tablehaul.engine.route import Route
+from tablehaul.engine.run import LAST
 from tablehaul.schema import ordering
 from tablehaul.schema.ordering import OrderKind
 
-LAST = "last"
 # For the other tool's late commits. A day, since it may have kept a time in any zone.
 _DAY = timedelta(days=1)
 OVERLAPS: dict[OrderKind, timedelta | Decimal] = {
@@ -78,13 +78,16 @@ def _from_start_at(route: Route, cursor: Cursor, position: Position) -> Position
     return replace(position, low=_next_value(cursor, start) or start)
 
 
-def not_done(quoting: Quoting, cursors: Sequence[Cursor], done: Sequence[str]) -> str:
-    """The condition for the rows after `Position.done`, or with a NULL that hides their place."""
+def rows_after(
+    quoting: Quoting, cursors: Sequence[Cursor], values: Sequence[object], *, with_nulls: bool
+) -> str:
+    """A condition. `with_nulls` adds the rows in which a NULL hides their place."""
     sql = "1 = 0"
-    for cursor, value in reversed(list(zip(cursors, done, strict=True))):
-        bound = quoting.bound(cursor.kind, ordering.spell(cursor.kind, value))
+    for cursor, value in reversed(list(zip(cursors, values, strict=True))):
+        bound = quoting.bound(cursor.kind, ordering.spell(cursor.kind, str(value)))
         column = cursor.expression
-        sql = f"({column} > {bound} OR {column} IS NULL OR ({column} = {bound} AND {sql}))"
+        is_null = f" OR {column} IS NULL" * with_nulls
+        sql = f"({column} > {bound}{is_null} OR ({column} = {bound} AND {sql}))"
     return sql
 
 
@@ -107,7 +110,7 @@ def _next_value(cursor: Cursor, value: str) -> str | None:
 def from_the_start(route: Route, existing: Existing, cursor: Cursor) -> Position:
     """For a whole read, which stays above the rows that were adopted with no key."""
     state, fresh = route.own_state(existing), Position(cursor.column, cursor.kind)
-    stored = Position(**state.position) if state and state.position else fresh
+    stored = Position.of(state) or fresh
     is_same = (stored.column, stored.kind) == (cursor.column, cursor.kind)
     if not (stored.floor and is_same and has_rows(route, existing)):
         return fresh
@@ -144,8 +147,7 @@ def runs_ago(route: Route, stored: Position) -> Position:
     count = route.job.settings.lookback_runs
     if not count or stored.low is None:
         return stored
-    states = (s for s in route.destination.history(route.state_key) if s.position)
-    positions = (Position(**s.position) for s in states if s.position)
+    positions = filter(None, map(Position.of, route.destination.history(route.state_key)))
     lows = {
         p.highest: p.low for p in positions if (p.column, p.kind) == (stored.column, stored.kind)
     }

@@ -40,6 +40,7 @@ def _kind_of(value: str) -> OrderKind:
 
 
 def _bounded(scope: Scope, kind: OrderKind, old: str | None, new: str | None) -> Scope:
+    """A `cursor_query` that gives NULL has found no rows, so then none lies between the two."""
     return replace(
         scope,
         old=Bound(kind, old, ordering.lowest(kind)),
@@ -67,8 +68,8 @@ def find_watermark(
         check_lookback(kind, settings.lookback)
         lookback = DEFAULT_LOOKBACKS.get(kind) if settings.lookback is None else settings.lookback
         old = ordering.minus(kind, old, lookback) if lookback else old
-    state = route.own_state(existing)
-    reached = Position(**state.position).highest if state and state.position else None
+    stored = Position.of(route.own_state(existing))
+    reached = stored.highest if stored else None
     overlaps = before.highest != reached if reached else settings.first_overlaps
     scopes = _bounded(scope, kind, old, new), _bounded(scope, kind, None, new)
     if new is None:
@@ -100,9 +101,9 @@ def _stored(run: Run, route: Route, existing: Existing) -> Position:
     assert state is not None
     is_merge = job.settings.mode == "merge"
     is_other = state.origin != route.origin or (is_merge and state.selection != job.selection)
-    if state.position is None or is_other or route.has_lost_its_rows(state, existing.table):
+    stored = Position.of(state)
+    if stored is None or is_other or route.has_lost_its_rows(state, existing.table):
         return Position(_NAME, "text")
-    stored = Position(**state.position)
     # A start that the last load had too is only one that was not brought up to date.
     if run.options.follows_start and (is_merge or start != stored.start):
         stored = starting.followed(stored, start)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from tablehaul.compat.translation import Keys, in_source, verbatim
 from tablehaul.connectors.messages import Cursor, Selection
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine.jobs import look_up
+from tablehaul.engine.starting import rows_after
 from tablehaul.errors import ConfigError, ConnectorError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import TableName
@@ -130,19 +131,7 @@ class Relation:
 
         def condition(source: DatabaseSource) -> str:
             cursors = self._cursors(source, self._selection(source))
-
-            def after(values: Sequence[int | str]) -> str:
-                sql = "1 = 0"
-                for cursor, value in reversed(list(zip(cursors, values, strict=True))):
-                    bound = source.quoting.bound(
-                        cursor.kind, ordering.spell(cursor.kind, str(value))
-                    )
-                    sql = (
-                        f"({cursor.expression} > {bound} OR ({cursor.expression} = {bound} AND "
-                        f"{sql}))"
-                    )
-                return sql
-
+            after = partial(rows_after, source.quoting, cursors, with_nulls=False)
             first_time = f"{cursors[0].expression} IS NULL OR "
             below = f"({first_time * (not self.last)}NOT {after(highest)})" if highest else "1 = 1"
             return f"{after(self.last)} AND {below}" if self.last else below

@@ -43,6 +43,7 @@ _CHANGED_BY_ARROW = (
 
 
 class DuckdbSource(SqlSource[DuckdbSession]):
+    has_schemas = True
     engine = types.ENGINE
     workers_see = "same"
     has_raw_form = True

@@ -1,13 +1,10 @@
 """Loading a folder that holds one subfolder of files per table."""
 
 import copy
-import secrets
 import sys
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 import pyarrow as pa
@@ -15,11 +12,11 @@ import pyarrow as pa
 from tablehaul.config.files import WriteSettings
 from tablehaul.config.urls import TABLE_FORMATS, Address
 from tablehaul.connectors.folder.adopting import files_left
+from tablehaul.connectors.folder.base import StorageDestination, other_states, with_files
 from tablehaul.connectors.folder.glue import Glue, columns_of
 from tablehaul.connectors.folder.log import CommitLog, Head
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.publishing import StagedTable, rewrites, schema_of
-from tablehaul.connectors.folder.runs import FolderRunHistory
 from tablehaul.connectors.folder.snapshot import FilesSnapshot, has_label, stored_rows
 from tablehaul.connectors.messages import (
     FILE_COLUMN,
@@ -34,8 +31,7 @@ from tablehaul.connectors.messages import (
     StateKey,
     Window,
 )
-from tablehaul.connectors.protocols import Context, Destination, Snapshot
-from tablehaul.connectors.waiting import wait_for_other_run
+from tablehaul.connectors.protocols import Context, Snapshot
 from tablehaul.errors import (
     CancelledError,
     ConfigError,
@@ -47,16 +43,13 @@ from tablehaul.errors import (
 from tablehaul.formats.types import ENGINE, from_schema
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
 from tablehaul.spelling.reading import can_be_read
-from tablehaul.storage import open_storage
-from tablehaul.storage.base import invite, require_invitation, within
+from tablehaul.storage.base import invite, within
 
 
-class FolderDestination(Destination):
+class FolderDestination(StorageDestination):
     engine = ENGINE
     modes = frozenset({"replace", "append"})
     default_format = "parquet"
-    takes_workers = True
-    _attempt = ""  # keeps the files of two attempts at a chunk apart
     table_names = NameRules(
         max_bytes=200,
         ignores_case=sys.platform == "darwin",
@@ -65,14 +58,12 @@ class FolderDestination(Destination):
     )
 
     def __init__(self, address: Address, context: Context) -> None:
-        self._storage, self._root = open_storage(address)
-        self._context = context
+        super().__init__(address, context)
         self._glue = (
             Glue(context.catalog, address.options.get("region")) if context.catalog else None
         )
         if self._glue and not str(address.store).startswith("s3:"):
             raise ConfigError("the Glue `catalog` lists only folders on S3")
-        self._interrupted = threading.Event()
         self._output = Output.of(self.default_format, WriteSettings.model_construct())
         self.types = self._output.format.types
 
@@ -85,18 +76,6 @@ class FolderDestination(Destination):
         variant._output = Output.of(format or self.default_format, settings, partition_by)
         variant.types = variant._output.format.types
         return variant
-
-    def interrupt(self) -> None:
-        self._interrupted.set()
-
-    def close(self) -> None:
-        """Nothing stays open between calls."""
-
-    def identity(self) -> frozenset[str]:
-        return frozenset()
-
-    def locate(self, name: TableName) -> TableName:
-        return TableName(".".join(part for part in (name.database, name.schema, name.name) if part))
 
     def _log(self, target: TableName) -> CommitLog:
         return CommitLog(
@@ -112,10 +91,7 @@ class FolderDestination(Destination):
         with ExitStack() as stack:
             for target in targets:
                 log = self._log(target)
-                wait = partial(
-                    wait_for_other_run, target, context=self._context, interrupted=self._interrupted
-                )
-                stack.enter_context(self._storage.lock(within(log.own, "lock"), wait))
+                stack.enter_context(self._lock_file(within(log.own, "lock"), target))
                 log.clear_staging() if self._storage.has_locks else log.finish()
             yield
         # After every run, so that one with nothing to load makes up for one that failed here.
@@ -158,9 +134,6 @@ class FolderDestination(Destination):
         read = stored_rows(self._storage, log.folder, list(head.files), self._output, head.schema)
         place = self._storage.address(log.folder)
         return nullcontext(FilesSnapshot(place, head.schema, read, window))
-
-    def run_history(self, home: TableName) -> FolderRunHistory:
-        return FolderRunHistory(self._storage, self._root)
 
     def loaded_files(self, target: TableName, tag: str | None) -> list[LoadedFile]:
         return list(self._log(target).head().loaded.values())
@@ -235,8 +208,7 @@ class FolderDestination(Destination):
         invite(self._storage, self._log(staging.load.target).staging(staging.name))
 
     def join(self, staging: Staging) -> None:
-        require_invitation(self._storage, self._log(staging.load.target).staging(staging.name))
-        self._attempt = f"-{secrets.token_hex(4)}"
+        self._join_at(self._log(staging.load.target).staging(staging.name))
 
     def _staged(self, staging: Staging) -> StagedTable:
         return StagedTable(
@@ -244,7 +216,7 @@ class FolderDestination(Destination):
         )
 
     def write(self, staging: Staging, chunk: int, batches: Iterator[pa.RecordBatch]) -> Receipt:
-        files = self._staged(staging).write(f"{chunk:05d}{self._attempt}", batches)
+        files = self._staged(staging).write(self._chunk_name(chunk), batches)
         return Receipt(chunk, sum(file.rows for file in files), tuple(files))
 
     def publish(self, commit: Commit) -> Published:
@@ -298,23 +270,3 @@ class FolderDestination(Destination):
         # What cannot be removed now goes with the next commit.
         with suppress(TablehaulError):
             self._log(staging.load.target).clear_staging(staging.name)
-
-
-def with_files(
-    loaded: Mapping[str, LoadedFile], files: Sequence[LoadedFile]
-) -> dict[str, LoadedFile]:
-    labels = {file.label for file in files if file.label}
-    kept = {address: file for address, file in loaded.items() if file.label not in labels}
-    return kept | {file.address: file for file in files}
-
-
-def other_states(
-    states: tuple[State, ...],
-    state: State,
-    expected_version: str | None,
-    superseded: Sequence[StateKey],
-) -> tuple[State, ...]:
-    if Existing(None, states).version_of(state.key) != expected_version:
-        raise ConflictError("another run published this table first")
-    ended = {key.id for key in (state.key, *superseded)}
-    return tuple(other for other in states if other.key.id not in ended)

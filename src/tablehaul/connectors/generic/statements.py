@@ -35,10 +35,6 @@ class GenericMatching(PlainMatching):
     def _same_or_null(self, column: ColumnPlan, old: str, new: str) -> str:
         return self._dialect.same(self._exact(column, old), self._exact(column, new))
 
-    def _grouped_key(self) -> str:
-        texts = [column for column in self._key if column.target.type.is_text]
-        return super()._grouped_key() + f", {self._exactly(texts)}" * bool(texts)
-
     def _differs(self, column: ColumnPlan, old: str, new: str) -> str:
         """Many engines cannot compare long values, and such a row is written in any case."""
         type = column.target.type

@@ -41,9 +41,6 @@ class DeltaDestination(LakeDestination):
     title = "Delta Lake"
     types = DeltaTypes()
 
-    def locate(self, name: TableName) -> TableName:
-        return TableName(".".join(part for part in (name.database, name.schema, name.name) if part))
-
     def _open(self, target: TableName) -> LakeTable:
         return _Table(self._storage, within(self._root, target.name))
 

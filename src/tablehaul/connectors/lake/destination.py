@@ -1,22 +1,18 @@
 """What loading Delta Lake and Iceberg tables has in common."""
 
 import copy
-import secrets
-import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from typing import ClassVar, Self
 
 import pyarrow as pa
 
 from tablehaul.config.files import WriteSettings
 from tablehaul.config.urls import Address
-from tablehaul.connectors.folder.destination import other_states, with_files
+from tablehaul.connectors.folder.base import StorageDestination, other_states, with_files
 from tablehaul.connectors.folder.output import Output
-from tablehaul.connectors.folder.runs import FolderRunHistory
 from tablehaul.connectors.folder.snapshot import FilesSnapshot, has_label
 from tablehaul.connectors.lake.books import Books, follows, staged_marks
 from tablehaul.connectors.lake.publishing import LakeLoad, needs_deciding
@@ -35,8 +31,7 @@ from tablehaul.connectors.messages import (
     StateKey,
     Window,
 )
-from tablehaul.connectors.protocols import Context, Destination, Snapshot
-from tablehaul.connectors.waiting import wait_for_other_run
+from tablehaul.connectors.protocols import Context, Snapshot
 from tablehaul.errors import (
     CancelledError,
     ConfigError,
@@ -47,14 +42,13 @@ from tablehaul.errors import (
 )
 from tablehaul.formats.types import from_schema
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName, digest
-from tablehaul.storage import open_storage
-from tablehaul.storage.base import invite, require_invitation, within
+from tablehaul.storage.base import invite, within
 
 # A merge rewrites each file in which a row changes.
 _FILE_SIZE = 128 << 20
 
 
-class LakeDestination(Destination):
+class LakeDestination(StorageDestination):
     modes = frozenset({"replace", "append", "merge"})
     # Both libraries take a table's path for a URL.
     table_names = NameRules(
@@ -64,16 +58,12 @@ class LakeDestination(Destination):
         reserved=rf"(?s)\..*|{OWN_PREFIX}",
     )
     title: ClassVar[str]
-    takes_workers = True
-    _attempt = ""  # keeps the files of two attempts at a chunk apart
     can_repartition: ClassVar[bool] = False
 
     def __init__(self, address: Address, context: Context) -> None:
-        self._storage, self._root = open_storage(address)
+        super().__init__(address, context)
         if set("%#?") & set(self._root):
             raise ConfigError(f"the path of {self.title} tables cannot have %, # or ? in it")
-        self._context = context
-        self._interrupted = threading.Event()
         self._output = Output("parquet", WriteSettings.model_construct(file_size=_FILE_SIZE))
         self._loads: dict[str, LakeLoad] = {}
         self._in_doubt: set[str] = set()
@@ -97,15 +87,6 @@ class LakeDestination(Destination):
             raise ConfigError("`compression` is gzip, zstd or none for these tables")
         return variant
 
-    def interrupt(self) -> None:
-        self._interrupted.set()
-
-    def close(self) -> None:
-        """Nothing stays open between calls."""
-
-    def identity(self) -> frozenset[str]:
-        return frozenset()
-
     def _books(self, target: TableName, table: LakeTable | None = None) -> Books:
         return Books(self._storage, table or self._open(target), target)
 
@@ -121,11 +102,8 @@ class LakeDestination(Destination):
     def lock(self, *targets: TableName) -> Iterator[None]:
         with ExitStack() as stack:
             for target in targets:
-                wait = partial(
-                    wait_for_other_run, target, context=self._context, interrupted=self._interrupted
-                )
                 path = within(self._root, OWN_PREFIX, f"{digest(str(target))}.lock")
-                stack.enter_context(self._storage.lock(path, wait))
+                stack.enter_context(self._lock_file(path, target))
             yield
 
     def inspect(self, target: TableName) -> Existing:
@@ -148,9 +126,6 @@ class LakeDestination(Destination):
 
     def loaded_files(self, target: TableName, tag: str | None) -> list[LoadedFile]:
         return list(self._books(target).loaded_files().values())
-
-    def run_history(self, home: TableName) -> FolderRunHistory:
-        return FolderRunHistory(self._storage, self._root)
 
     def snapshot(
         self, load: Load, window: Window | None = None, *, with_deleted: bool = False
@@ -212,12 +187,11 @@ class LakeDestination(Destination):
 
     def join(self, staging: Staging) -> None:
         table, mark = self._open(staging.load.target), int(staging.name)
-        require_invitation(self._storage, self._books(staging.load.target, table).staging(mark))
+        self._join_at(self._books(staging.load.target, table).staging(mark))
         self._loads[staging.name] = self._planned(staging.load, table, mark)
-        self._attempt = f"-{secrets.token_hex(4)}"
 
     def write(self, staging: Staging, chunk: int, batches: Iterator[pa.RecordBatch]) -> Receipt:
-        files = self._loads[staging.name].stage(f"{chunk:05d}{self._attempt}", batches)
+        files = self._loads[staging.name].stage(self._chunk_name(chunk), batches)
         return Receipt(chunk, sum(file.rows for file in files), tuple(files))
 
     def publish(self, commit: Commit) -> Published:

@@ -56,7 +56,7 @@ class _Catalog:
     """Opened at first use, and once for all tables."""
 
     def __init__(self, storage: Storage, root: str, context: Context, stop: threading.Event):
-        self._storage, self._root, self._context, self._stop = storage, root, context, stop
+        self._storage, self._context, self._stop = storage, context, stop
         self._lock = threading.Lock()
         self._opened: Catalog | None = None
         self.own_file = None if context.catalog else within(root, OWN_PREFIX, "catalog.db")

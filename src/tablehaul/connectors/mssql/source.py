@@ -28,6 +28,7 @@ _LINE_UP_MILLISECONDS = 1000
 
 
 class MssqlSource(SqlSource[MssqlSession]):
+    has_schemas = True
     engine = types.ENGINE
     extra_connections = 1
     begin_changes = "BEGIN TRANSACTION"

@@ -58,6 +58,7 @@ GROUP BY 1, 2, 3
 
 
 class PostgresSource(SqlSource[PostgresSession]):
+    has_schemas = True
     engine = types.ENGINE
     has_raw_form = True
     workers_see = "same"

@@ -13,7 +13,6 @@ from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.steps import Step
 from tablehaul.connectors.warehouse.matching import WarehouseMatching
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.names import OWN_PREFIX
 from tablehaul.schema.tables import Column
 
 
@@ -106,13 +105,6 @@ class RedshiftStatements(JournaledStatements):
         return self._swap(column.target, keeps_values=column.change == "widen")
 
     def _swap(self, column: Column, *, keeps_values: bool) -> list[str]:
-        """ALTER only resizes text, so a new column takes the old one's values and name."""
-        alter, name, new = f"ALTER TABLE {self.target}", self.quote(column.name), OWN_PREFIX
-        add, *rest = [
-            f"{alter} ADD COLUMN {new} {column.type}",
-            f"{alter} DROP COLUMN {name}",
-            f"{alter} RENAME COLUMN {new} TO {name}",
-        ]
-        if not keeps_values:
-            return [add, *rest]
-        return ["BEGIN", add, f"UPDATE {self.target} SET {new} = {name}", *rest, "COMMIT"]
+        """ALTER only resizes text."""
+        swap = self._swap_column(column, self.quote(column.name) if keeps_values else None)
+        return ["BEGIN", *swap, "COMMIT"] if keeps_values else swap

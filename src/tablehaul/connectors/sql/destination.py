@@ -18,7 +18,7 @@ from tablehaul.connectors.messages import (
     Unfinished,
 )
 from tablehaul.connectors.sql.base_destination import STAGING_PREFIX, BaseSqlDestination
-from tablehaul.connectors.sql.bookkeeping import Bookkeeping
+from tablehaul.connectors.sql.keyed_books import KeyedBooks
 from tablehaul.connectors.sql.rows import Columns, definition
 from tablehaul.connectors.sql.session import S
 from tablehaul.connectors.sql.statements import Statements
@@ -49,8 +49,8 @@ class SqlDestination(BaseSqlDestination[S]):
     def _table_options(self) -> str:
         return ""
 
-    def _books(self, home: TableName) -> Bookkeeping:
-        return Bookkeeping(self.types, home)
+    def _books(self, home: TableName) -> KeyedBooks:
+        return KeyedBooks(self.types, home)
 
     def check(self, load: Load) -> None:
         statements = self._statements(load, self._new_staging_name(load))

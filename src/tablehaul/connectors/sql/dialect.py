@@ -25,8 +25,8 @@ class Dialect(TypeMap):
         r"""|'(?:[^']|'')*'|"(?:[^"]|"")*\""""
     )
     ignore_duplicate: ClassVar[str] = "ON CONFLICT DO NOTHING"
-    # For the schema and name of both tables, where foreign keys are enforced.
     bound_types: ClassVar[Mapping[str, str]] = {}  # by order kind, where a literal needs a cast
+    # For the schema and name of both tables, where foreign keys are enforced.
     foreign_keys_query: ClassVar[str | None] = None
     integer_division: ClassVar[str] = "/"
     longest_literal: ClassVar[int | None] = None  # in bytes

@@ -17,6 +17,10 @@ def scratch_name(staging: str) -> str:
 
 
 class PlainMatching(Matching):
+    def _grouped_key(self) -> str:
+        texts = [column for column in self._key if column.target.type.is_text]
+        return super()._grouped_key() + f", {self._exactly(texts)}" * bool(texts)
+
     def delete_staged(self) -> str:
         staged = f"SELECT 1 FROM {self._sql.staging} s WHERE {self._is_staged(self._sql.target)}"
         return f"DELETE FROM {self._sql.target} WHERE EXISTS ({staged})"

@@ -205,6 +205,16 @@ class Statements:
         """The next run would insert such a row again."""
         return [Step(f"SELECT count(*) FROM {rows}", "astray")] * self._may_meet_triggers
 
+    def _swap_column(self, column: Column, values: str | None) -> list[str]:
+        """Where a column cannot be altered, a new one takes these values, and then its name."""
+        alter, name, new = f"ALTER TABLE {self.target}", self.quote(column.name), OWN_PREFIX
+        return [
+            f"{alter} ADD COLUMN {new} {column.type}",
+            *[f"UPDATE {self.target} SET {new} = {values}"] * (values is not None),
+            f"{alter} DROP COLUMN {name}",
+            f"{alter} RENAME COLUMN {new} TO {name}",
+        ]
+
     def backup(self) -> list[Step]:
         if self.load.backup is None:
             return []

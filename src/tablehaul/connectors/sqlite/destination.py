@@ -62,16 +62,6 @@ class SqliteStatements(Statements):
             values += " || ' 00:00:00'"  # as new rows are written, which have to match these
         return self._swap_column(target, values if column.change == "widen" else None)
 
-    def _swap_column(self, column: Column, values: str | None) -> list[str]:
-        """SQLite cannot alter a column, so a new one takes the old one's values and name."""
-        alter, name, new = f"ALTER TABLE {self.target}", self.quote(column.name), OWN_PREFIX
-        return [
-            f"{alter} ADD COLUMN {new} {column.type}",
-            *[f"UPDATE {self.target} SET {new} = {values}"] * (values is not None),
-            f"{alter} DROP COLUMN {name}",
-            f"{alter} RENAME COLUMN {new} TO {name}",
-        ]
-
     def comments(self) -> list[str]:
         return []
 

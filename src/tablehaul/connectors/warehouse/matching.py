@@ -24,10 +24,6 @@ class WarehouseMatching(PlainMatching):
         target = self._sql.target
         return f"DELETE FROM {target} USING {self._sql.staging} s WHERE {self._is_staged(target)}"
 
-    def _grouped_key(self) -> str:
-        texts = [column for column in self._key if column.target.type.is_text]
-        return super()._grouped_key() + f", {self._exactly(texts)}" * bool(texts)
-
     def _on_key(self) -> list[str]:
         return [self._equal(c, f"t.{self._name(c)}", self._sql.staged_value(c)) for c in self._key]
 

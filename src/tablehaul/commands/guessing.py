@@ -3,18 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
+from tablehaul.commands.previewing import looking
+from tablehaul.commands.scaffold import scalar
 from tablehaul.config.references import escape
 from tablehaul.config.urls import Url
 from tablehaul.connectors.messages import Existing
 from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine.planning import Plan
-from tablehaul.engine.previewing import looking
 from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.results import Result, TableResult
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
-from tablehaul.engine.scaffold import scalar
-from tablehaul.engine.staging import succeeded
 from tablehaul.schema.shapes import name_of
 
 
@@ -32,7 +31,7 @@ def guess_table(run: Run, route: Route) -> TableResult:
         }
         columns |= {n: own for n, own in given.get("columns", {}).items() if n not in columns}
         return replace(
-            succeeded(route, plan.load.mode, ()), settings={**found, **given, "columns": columns}
+            route.succeeded(plan.load.mode, ()), settings={**found, **given, "columns": columns}
         )
 
     return looking(run, route, look, Rereading(is_thorough=True))

@@ -8,9 +8,9 @@ from posixpath import basename
 
 from tablehaul.connectors.messages import LoadedFile
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.logs import live_logs
-from tablehaul.engine.renames import has_content_of, kept_its_time
-from tablehaul.engine.sightings import Seen, dated_name, turn_of
+from tablehaul.engine.files.renames import has_content_of, kept_its_time
+from tablehaul.engine.files.rotation import live_logs
+from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
 

@@ -5,8 +5,8 @@ from operator import itemgetter
 
 from tablehaul.connectors.messages import LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.engine.route import Route
-from tablehaul.engine.sightings import Seen, dated_name
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
 from tablehaul.storage.local import is_same_time, size_and_time_in

@@ -6,7 +6,7 @@ from posixpath import basename, dirname, join, splitext
 
 from tablehaul.connectors.messages import LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.renames import with_the_content
+from tablehaul.engine.files.renames import with_the_content
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
 from tablehaul.storage.local import size_and_time_in

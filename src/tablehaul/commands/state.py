@@ -4,13 +4,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from tablehaul.connectors.messages import Existing, Load, Staging, State
+from tablehaul.engine.choosing import choose_reading
 from tablehaul.engine.cursors import Position
 from tablehaul.engine.ownership import choose_tag
 from tablehaul.engine.reading import Rereading
 from tablehaul.engine.results import StateRecord, TableResult
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
-from tablehaul.engine.staging import choose_reading
 from tablehaul.errors import ConfigError, ConnectorError
 from tablehaul.schema.ordering import spell_exactly
 
@@ -70,9 +70,8 @@ def _position_at(run: Run, route: Route, existing: Existing, value: str) -> Posi
 
 def _result(route: Route, states: list[State]) -> TableResult:
     def record(state: State) -> StateRecord:
-        if state.position is None:
+        if (position := Position.of(state)) is None:
             return StateRecord(state.version, state.published_at, state.rows)
-        position = Position(**state.position)
         return StateRecord(
             state.version,
             state.published_at,

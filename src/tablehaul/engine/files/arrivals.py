@@ -8,15 +8,19 @@ from datetime import UTC, datetime
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import Existing, LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.copies import A_COPY, Copies
-from tablehaul.engine.logs import find_rotated_away, oldest_first, refuse_unfollowed
-from tablehaul.engine.merge_order import in_merging_order
+from tablehaul.engine.files.copies import A_COPY, Copies
+from tablehaul.engine.files.merge_order import in_merging_order
+from tablehaul.engine.files.renames import (
+    find_renamed,
+    refuse_second_version,
+    refuse_zips_beside_files,
+)
+from tablehaul.engine.files.rotation import find_rotated_away, oldest_first, refuse_unfollowed
+from tablehaul.engine.files.sightings import Seen, turn_of
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
-from tablehaul.engine.renames import find_renamed, refuse_second_version, refuse_zips_beside_files
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
-from tablehaul.engine.sightings import Seen, turn_of
 from tablehaul.errors import DataError
 from tablehaul.storage.patterns import natural_order
 

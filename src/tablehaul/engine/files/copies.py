@@ -6,8 +6,8 @@ from posixpath import basename
 
 from tablehaul.connectors.messages import LoadedFile
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.renames import has_content_of
-from tablehaul.engine.sightings import Seen
+from tablehaul.engine.files.renames import has_content_of
+from tablehaul.engine.files.sightings import Seen
 from tablehaul.formats.registry import stem_of
 
 # In place of the commit that loaded a file.

@@ -36,7 +36,7 @@ _KEYS = {
 }
 
 
-class Bookkeeping(books.Books):
+class KeyedBooks(books.Books):
     tables: ClassVar[dict[str, Columns]] = {
         STATE: books.STATE_COLUMNS,
         HISTORY: books.STATE_COLUMNS,

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tablehaul.config.secrets import redact
 from tablehaul.connectors.messages import Chunk, Existing, Window
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine.choosing import choose_reading, rereading
 from tablehaul.engine.chunking import choose_chunks
 from tablehaul.engine.loading import creating_statements
 from tablehaul.engine.planning import Plan, plan_load
@@ -16,7 +17,7 @@ from tablehaul.engine.results import Sample, TablePlan, TableResult
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.shaping import Shaper
-from tablehaul.engine.staging import choose_reading, column_mappings, rereading, succeeded
+from tablehaul.engine.staging import column_mappings
 from tablehaul.errors import BadValueError, ReadAgain
 
 Look = Callable[[Existing, Reading, Snapshot, Plan], TableResult]
@@ -34,7 +35,7 @@ def looking(run: Run, route: Route, look: Look, again: Rereading) -> TableResult
     while True:
         reading = choose_reading(run, route, existing, again)
         try:
-            reading.refuse_nothing()
+            reading.stop_if_nothing_to_load()
             with run.snapshot(route.job, reading.selection, whole=reading.is_large) as snapshot:
                 run.progress[route.job.name].source_columns = snapshot.table.names
                 plan = plan_load(route, reading, snapshot, existing, reloads=run.options.reloads)
@@ -45,7 +46,7 @@ def looking(run: Run, route: Route, look: Look, again: Rereading) -> TableResult
         except ReadAgain as signal:
             again = rereading(again, signal)
         except NothingToLoad as reason:
-            return succeeded(route, reading.mode, (str(reason) or "it has no new file",))
+            return route.succeeded(reading.mode, (str(reason) or "it has no new file",))
         except _Seen as seen:
             return seen.result
 
@@ -88,7 +89,7 @@ def _planned(run: Run, route: Route, *, check_rights: bool) -> TableResult:
             read=redact(read),
             steps=tuple(map(redact, steps)),
         )
-        return replace(succeeded(route, load.mode, plan.notes), plan=details)
+        return replace(route.succeeded(load.mode, plan.notes), plan=details)
 
     return looking(run, route, look, Rereading(is_thorough=not check_rights))
 
@@ -122,7 +123,7 @@ def preview_table(run: Run, route: Route, rows: int) -> TableResult:
             table = pa.Table.from_batches(batches, shaper.schema)
             sample = Sample(column_mappings(load), table)
             raise _Seen(
-                replace(succeeded(route, load.mode, tuple(notes)), rows=count, sample=sample)
+                replace(route.succeeded(load.mode, tuple(notes)), rows=count, sample=sample)
             )
 
     return looking(run, route, look, Rereading("it is a preview"))

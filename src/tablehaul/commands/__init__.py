@@ -1,0 +1,1 @@
+"""What the commands that load nothing do for one table."""
