@@ -60,6 +60,7 @@ def shop(postgres, new_store, tmp_path, monkeypatch):
     SqliteStore(tmp_path / "shop.db").sql(
         "CREATE TABLE orders (id integer PRIMARY KEY, country text, updated_at datetime)",
         "INSERT INTO orders VALUES (101, 'DE', '2025-07-01 00:00:00')",
+        "CREATE TABLE customers AS SELECT 1 AS id, 'DE' AS country",
     )
     return postgres
 

@@ -106,27 +106,75 @@ def test_a_bound_that_leaves_out_ties_is_refused(sqlite, duckdb, condition):
     loads = Loads(sqlite, duckdb, query=f"SELECT * FROM t WHERE {condition}", cursor="id", key="id")
     loads.run()
     sqlite.insert("t", ROWS)
-    assert "Write `>= {{ cursor.old }}`" in tablehaul.check(loads.pipeline).tables[0].error
-    assert "Write `>= {{ cursor.old }}`" in loads.attempt().error and loads.ids() == []
+    assert "leaves out rows" in tablehaul.check(loads.pipeline).tables[0].error
+    assert "leaves out rows" in loads.attempt().error and loads.ids() == []
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "loaded"),
-    [(">", "<=", [1, 2, 3, 4]), (">=", "<", [1, 2, 3]), (">=", "<=", None), (">", "<", None)],
+    ("total", "bound", "is_refused"),
+    [
+        ("v, max(day) AS day", "WHERE day >= {{ cursor.old }} GROUP BY v", True),
+        ("v, max(day) AS day", "GROUP BY v HAVING max(day) >= {{ cursor.old }}", False),
+        ("v, day", "WHERE day >= {{ cursor.old }} GROUP BY v, day", False),
+    ],
 )
-def test_with_no_cursor_an_appends_bounds_have_to_meet(reading, old, new, loaded):
-    condition = f"id {old} {{{{ cursor.old }}}} AND id {new} {{{{ cursor.new }}}}"
-    reading.settings = {
-        "query": f"SELECT * FROM t WHERE {condition}",
-        "cursor_query": "SELECT max(id) FROM t",
-        "mode": "append",
-    }
-    if loaded is None:
-        assert "would repeat or miss rows" in reading.attempt().error
-        return
-    reading.run()
-    reading.source.insert("t", [(4, None, "a")])
-    assert [reading.run().rows for _ in range(2)] == [1, 0] and reading.ids() == loaded
+def test_a_total_of_only_the_recent_rows_is_refused(reading, total, bound, is_refused):
+    query = f"SELECT {total}, count(*) AS n FROM t {bound}"
+    reading.settings = {"query": query, "cursor": "day", "key": "v"}
+    error = reading.attempt().error
+    assert "changes the numbers" in error if is_refused else error is None
+
+
+def test_verify_tries_a_bound_that_seemed_right_at_first(postgres, duckdb):
+    postgres.create("t", COLUMNS, ROWS, key=["id"])
+    postgres.create("other", COLUMNS, ROWS, key=["id"])
+    query = (
+        "SELECT id, other.v, greatest(t.day, other.day) AS day FROM t JOIN other USING (id) "
+        "WHERE t.day >= {{ cursor.old }}"
+    )
+    loads = Loads(postgres, duckdb, query=query, cursor="day", key="id")
+    loads.run()
+    tablehaul.verify(loads.pipeline).raise_for_failure()
+    postgres.sql("UPDATE other SET day = '2024-06-01', v = 'b' WHERE id = 1")
+    assert not tablehaul.verify(loads.pipeline).ok
+
+
+def test_numbers_that_change_by_themselves_are_no_fault_of_a_bound(postgres, duckdb):
+    postgres.create("t", COLUMNS, ROWS, key=["id"])
+    query = "SELECT *, (random() * 1e9)::int AS lot FROM t WHERE day >= {{ cursor.old }}"
+    assert Loads(postgres, duckdb, query=query, cursor="day", key="id").run().rows == 3
+
+
+@pytest.mark.parametrize("mode", ["append", "merge"])
+def test_a_cursor_query_needs_a_cursor(sqlite, duckdb, mode):
+    sqlite.create("t", COLUMNS, ROWS, key=["id"])
+    loads = Loads(sqlite, duckdb, cursor_query="SELECT max(id) FROM t", mode=mode)
+    assert "needs a `cursor`" in loads.attempt().error
+
+
+@pytest.mark.parametrize("column", ["id", "v"])
+def test_another_tools_watermark_that_steps_back_doubles_no_row(sqlite, duckdb, column):
+    sqlite.create("t", COLUMNS, [(n, None, f"v{n}") for n in range(1, 6)], key=["id"])
+    query = "SELECT * FROM t WHERE C > {{ cursor.old }} AND C <= {{ cursor.new }}"
+    loads = Loads(sqlite, duckdb, query=query.replace(" C ", f" {column} "), adopt=True)
+    for upto, loaded in [(3, 3), (1, 3), (2, 3), (4, 4), (5, 5)]:
+        watermark = f"SELECT {column} FROM t WHERE id = {upto}"
+        loads.settings |= {"mode": "append", "cursor_query": watermark}
+        loads.run()
+        assert loads.ids() == list(range(1, loaded + 1))
+
+
+def test_no_stand_in_for_a_position_is_recorded(postgres, duckdb):
+    postgres.create("t", COLUMNS, [], key=["id"])
+    logging = "INSERT INTO log VALUES ({{ cursor.new }})"
+    for store in (postgres, duckdb):
+        store.sql("CREATE TABLE log (day date)")
+    loads = Loads(postgres, duckdb, cursor="day", source_after=logging, after=logging)
+    loads.run()
+    postgres.insert("t", ROWS)
+    loads.run()
+    for store in (postgres, duckdb):
+        assert set(store.sql("SELECT * FROM log")) == {(None,), (date(2024, 3, 1),)}
 
 
 @pytest.mark.parametrize(
@@ -142,15 +190,6 @@ def test_a_querys_bounds_hold_however_sqlite_spells_a_time(sqlite, duckdb, at):
     assert loads.ids() == [1, 2]
 
 
-def test_bounds_are_tried_until_a_row_lies_on_one(sqlite, duckdb):
-    sqlite.create("t", COLUMNS, ROWS, key=["id"])
-    query = "SELECT * FROM t WHERE id <> 3 AND id BETWEEN {{ cursor.old }} AND {{ cursor.new }}"
-    loads = Loads(sqlite, duckdb, query=query, cursor_query="SELECT max(id) FROM t", mode="append")
-    loads.run()
-    sqlite.insert("t", [(4, None, "a")])
-    assert "would repeat or miss rows" in loads.attempt().error and loads.ids() == [1, 2]
-
-
 @pytest.mark.parametrize("start", ["id > {{ cursor.old }}", "1 = 1"])
 def test_a_cursor_query_that_has_no_value_yet(reading, start):
     reading.source.create("done", {"upto": INT32}, [])
@@ -159,7 +198,7 @@ def test_a_cursor_query_that_has_no_value_yet(reading, start):
         "cursor_query": "SELECT max(upto) FROM done",
     }
     assert "the table is read whole" in reading.attempt().error
-    reading.settings["mode"] = "append"
+    reading.settings |= {"mode": "append", "adopt": True}
     for upto in range(4):
         reading.source.insert("done", [(upto,)] if upto else [])
         reading.run()
@@ -305,6 +344,11 @@ def test_in_postgres_a_routine_sees_no_row_that_came_after_the_read(postgres, du
             "never loaded",
         ),
         ("sqlite", {"source_before": "SELECT {{ cursor.old }}"}, "before the cursor's values"),
+        (
+            "sqlite",
+            {"where": "id > (SELECT n FROM log)", "source_after": "UPDATE log SET n = 1"},
+            "never loaded",
+        ),
         ("duckdb", {"source_after": "SELECT 1"}, "cannot write to this source"),
     ],
 )

@@ -39,6 +39,16 @@ def assert_stops(loads):
     assert (held(loads), staging_left(loads.destination)) == (before, [])
 
 
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_an_edited_row_and_then_a_new_column_do_not_stop_an_append(new_store, engine):
+    loads = loaded(new_store(engine), new_store("sqlite"), 5000)
+    loads.source.sql("UPDATE t SET v = 'erased' WHERE id = 1234")
+    loads.run()
+    loads.source.sql("ALTER TABLE t ADD c int DEFAULT 7")
+    loads.run()
+    assert held(loads) == [(*row, 7) for row in rows("old", 5000)]
+
+
 @pytest.mark.parametrize("count", [3, 60], ids=["fewer", "more"])
 @pytest.mark.parametrize("key", [["id"], []], ids=["key", "keyless"])
 @pytest.mark.parametrize("engine", [*SQL_ENGINES, "mssql"])

@@ -444,6 +444,37 @@ def test_so_does_a_name_that_is_only_part_of_a_columns(sqlite, duckdb, hidden, c
     assert tablehaul.copy(sqlite.url, duckdb.url, settings=kept).ok
 
 
+@pytest.mark.parametrize("mask", ["email", "email*", "*_email", "emial*"])
+def test_columns_beside_a_masked_one_are_asked_about_at_once(sqlite, duckdb, mask):
+    sqlite.sql("CREATE TABLE t AS SELECT 'a' AS email, 'b' AS backup_email, 'c' AS old_email")
+    columns = {mask: {"mask": "redact"}}
+    pipeline = {**Loads(sqlite, duckdb).pipeline, "defaults": {"columns": columns}}
+    doubted = "'backup_email', 'old_email'" if mask.startswith("email") else "'email'"
+    assert f"{doubted} may be meant" in tablehaul.run(pipeline).tables[0].error
+    assert "t" not in duckdb.tables()
+    columns["*email"] = {"mask": "redact"}
+    tablehaul.run(pipeline).raise_for_failure()
+    assert duckdb.rows("t") == [("***",) * 3]
+
+
+def test_in_a_tables_own_entry_only_new_columns_are_asked_about(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t AS SELECT 'a' AS email, 'b' AS email_subject")
+    loads = Loads(sqlite, duckdb, columns={"email": {"mask": "redact"}})
+    loads.run()
+    sqlite.sql("ALTER TABLE t ADD email_status DEFAULT 'c'")
+    assert "column 'email_status' may be meant" in loads.attempt().error
+    loads.settings["columns"]["email*"] = {"keep": True}
+    loads.run()
+    assert duckdb.rows("t") == [("***", "b", "c")]
+
+
+def test_a_column_that_is_kept_by_name_is_exempt_from_a_pattern(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t AS SELECT 'a' AS email, 1 AS email_verified")
+    columns = {"email*": {"mask": "redact"}, "email_verified": {"keep": True}, "*": {"keep": True}}
+    Loads(sqlite, duckdb, columns=columns).run()
+    assert duckdb.rows("t") == [("***", 1)]
+
+
 def test_a_mask_takes_a_pattern(sqlite, duckdb):
     sqlite.sql("CREATE TABLE t AS SELECT 1 AS id, 'a' AS email, 'b' AS EMail_2")
     loads = Loads(sqlite, duckdb, cursor="id", key="id")

@@ -120,7 +120,7 @@ def init(source: str, destination: str, output: str, out: Output) -> None:
     with out.reporting_errors():
         draft = tablehaul.init(source, destination, output=None if output == "-" else output)
     for warning in draft.warnings:
-        out.log().entry("warning", "notice", f"warning: {warning}")
+        out.log().entry("warning", "notice", warning)
     if out.as_json:
         click.echo(json.dumps({"ok": True, "file": output, **vars(draft)}))
     elif output == "-":

@@ -141,7 +141,7 @@ class ColumnSettings(Settings):
     update: UpdateRule = "always"
     """What a [merge](incremental.md#merging) does with it."""
     keep: bool = False
-    """It is no hidden column under a [new name](columns.md), so its values may stay."""
+    """It is no hidden column under [another name](columns.md#masks), and no pattern masks it."""
 
     @property
     def adds_a_column(self) -> bool:

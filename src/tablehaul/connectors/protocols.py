@@ -255,6 +255,10 @@ class DatabaseSource(Source):
     @abstractmethod
     def count(self, selection: Selection) -> int: ...
 
+    def checksum(self, selection: Selection, columns: Sequence[Column]) -> tuple[int, object]:
+        """The number of rows and, if the engine can give one, a digest of these columns."""
+        return self.count(selection), None
+
     @abstractmethod
     def value(self, query: str) -> str | None:
         """The one value that the user's query gives."""

@@ -1,68 +1,76 @@
-"""Trying a query's own conditions on `cursor.old` and `cursor.new`, however they are spelled."""
+"""Trying a query's own conditions on `cursor.old` and `cursor.new`, however they are spelled.
 
-from collections.abc import Callable
+They may only spare it work: within a window, it has to give what it would give without them.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
+
+import pyarrow as pa
 
 from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.errors import ConfigError
 from tablehaul.schema import ordering
+from tablehaul.schema.tables import Column
 
 Between = Callable[[str | None, str | None], Selection]  # the query, from `old` to `new`
 
-_STEPS: dict[str, Decimal | timedelta] = {"number": Decimal(1), "date": timedelta(days=1)}
+_RECENT: dict[str, Decimal | timedelta] = {
+    "number": Decimal(1000),
+    **dict.fromkeys(ordering.TIME_KINDS, timedelta(days=1)),
+}
+_LOSES_ROWS = (
+    "the query's condition on `cursor.old` or `cursor.new` leaves out rows of the window. Write "
+    "`(COLUMN >= {{ cursor.old }} OR COLUMN IS NULL)` for the very value that is the cursor, and "
+    "leave `cursor.new` out: a row that is read twice is loaded once."
+)
+_CHANGES_VALUES = (
+    "the query's condition on `cursor.old` changes the numbers that it gives, as when a total is "
+    "taken of only the recent rows. Take it out, since tablehaul applies the window to the result."
+)
 
 
-def refuse_lost_ties(source: DatabaseSource, between: Between, cursor: Cursor, top: str) -> None:
-    """A window's ends belong to it. `top` is a value that some row has."""
+def try_bounds(
+    source: DatabaseSource, between: Between, cursor: Cursor, columns: Sequence[Column], top: str
+) -> None:
+    """`top` is a value that some row has."""
     if between(top, top) == between(None, None):
         return
     # The oldest rows are the least likely to change meanwhile.
     found = source.first_values(between(None, None), Window(cursor, high=top), 1)
-    low = ordering.spell(cursor.kind, found[0]) if found else top
-    at = Window(cursor, low, ordering.just_above(cursor.kind, low) if cursor.is_fine else low)
-    tight, wide = (replace(between(*ends), window=at) for ends in ((low, at.high), (None, None)))
-    if _stays(lambda: source.count(wide) > source.count(tight)):
-        raise ConfigError(
-            "the query gives rows that it would miss at the ends of a window. Write "
-            "`>= {{ cursor.old }}`, and leave `cursor.new` out: a row that is read twice is "
-            "loaded once. Rows with a NULL cursor have to pass on every run, or on none."
+    oldest = ordering.spell(cursor.kind, found[0]) if found else top
+    recent = (
+        top if cursor.kind == "text" else ordering.minus(cursor.kind, top, _RECENT[cursor.kind])
+    )
+    numbers = list(filter(_is_exact_number, columns))
+    for low, high in dict.fromkeys([(oldest, oldest), (top, top), (recent, None)]):
+        end = ordering.just_above(cursor.kind, high) if high and cursor.is_fine else high
+        window = Window(cursor, low, end)
+        tight, wide = (
+            replace(between(*ends), window=window) for ends in ((low, end), (None, None))
         )
+        if all(complaint := _compare(source, tight, wide, numbers) for _ in range(2)):
+            raise ConfigError(complaint)
 
 
-def refuse_overlap_or_gap(
-    source: DatabaseSource,
-    between: Between,
-    kind: ordering.OrderKind,
-    at: str,
-    *,
-    may_overlap: bool,
-) -> None:
-    """With no `cursor`, this run's `new`, which is `at`, will be the next one's `old`."""
-
-    def count(old: str, new: str) -> int:
-        return source.count(between(old, new))
-
-    def overlaps() -> bool:
-        rows, end = count(at, at), ordering.greatest(kind)
-        return rows > 0 and rows > count(end, end)  # a total has a row even there
-
-    def has_gap() -> bool:
-        step = _STEPS.get(kind, timedelta(seconds=1))
-        below, above = (ordering.minus(kind, at, each) for each in (step, -step))
-        return count(below, above) > count(below, at) + count(at, above)
-
-    if between(at, at) == between(None, at):
-        return
-    if (not may_overlap and _stays(overlaps)) or (kind != "text" and _stays(has_gap)):
-        raise ConfigError(
-            "from one run to the next, the query would repeat or miss rows. Write "
-            "`> {{ cursor.old }}` and `<= {{ cursor.new }}`, or give the table a `cursor`."
-        )
+def _is_exact_number(column: Column) -> bool:
+    """Other values may depend on the order in which rows are read, as a sum of floats does."""
+    type = column.type
+    is_untyped = type.native is not None and not type.native.name  # as is all that SQLite computes
+    return is_untyped or pa.types.is_integer(type.arrow) or pa.types.is_decimal(type.arrow)
 
 
-def _stays(is_wrong: Callable[[], bool]) -> bool:
-    """Rows may come and go between two counts."""
-    return all(is_wrong() for _ in range(3))
+def _compare(
+    source: DatabaseSource, tight: Selection, wide: Selection, columns: Sequence[Column]
+) -> str:
+    """A difference counts only if the source stood still meanwhile."""
+    expected, found = (source.checksum(each, columns) for each in (wide, tight))
+    if found == expected or found[0] > expected[0]:  # a LIMIT may keep rows from the wide one
+        return ""
+    again = source.checksum(wide, columns)
+    if found[0] < expected[0]:
+        return _LOSES_ROWS * (again[0] == expected[0])
+    return _CHANGES_VALUES * (again == expected)

@@ -57,8 +57,15 @@ def is_excluded(name: str, patterns: Iterable[str]) -> bool:
 def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
     """Like an exclusion, a mask applies however the name is capitalised, and by patterns."""
     own = settings.columns.get(name) or _NO_SETTINGS
-    masks = (other.mask for key, other in settings.columns.items() if is_excluded(name, [key]))
+    keys = (key for key in settings.columns if is_excluded(name, [key]))
+    # Only a column that is kept by its own name is exempt from a pattern.
+    masks = (settings.columns[key].mask for key in keys if not (own.keep and "*" in key))
     return own.model_copy(update={"mask": own.mask or next(filter(None, masks), None)})
+
+
+def is_kept(name: str, settings: TableSettings) -> bool:
+    """The user has said that it is no hidden column under another name."""
+    return is_excluded(name, (key for key, own in settings.columns.items() if own.keep))
 
 
 def choose_columns(
@@ -113,6 +120,7 @@ def _require_named(
     known = (*table.names, *former)
     masks = (name for name, own in job.own.columns.items() if own.mask and "*" in name)
     matching = {mask for mask in masks if any(is_excluded(name, [mask]) for name in known)}
+    matching |= {name for name, own in job.own.columns.items() if own.keep and "*" in name}
     require_columns("columns", named - added - matching - set(former), table)
     for pattern in job.own.exclude:
         if "*" not in pattern and not any(is_excluded(name, [pattern]) for name in known):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import SourceFile
-from tablehaul.engine.columns import is_excluded, settings_of, snake_case
+from tablehaul.engine.columns import is_excluded, is_kept, settings_of, snake_case
 from tablehaul.engine.job import Job
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
@@ -20,6 +20,7 @@ from tablehaul.schema.tables import Column, Table
 
 # Shorter names, such as `pin` and `age`, are within too many other words.
 _SHORTEST_PART_OF_A_WORD = 5
+_SHORTEST_NAME = 3
 _EACH_QUOTED = re.compile(r"""(?s)(?<!\w)(["'])(.*?)\1(?!\w)""")
 # From the first quote to the last, since a value may hold some.
 _ALL_QUOTED = re.compile(r"""(?s)(?<!\w)["'].*["'](?!\w)""")
@@ -62,14 +63,14 @@ def exposed_columns(
         for former in loaded.former_names(names, name):
             if former not in exposed and _letters(former) == _letters(name):
                 exposed += (former,)
-            if former not in exposed and not settings_of(former, settings).keep:
+            if former not in exposed and not is_kept(former, settings):
                 raise ConfigError(
                     f"column {former!r} left the source as {name!r} appeared, so it may hold the "
                     f"values that are to be hidden. To clear it, add it to `exclude`; if it is "
                     f"unrelated, give it `keep: true` under `columns`."
                 )
     plain = [name for name in read if name not in secret]
-    _refuse_misspelt_secret(job, source, plain)
+    _refuse_secret_by_another_name(job, source, plain, loaded.appeared)
     if old is None:
         _refuse_renamed_table(job, plain)
     return exposed
@@ -79,18 +80,28 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def _refuse_misspelt_secret(job: Job, source: Table, plain: list[str]) -> None:
-    """A name in `defaults` is skipped where a table lacks it, which would hide a slip."""
+def _refuse_secret_by_another_name(
+    job: Job, source: Table, plain: list[str], new: Sequence[str]
+) -> None:
+    """Whoever names a column in a table's own entry has seen those that were beside it."""
     settings = job.settings
-    columns = [column for column in source.columns if column.name in plain]
-    patterns = {name for name in settings.hidden_names if "*" in name}
-    for meant, column in product(sorted(_lacking(settings, source.names) | patterns), columns):
-        if _may_mean(meant, column) and not settings_of(column.name, settings).keep:
-            raise ConfigError(
-                f"{meant!r} is to be hidden, and the table's column {column.name!r} may be meant. "
-                "Mask or `exclude` that one too; if it is unrelated, give it `keep: true` under "
-                "`columns`."
-            )
+    own = {name for name in (job.own.hidden_names if job.own else ()) if "*" not in name}
+    seen = own - _lacking(settings, source.names)
+    doubted = {
+        column.name: meant
+        for column, meant in product(source.columns, settings.hidden_names)
+        if column.name in plain
+        and (meant not in seen or column.name in new)
+        and _may_mean(meant, column, is_mask=meant not in settings.exclude)
+        and not is_kept(column.name, settings)
+    }
+    if doubted:
+        meant, names = (", ".join(map(repr, dict.fromkeys(n))) for n in (doubted.values(), doubted))
+        raise ConfigError(
+            f"{meant} is to be hidden, and the table's column{'s' * (len(doubted) > 1)} {names} "
+            "may be meant. Mask or `exclude` each that is; give the others `keep: true` under "
+            "`columns`."
+        )
 
 
 def _lacking(settings: TableSettings, columns: Iterable[str]) -> set[str]:
@@ -98,9 +109,12 @@ def _lacking(settings: TableSettings, columns: Iterable[str]) -> set[str]:
     return {n for n in settings.hidden_names if "*" not in n and n.lower() not in present}
 
 
-def _may_mean(meant: str, column: Column) -> bool:
-    if "*" in meant:
-        return is_excluded(snake_case(column.name), [meant])
+def _may_mean(meant: str, column: Column, *, is_mask: bool) -> bool:
+    if "*" in meant and is_excluded(snake_case(column.name), [meant]):
+        return True
+    # A pattern in `exclude`, such as `*_at`, is seldom about secrets.
+    if "*" in meant and not (is_mask and len(_letters(meant)) >= _SHORTEST_NAME):
+        return False
     listed = meant.split(",")  # as one text, by mistake
     return any(_is_near(name, column.name) or _may_hold(column, name) for name in listed)
 
@@ -146,7 +160,7 @@ def _refuse_lost_secret(
         masks = set(settings.hidden_names) - set(settings.exclude)
         gone += [f"like {pattern!r}" for pattern in sorted(masks) if "*" in pattern]
     for hidden, name in product(gone, new_and_plain):
-        if not settings_of(name, settings).keep:
+        if not is_kept(name, settings):
             raise ConfigError(
                 f"the hidden column {hidden} is not in the source, and the new column "
                 f"{name!r} may be it, renamed. Mask or `exclude` that one too; if it is "
@@ -166,7 +180,7 @@ def refuse_secret_renamed_between_files(
     ]
     for hidden, name in product(secret, plain):
         is_apart = not any({hidden, name} <= columns for columns in kinds)
-        if is_apart and not settings_of(name, settings).keep:
+        if is_apart and not is_kept(name, settings):
             raise ConfigError(
                 f"some files have the hidden column {hidden!r}, and others {name!r}, which may be "
                 f"it, renamed. Mask or `exclude` that one too; if it is unrelated, give it "

@@ -23,7 +23,9 @@ def hooks(route: Route, reading: Reading, mode: Mode) -> Hooks:
     def rendered(setting: str, template: str) -> str:
         require_sql(route, f"`{setting}`")
         assert destination.quoting is not None
-        sql = render(setting, template, reading.scope, destination.quoting)
+        is_record = setting == "after" and not reading.is_range
+        scope = reading.scope.for_recording() if is_record else reading.scope
+        sql = render(setting, template, scope, destination.quoting)
         return refuse_commits(
             setting, sql, destination.quoting, ddl_commits=not destination.has_transactional_ddl
         )

@@ -50,7 +50,13 @@ class Reuse:
 
 
 def look_for_reuse(
-    route: Route, state: State | None, sampler: Sampler, horizon: Horizon, revision: str | None
+    route: Route,
+    state: State | None,
+    sampler: Sampler,
+    horizon: Horizon,
+    revision: str | None,
+    *,
+    has_key: bool,
 ) -> Reuse:
     cursor = sampler.cursor
     if cursor.kind != "number" or route.job.settings.on_reused_cursor == "ignore":
@@ -77,12 +83,14 @@ def look_for_reuse(
         if old and new and not (is_lower or taken):
             new, has_lower = sampler.look_under(old, new, last.low)
         reached = ordering.later(cursor.kind, reached, last.highest) if is_lower else reached
+        # With no key, a migration that changes any row would double it.
+        has_same_rows = has_key and old is not None and now == old["rows"]
         is_unsure = (
             is_lower
             or has_lower
             or (old is not None and now is None)
             or (state.origin, last.identity) != (route.origin, horizon.identity)
-            or last.revision not in (None, revision)
+            or (last.revision not in (None, revision) and not has_same_rows)
         )
     if route.job.settings.adopt and route.job.settings.mode == "append" and not is_unsure:
         # The other tool's job went on through updates, and so does this.

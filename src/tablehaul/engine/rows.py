@@ -17,7 +17,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
-from tablehaul.engine.bounds import refuse_lost_ties
+from tablehaul.engine.bounds import try_bounds
 from tablehaul.engine.capacity import readers_for
 from tablehaul.engine.columns import choose_columns, require_columns, settings_of
 from tablehaul.engine.cursors import Position, advance, check_lookback
@@ -37,7 +37,7 @@ from tablehaul.engine.run import LAST, Run
 from tablehaul.engine.sampling import Sampler, steady_columns
 from tablehaul.engine.source_hooks import check_source_hooks
 from tablehaul.engine.templates import Bound, Scope, render
-from tablehaul.engine.watermarks import find_watermark, try_bounds
+from tablehaul.engine.watermarks import find_watermark
 from tablehaul.errors import ConfigError, ConnectorError, TransientError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import digest
@@ -65,10 +65,14 @@ def choose_rows(
 def _by_watermark(
     run: Run, route: Route, existing: Existing, scope: Scope, again: Rereading
 ) -> Reading:
+    if not route.job.settings.adopt:
+        raise ConfigError(
+            "`cursor_query` needs a `cursor`, which it bounds. With none, rows that commit late "
+            "would be lost."
+        )
     starts_over = bool(again.whole_because) or (run.options.reloads and not again.is_next_run)
     with run.connections(route.job, 1):
         mark = find_watermark(run, route, existing, scope, starts_over=starts_over)
-        try_bounds(route, mark, partial(_selection, route.job, route.database))
         reading = _Chooser(run, route, route.database, existing, mark.scope, 1).choose(again)
     return replace(
         reading,
@@ -99,7 +103,7 @@ def _refuse_idle_bounds(job: Job, source: DatabaseSource, scope: Scope) -> None:
     if _selection(job, source, marked) != _selection(job, source, scope):
         raise ConfigError(
             "the query uses `cursor.old` or `cursor.new`, but the table is read whole. Give it "
-            "`mode: append` or `merge` with a `cursor` or a `cursor_query`, or put those "
+            "`mode: append` or `merge` with a `cursor`, or put those "
             "conditions within `{% if cursor.old %}`."
         )
 
@@ -310,12 +314,13 @@ class _Chooser:
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
+        is_thorough = self._run.command == "verify" or not (before.identity and before.highest)
         # Another tool's job does what it did there.
-        if horizon.highest and not (settings.adopt or (before.identity and before.highest)):
+        if horizon.highest and is_thorough and not settings.adopt:
             between = partial(self._between, cursor.kind)
-            refuse_lost_ties(self._source, between, cursor, horizon.highest)
+            try_bounds(self._source, between, cursor, self._table.columns, horizon.highest)
         wide_open = self._between(cursor.kind, None, None)
-        reuse = self._reuse(before.low, cursor, horizon, revision)
+        reuse = self._reuse(reading, before.low, cursor, horizon, revision)
         adds = settings.on_reused_cursor == "add"
         if before is not fresh and reuse.needs_all_rows(before.low, adds=adds):
             stored, before = reuse.reason, fresh
@@ -373,7 +378,12 @@ class _Chooser:
         return replace(selection, window=replace(window, cuts=cuts))
 
     def _reuse(
-        self, low: str | None, cursor: Cursor, horizon: Horizon, revision: str | None
+        self,
+        reading: Reading,
+        low: str | None,
+        cursor: Cursor,
+        horizon: Horizon,
+        revision: str | None,
     ) -> Reuse:
         # A masked value could be guessed from a row's hash.
         plain = [
@@ -387,8 +397,9 @@ class _Chooser:
             state = None
         # With no bound, a query may cost as much as a whole read.
         selection = self._between(cursor.kind, start_of_query(state, cursor, low), None)
+        sampler = Sampler(self._source, selection, cursor, sampled)
         return look_for_reuse(
-            self._route, state, Sampler(self._source, selection, cursor, sampled), horizon, revision
+            self._route, state, sampler, horizon, revision, has_key=bool(reading.key)
         )
 
     def _revision(self, mode: Mode, cursor: Cursor) -> str | None:

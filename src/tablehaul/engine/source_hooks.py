@@ -17,8 +17,8 @@ _CHANGE = (
 )
 _READ = r"(?i)(?:\b(?:from|join)\b|,)[\s(]*(?:[^\s(,]*\.)?[\"`\[]?(\w+)"
 _MAY_LOSE = (
-    "and could take away some that were never loaded. Load with a `cursor`, which needs no marks, "
-    "and purge old rows in a job of your own once `verify` has passed."
+    "and could take away some that were never loaded. A `cursor` needs no marks in the source; "
+    "purge old rows in a job of your own once `verify` has passed."
 )
 
 
@@ -36,9 +36,11 @@ def check_source_hooks(route: Route, scope: Scope) -> None:
 def _refuse_changes_to_what_is_read(route: Route, scope: Scope) -> None:
     job, quoting = route.job, route.database.quoting
 
-    def bare(setting: str, template: str) -> str:
-        sql = render(setting, template, scope, quoting)
+    def without_text(sql: str) -> str:
         return " ".join(re.sub(f"(?s){quoting.comment_pattern}|'[^']*'", " ", sql).split())
+
+    def bare(setting: str, template: str) -> str:
+        return without_text(render(setting, template, scope, quoting))
 
     statements = ";".join(bare("source_after", sql) for sql in job.settings.source_after)
     if not (changes := ",".join(re.findall(_CHANGE, statements))):
@@ -48,6 +50,8 @@ def _refuse_changes_to_what_is_read(route: Route, scope: Scope) -> None:
         return bool(re.search(rf"(?i)(?<!\w){re.escape(name)}(?![\w.])", changes))
 
     read = re.findall(_READ, bare("query", job.query)) if job.query else [job.table.name]
+    if job.settings.where:
+        read += re.findall(_READ, without_text(job.settings.where))
     if any(map(is_changed, read)):
         raise ConfigError(f"`source_after` would change the rows that are read, {_MAY_LOSE}")
     for table in route.source.catalog().tables:
@@ -95,6 +99,8 @@ class SourceHooks:
         if self._change_after is None:
             return
         try:
-            self._change_after(self._rendered("source_after", scopes))
+            self._change_after(
+                self._rendered("source_after", [scope.for_recording() for scope in scopes])
+            )
         except ConnectorError as error:
             raise ConnectorError(f"it was loaded, but `source_after` failed: {error}") from error

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,6 +44,10 @@ class Scope:
     new: Bound = Bound()
     folder: Path = Path()  # of included templates
     is_raw: bool = False  # values outside quotes are SQL, and cursor values can be computed with
+
+    def for_recording(self) -> "Scope":
+        """With no row to have it, `new` is NULL, since a stand-in would be taken for a position."""
+        return replace(self, new=replace(self.new, instead=None))
 
 
 def read_query(query: str | None, file: Path | None) -> str | None:

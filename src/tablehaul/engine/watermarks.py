@@ -1,12 +1,10 @@
-"""A `cursor_query` with no `cursor`: its value is the position, and the query filters by it."""
+"""Another tool's `cursor_query` with no `cursor`: it gives the position, and the query filters."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
-from tablehaul.connectors.messages import Existing, Selection
+from tablehaul.connectors.messages import Existing
 from tablehaul.engine import starting
-from tablehaul.engine.bounds import refuse_overlap_or_gap
 from tablehaul.engine.cursors import DEFAULT_LOOKBACKS, Position, check_lookback
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
@@ -63,34 +61,26 @@ def find_watermark(
     if old and new and ordering.later(kind, new, old) != new and kind != "text":
         # The source has gone back, so any of its rows may be new.
         old = None
-    after = Position(_NAME, kind, highest=new, low=new, start=settings.start_at)
+    # Once the value has fallen, loaded rows come again until it is back.
+    top = (before.reached or before.highest) if kind == before.kind else None
+    is_below = top and new and ordering.later(kind, new, top) != new
+    after = Position(
+        _NAME, kind, new, new, start=settings.start_at, reached=top if is_below else None
+    )
     if is_merge and old:
         check_lookback(kind, settings.lookback)
         lookback = DEFAULT_LOOKBACKS.get(kind) if settings.lookback is None else settings.lookback
         old = ordering.minus(kind, old, lookback) if lookback else old
     stored = Position.of(route.own_state(existing))
-    reached = stored.highest if stored else None
-    overlaps = before.highest != reached if reached else settings.first_overlaps
+    last = stored.highest if stored else None
+    overlaps = before.highest != last if last else settings.first_overlaps
+    overlaps |= bool(before.reached or is_below)
     scopes = _bounded(scope, kind, old, new), _bounded(scope, kind, None, new)
     if new is None:
         scopes = scope, scope  # with no value to tell their kind by, the bounds are NULL
     queries = {render("query", job.query or "", each, source.quoting) for each in scopes}
     is_partial = len(queries) > 1
     return Watermark(before, after, *scopes, is_partial, overlaps or not is_partial)
-
-
-def try_bounds(route: Route, mark: Watermark, selection: Callable[[Scope], Selection]) -> None:
-    """On each run, since it shows only where a row has that very value."""
-    settings, kind, value = route.job.settings, mark.after.kind, mark.after.highest
-    # Another tool's job does what it did there.
-    if value and not settings.adopt:
-        refuse_overlap_or_gap(
-            route.database,
-            lambda old, new: selection(_bounded(mark.scope, kind, old, new)),
-            kind,
-            value,
-            may_overlap=settings.mode == "merge",
-        )
 
 
 def _stored(run: Run, route: Route, existing: Existing) -> Position:

@@ -101,6 +101,8 @@ class TextLog(Log):
         self._stream = stream
 
     def _write(self, level: Level, message: str, fields: dict[str, Any]) -> None:
+        if fields["event"] == "notice" and level == "warning":
+            message = f"warning: {message}"
         if fields["event"] != "run_finished":
             print(printable(message), file=self._stream, flush=True)
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Generic
 
@@ -13,7 +13,7 @@ from tablehaul.connectors.protocols import DatabaseSource, Snapshot, WorkersSee
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql
 from tablehaul.connectors.sql.session import Pool, S
-from tablehaul.errors import ConfigError
+from tablehaul.errors import ConfigError, UnsupportedError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.ordering import OrderKind
@@ -120,12 +120,17 @@ class SqlSource(DatabaseSource, Generic[S]):
         return [(str(value), int(row)) for value, row in rows]
 
     def count(self, selection: Selection) -> int:
-        window = selection.window and self._dialect.in_window(selection.window)
+        return self.checksum(selection, ())[0]
+
+    def checksum(self, selection: Selection, columns: Sequence[Column]) -> tuple[int, object]:
+        dialect, totals = self._dialect, [self._dialect.count_all]
+        with suppress(UnsupportedError):
+            totals += [dialect.exact_sum(dialect.row_hash(columns))] if columns else []
+        window = selection.window and dialect.in_window(selection.window)
         with self._reading() as session:
-            sql = select_sql(
-                self._dialect, selection, [self._dialect.count_all], [window] if window else []
-            )
-            return int(session.value(sql))
+            sql = select_sql(dialect, selection, totals, [window] if window else [])
+            [(rows, *digest)] = session.query(sql)
+        return int(rows), digest
 
     def value(self, query: str) -> str | None:
         relation = self._dialect.relation(Selection(TableName("query"), query=query))
