@@ -122,7 +122,66 @@ def test_a_total_of_only_the_recent_rows_is_refused(reading, total, bound, is_re
     query = f"SELECT {total}, count(*) AS n FROM t {bound}"
     reading.settings = {"query": query, "cursor": "day", "key": "v"}
     error = reading.attempt().error
-    assert "changes the numbers" in error if is_refused else error is None
+    assert "changes the values of 'n'" in error if is_refused else error is None
+
+
+@pytest.mark.parametrize(
+    "value", ["sum(id)", "sum(id * 1.5)", "sum(id * 10000000000)", "sum(sqrt(id))", "min(day)"]
+)
+def test_a_value_that_a_bound_changes_is_noticed_in_any_type(reading, value):
+    query = f"SELECT v, max(day) AS day, {value} AS x, CURRENT_TIMESTAMP AS seen FROM t "
+    reading.settings = {"cursor": "day", "key": "v"}
+    reading.settings["query"] = query + "WHERE day >= {{ cursor.old }} GROUP BY v"
+    assert "changes the values of 'x'" in reading.attempt().error
+    reading.settings["query"] = query + "GROUP BY v HAVING max(day) >= {{ cursor.old }}"
+    assert reading.run().rows == 1
+
+
+def test_batches_by_limit_are_refused(reading):
+    query = "SELECT * FROM t WHERE day >= {{ cursor.old }} ORDER BY day LIMIT 2"
+    reading.settings = {"query": query, "cursor": "day", "key": "id"}
+    assert "as under a LIMIT" in reading.attempt().error
+
+
+@pytest.mark.parametrize(
+    ("engine", "cursor", "bound", "condition"),
+    [
+        ("mysql", "day", "old", "day >= {{ cursor.old }} - INTERVAL 3 DAY"),
+        ("mysql", "day", "new", "day <= {{ cursor.new }} + INTERVAL 7 DAY"),
+        ("mysql", "day", "old", "unix_timestamp(day) >= unix_timestamp({{ cursor.old }})"),
+        ("mysql", "id", "old", "from_unixtime(id + 1e4) >= from_unixtime({{ cursor.old }} + 1e4)"),
+        ("sqlite", "day", "new", "day <= date({{ cursor.new }}, '+7 days')"),
+    ],
+)
+def test_arithmetic_that_overflows_on_a_missing_bound(new_store, engine, cursor, bound, condition):
+    source = new_store(engine)
+    source.create("t", COLUMNS, ROWS, key=["id"])
+    query = f"SELECT * FROM t WHERE {condition}"
+    loads = Loads(source, new_store("duckdb"), query=query, cursor=cursor, key="id")
+    assert "arithmetic overflows" in loads.attempt().error
+    guarded = f"{{% if cursor.{bound} %}} WHERE {condition} {{% endif %}}"
+    loads.settings["query"] = f"SELECT * FROM t {guarded}"
+    loads.run()
+    source.insert("t", [(4, date(2024, 4, 1), "a")])
+    loads.run()
+    assert loads.ids() == [1, 2, 3, 4]
+
+
+def test_arithmetic_on_times_that_sqlite_declares_as_text(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t (id int, at text)", "INSERT INTO t VALUES (1, '2024-03-01')")
+    query = "SELECT * FROM t WHERE at >= date({{ cursor.old }}, '-3 days')"
+    loads = Loads(sqlite, duckdb, query=query, cursor="at", key="id")
+    assert "`{% if cursor.old %}`" in loads.attempt().error
+
+
+@pytest.mark.parametrize("type", ["date", "timestamp", "timestamptz"])
+def test_a_missing_bound_lets_the_zero_time_of_go_pass(postgres, duckdb, type):
+    postgres.sql(
+        f"CREATE TABLE t (id int, at {type})",
+        "INSERT INTO t VALUES (1, '0001-01-01 00:00:00+00'), (2, '2024-01-01')",
+    )
+    query = "SELECT * FROM t WHERE at >= {{ cursor.old }}"
+    assert Loads(postgres, duckdb, query=query, cursor="at", key="id").run().rows == 2
 
 
 def test_verify_tries_a_bound_that_seemed_right_at_first(postgres, duckdb):

@@ -428,6 +428,7 @@ def test_a_misspelt_name_in_the_defaults_leaks_nothing(sqlite, duckdb, hiding):
     [
         ("email", "email_address"),
         ("email", "CustomerEMail"),
+        ("email", "Email ID"),
         ("password", "userpassword"),
         ("ssn", "ssn2"),
         ("tax_id", "customer_tax_id"),
@@ -473,6 +474,13 @@ def test_a_column_that_is_kept_by_name_is_exempt_from_a_pattern(sqlite, duckdb):
     columns = {"email*": {"mask": "redact"}, "email_verified": {"keep": True}, "*": {"keep": True}}
     Loads(sqlite, duckdb, columns=columns).run()
     assert duckdb.rows("t") == [("***", 1)]
+
+
+def test_a_tables_own_mask_wins_over_an_inherited_keep(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t AS SELECT 'Ann' AS name")
+    pipeline = Loads(sqlite, duckdb, columns={"*name*": {"mask": "redact"}}).pipeline
+    tablehaul.run(pipeline | {"defaults": {"columns": {"name": {"keep": True}}}})
+    assert duckdb.rows("t") == [("***",)]
 
 
 def test_a_mask_takes_a_pattern(sqlite, duckdb):

@@ -22,6 +22,7 @@ from tablehaul.config.files import Pattern, ReadSettings, WriteSettings, Zone
 from tablehaul.config.http import HttpSettings
 from tablehaul.config.monitoring import Duration
 from tablehaul.config.takeover import TakeoverSettings
+from tablehaul.config.wildcards import wildcard
 from tablehaul.schema.names import split_name
 from tablehaul.schema.shapes import Mask, named_type
 
@@ -341,6 +342,12 @@ class TableSettings(ReadSettings, TakeoverSettings):
     def hidden_names(self) -> list[str]:
         return [*(name for name, own in self.columns.items() if own.mask), *self.exclude]
 
+    def _unkept(self, name: str, inherited: ColumnSettings) -> ColumnSettings:
+        """An inherited `keep` exempts no column from these masks."""
+        masks = (key.lower() for key, own in self.columns.items() if own.mask)
+        is_masked = inherited.keep and any(wildcard(mask, name.lower()) for mask in masks)
+        return inherited.model_copy(update={"keep": False}) if is_masked else inherited
+
     def without_secrets(self, *, is_stream: bool) -> Self:
         """What is left is enough to type and convert the records."""
         blank: dict[str, Any] = {
@@ -358,8 +365,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
         written = {name: getattr(self, name) for name in self.model_fields_set}
         written["exclude"] = [*defaults.exclude, *self.exclude]
         written["except_"] = [*defaults.except_, *self.except_]
-        written["columns"] = defaults.columns | {
-            name: own.over(defaults.columns.get(name, own)) for name, own in self.columns.items()
+        inherited = {name: self._unkept(name, each) for name, each in defaults.columns.items()}
+        written["columns"] = inherited | {
+            name: own.over(inherited.get(name, own)) for name, own in self.columns.items()
         }
         written["types"] = {**defaults.types, **self.types}
         written["vars"] = {**defaults.vars, **self.vars}

@@ -255,9 +255,9 @@ class DatabaseSource(Source):
     @abstractmethod
     def count(self, selection: Selection) -> int: ...
 
-    def checksum(self, selection: Selection, columns: Sequence[Column]) -> tuple[int, object]:
-        """The number of rows and, if the engine can give one, a digest of these columns."""
-        return self.count(selection), None
+    def totals(self, selection: Selection, columns: Sequence[Column]) -> list[Any]:
+        """The number of rows; then, if it can, each column's digest or, for floats, mean size."""
+        return [self.count(selection)]
 
     @abstractmethod
     def value(self, query: str) -> str | None:

@@ -3,6 +3,7 @@
 They may only spare it work: within a window, it has to give what it would give without them.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -22,15 +23,44 @@ _RECENT: dict[str, Decimal | timedelta] = {
     "number": Decimal(1000),
     **dict.fromkeys(ordering.TIME_KINDS, timedelta(days=1)),
 }
+# Ends that any engine can compute with. In SQLite, times are text until a row shows otherwise.
+_ORDINARY_NUMBERS = ("0", "2000000000")
+_ORDINARY_DAYS = ("1972-01-01", "2036-01-01")
+_MOST_COLUMNS = 200
+# A sum of floats depends on the order in which its rows are read.
+_TOLERANCE = 1e-3
+
+_OVERFLOWS = (
+    "the query loses rows when `cursor.old` or `cursor.new` is missing, as on a first run: they "
+    "are then printed as extreme values, on which its arithmetic overflows. Put those conditions "
+    "within `{% if cursor.old %}` and `{% if cursor.new %}`."
+)
 _LOSES_ROWS = (
-    "the query's condition on `cursor.old` or `cursor.new` leaves out rows of the window. Write "
-    "`(COLUMN >= {{ cursor.old }} OR COLUMN IS NULL)` for the very value that is the cursor, and "
-    "leave `cursor.new` out: a row that is read twice is loaded once."
+    "the query's condition on `cursor.old` or `cursor.new` leaves out rows of the window, such as "
+    "those at its ends or with a NULL cursor. Write `(COLUMN >= {{ cursor.old }} OR COLUMN IS "
+    "NULL)` for the very value that is the cursor, and leave `cursor.new` out: a row that is read "
+    "twice is loaded once."
+)
+_GAINS_ROWS = (
+    "with `cursor.old`, the query gives rows that it does not give without, as under a LIMIT, "
+    "which can keep a load from ever getting further. To load in steps, use a `cursor_query`."
 )
 _CHANGES_VALUES = (
-    "the query's condition on `cursor.old` changes the numbers that it gives, as when a total is "
-    "taken of only the recent rows. Take it out, since tablehaul applies the window to the result."
+    "the query's condition on `cursor.old` changes the values of {!r}, as when a total is taken "
+    "of only the recent rows. Take it out, since tablehaul applies the window to the result."
 )
+
+
+def try_missing_bounds(source: DatabaseSource, between: Between, cursor: Cursor) -> None:
+    """MySQL and SQLite make NULL of what overflows, and no row passes that."""
+    ends = _ORDINARY_NUMBERS if cursor.kind == "number" else _ORDINARY_DAYS
+    ordinary = between(*(ordering.spell(cursor.kind, end) for end in ends))
+    if ordinary == (wide := between(None, None)):
+        return
+    # Before and after, since rows may come and go meanwhile.
+    before, rows = source.count(ordinary), source.count(wide)
+    if rows < before and rows < source.count(ordinary):
+        raise ConfigError(_OVERFLOWS)
 
 
 def try_bounds(
@@ -39,38 +69,49 @@ def try_bounds(
     """`top` is a value that some row has."""
     if between(top, top) == between(None, None):
         return
+    kind = cursor.kind
     # The oldest rows are the least likely to change meanwhile.
     found = source.first_values(between(None, None), Window(cursor, high=top), 1)
-    oldest = ordering.spell(cursor.kind, found[0]) if found else top
-    recent = (
-        top if cursor.kind == "text" else ordering.minus(cursor.kind, top, _RECENT[cursor.kind])
-    )
-    numbers = list(filter(_is_exact_number, columns))
+    oldest = ordering.spell(kind, found[0]) if found else top
+    recent = top if kind == "text" else ordering.minus(kind, top, _RECENT[kind])
+    compared = list(filter(_is_comparable, columns))[:_MOST_COLUMNS]
     for low, high in dict.fromkeys([(oldest, oldest), (top, top), (recent, None)]):
-        end = ordering.just_above(cursor.kind, high) if high and cursor.is_fine else high
+        end = ordering.just_above(kind, high) if high and cursor.is_fine else high
         window = Window(cursor, low, end)
-        tight, wide = (
-            replace(between(*ends), window=window) for ends in ((low, end), (None, None))
-        )
-        if all(complaint := _compare(source, tight, wide, numbers) for _ in range(2)):
+        tight = replace(between(low, end), window=window)
+        wide = replace(between(None, None), window=window)
+        if all(complaint := _compare(source, tight, wide, compared) for _ in range(2)):
             raise ConfigError(complaint)
 
 
-def _is_exact_number(column: Column) -> bool:
-    """Other values may depend on the order in which rows are read, as a sum of floats does."""
+def _is_comparable(column: Column) -> bool:
+    """Text and lists may be put together in any order."""
     type = column.type
     is_untyped = type.native is not None and not type.native.name  # as is all that SQLite computes
-    return is_untyped or pa.types.is_integer(type.arrow) or pa.types.is_decimal(type.arrow)
+    is_ordered = ordering.order_kind(type) not in (None, "text")
+    return is_untyped or is_ordered or pa.types.is_floating(type.arrow)
 
 
 def _compare(
     source: DatabaseSource, tight: Selection, wide: Selection, columns: Sequence[Column]
 ) -> str:
-    """A difference counts only if the source stood still meanwhile."""
-    expected, found = (source.checksum(each, columns) for each in (wide, tight))
-    if found == expected or found[0] > expected[0]:  # a LIMIT may keep rows from the wide one
+    """A difference counts only in what stood still meanwhile, as `now()` does not."""
+    expected, found = (source.totals(each, columns) for each in (wide, tight))
+    if all(map(_agree, expected, found)):
         return ""
-    again = source.checksum(wide, columns)
-    if found[0] < expected[0]:
-        return _LOSES_ROWS * (again[0] == expected[0])
-    return _CHANGES_VALUES * (again == expected)
+    again = source.totals(wide, columns)
+    if not expected[0] == found[0] == again[0]:
+        complaint = _LOSES_ROWS if found[0] < expected[0] else _GAINS_ROWS
+        return complaint if expected[0] == again[0] else ""
+    for column, first, other, last in zip(
+        columns, expected[1:], found[1:], again[1:], strict=False
+    ):
+        if first == last and not _agree(first, other):
+            return _CHANGES_VALUES.format(column.name)
+    return ""
+
+
+def _agree(one: object, other: object) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=_TOLERANCE)
+    return one == other

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Set
 from datetime import datetime
 
 from tablehaul.config.tables import ColumnSettings, TableSettings
+from tablehaul.config.wildcards import wildcard
 from tablehaul.connectors.messages import (
     DELETED_COLUMN,
     FILE_COLUMN,
@@ -16,7 +17,6 @@ from tablehaul.engine.column_shapes import shaped
 from tablehaul.engine.conventions import completed
 from tablehaul.engine.job import Job
 from tablehaul.engine.route import Route
-from tablehaul.engine.wildcards import wildcard
 from tablehaul.errors import ConfigError, DataError, did_you_mean
 from tablehaul.schema.fitting import Wanted
 from tablehaul.schema.names import OWN_PREFIX

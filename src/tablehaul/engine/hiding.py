@@ -98,7 +98,7 @@ def _refuse_secret_by_another_name(
     if doubted:
         meant, names = (", ".join(map(repr, dict.fromkeys(n))) for n in (doubted.values(), doubted))
         raise ConfigError(
-            f"{meant} is to be hidden, and the table's column{'s' * (len(doubted) > 1)} {names} "
+            f"by the hidden {meant}, the table's column{'s' * (len(doubted) > 1)} {names} "
             "may be meant. Mask or `exclude` each that is; give the others `keep: true` under "
             "`columns`."
         )
@@ -125,10 +125,11 @@ def _is_near(meant: str, name: str) -> bool:
 
 
 def _may_hold(column: Column, meant: str) -> bool:
-    """As `customer_email` may hold an `email`, but not `email_id` or a flag `email_verified`."""
+    """As `customer_email` may hold an `email`, but not a number `email_id`, nor a flag."""
     arrow, words = column.type.arrow, re.findall(r"[^\W_\d]+|\d+", snake_case(column.name))
     sought = _letters(meant)
-    is_reference = words[-1:] == ["id"] and not sought.endswith("id")
+    is_key = pa.types.is_integer(arrow) or column.type.kind == "uuid"
+    is_reference = is_key and words[-1:] == ["id"] and not sought.endswith("id")
     if pa.types.is_boolean(arrow) or pa.types.is_timestamp(arrow) or is_reference:
         return False
     runs = ("".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2))

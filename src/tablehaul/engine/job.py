@@ -5,8 +5,8 @@ from functools import cached_property
 
 from tablehaul.config.files import ReadSettings
 from tablehaul.config.tables import TableSettings
+from tablehaul.config.wildcards import covers, wildcard
 from tablehaul.engine.templates import read_query
-from tablehaul.engine.wildcards import covers, wildcard
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import TableName, digest
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from tablehaul.config.files import ReadSettings
 from tablehaul.config.model import SourceSettings
 from tablehaul.config.tables import ColumnSettings, TableSettings
+from tablehaul.config.wildcards import covers, wildcard
 from tablehaul.connectors.messages import Catalog
 from tablehaul.engine.job import Job
-from tablehaul.engine.wildcards import covers, wildcard
 from tablehaul.errors import ConfigError, ConnectorError, did_you_mean
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import OWN_PREFIX, TableName, split_name

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tablehaul.config.tables import PLACEHOLDER
+from tablehaul.config.wildcards import wildcard
 from tablehaul.connectors.messages import State
 from tablehaul.connectors.protocols import DatabaseSource, Destination
 from tablehaul.engine.job import Job
@@ -12,7 +13,6 @@ from tablehaul.engine.jobs import Failure, find_jobs, may_offer
 from tablehaul.engine.naming import choose_targets, literal_target
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
-from tablehaul.engine.wildcards import wildcard
 from tablehaul.errors import (
     ConfigError,
     ConflictError,

@@ -17,7 +17,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
-from tablehaul.engine.bounds import try_bounds
+from tablehaul.engine.bounds import try_bounds, try_missing_bounds
 from tablehaul.engine.capacity import readers_for
 from tablehaul.engine.columns import choose_columns, require_columns, settings_of
 from tablehaul.engine.cursors import Position, advance, check_lookback
@@ -249,7 +249,7 @@ class _Chooser:
     def _bounded(self, kind: ordering.OrderKind, old: str | None, new: str | None) -> Scope:
         return replace(
             self._scope,
-            old=Bound(kind, old, ordering.lowest(kind)),
+            old=Bound(kind, old, ordering.first(kind)),
             new=Bound(kind, new, ordering.greatest(kind)),
         )
 
@@ -314,11 +314,8 @@ class _Chooser:
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
-        is_thorough = self._run.command == "verify" or not (before.identity and before.highest)
-        # Another tool's job does what it did there.
-        if horizon.highest and is_thorough and not settings.adopt:
-            between = partial(self._between, cursor.kind)
-            try_bounds(self._source, between, cursor, self._table.columns, horizon.highest)
+        if self._run.command == "verify" or not (before.identity and before.highest):
+            self._try_bounds(cursor, horizon.highest)
         wide_open = self._between(cursor.kind, None, None)
         reuse = self._reuse(reading, before.low, cursor, horizon, revision)
         adds = settings.on_reused_cursor == "add"
@@ -368,6 +365,14 @@ class _Chooser:
             reused=reuse.taken and f"{cursor.column}={reuse.taken}",
             doubts_keys=reuse.doubts_keys,
         )
+
+    def _try_bounds(self, cursor: Cursor, highest: str | None) -> None:
+        settings, between = self._job.settings, partial(self._between, cursor.kind)
+        if settings.template_values != "raw":
+            try_missing_bounds(self._source, between, cursor)
+        # Another tool's job does what it did there.
+        if highest and not settings.adopt:
+            try_bounds(self._source, between, cursor, self._table.columns, highest)
 
     def _with_cuts(self, selection: Selection, window: Window, highest: str | None) -> Selection:
         most = readers_for(self._job.size, self._run.workers.count)

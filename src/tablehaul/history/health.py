@@ -5,8 +5,8 @@ from dataclasses import field
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from tablehaul.config.wildcards import wildcard
 from tablehaul.connectors.runs import RunRecord, oldest_first
-from tablehaul.engine.wildcards import wildcard
 from tablehaul.frozen import frozen
 from tablehaul.history.identity import Entries
 from tablehaul.history.pending import RUNNING

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tablehaul.config.urls import Address
+from tablehaul.config.wildcards import wildcard
 from tablehaul.connectors.runs import RunRecord, oldest_first
 from tablehaul.engine.run import Run
-from tablehaul.engine.wildcards import wildcard
 from tablehaul.errors import ConfigError, ConflictError, UnsupportedError, did_you_mean
 from tablehaul.history import pending
 from tablehaul.history.health import Status, TableStatus, assess

@@ -38,6 +38,11 @@ def lowest(kind: OrderKind) -> str:
     return _ENDS[kind][0]
 
 
+def first(kind: OrderKind) -> str:
+    """With no room for a zone below it. Go and .NET write this time for "never"."""
+    return lowest(kind).replace("0001-01-02", "0001-01-01")
+
+
 def greatest(kind: OrderKind) -> str:
     return _ENDS[kind][1]
 

@@ -120,17 +120,21 @@ class SqlSource(DatabaseSource, Generic[S]):
         return [(str(value), int(row)) for value, row in rows]
 
     def count(self, selection: Selection) -> int:
-        return self.checksum(selection, ())[0]
+        return int(self.totals(selection, ())[0])
 
-    def checksum(self, selection: Selection, columns: Sequence[Column]) -> tuple[int, object]:
+    def totals(self, selection: Selection, columns: Sequence[Column]) -> list[Any]:
         dialect, totals = self._dialect, [self._dialect.count_all]
         with suppress(UnsupportedError):
-            totals += [dialect.exact_sum(dialect.row_hash(columns))] if columns else []
+            totals += [
+                f"avg(abs({dialect.quote(column.name)}))"
+                if pa.types.is_floating(column.type.arrow)
+                else dialect.exact_sum(dialect.row_hash([column]))
+                for column in columns
+            ]
         window = selection.window and dialect.in_window(selection.window)
         with self._reading() as session:
             sql = select_sql(dialect, selection, totals, [window] if window else [])
-            [(rows, *digest)] = session.query(sql)
-        return int(rows), digest
+            return list(session.query(sql)[0])
 
     def value(self, query: str) -> str | None:
         relation = self._dialect.relation(Selection(TableName("query"), query=query))
