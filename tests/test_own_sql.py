@@ -223,6 +223,17 @@ def test_another_tools_watermark_that_steps_back_doubles_no_row(sqlite, duckdb, 
         assert loads.ids() == list(range(1, loaded + 1))
 
 
+def test_another_tools_rising_watermark_of_text_keeps_equal_rows(sqlite, duckdb):
+    sqlite.create("t", COLUMNS, [], key=["id"])
+    query = "SELECT 7 AS id FROM t WHERE v > {{ cursor.old }} AND v <= {{ cursor.new }}"
+    watermark = "SELECT max(v) FROM t"
+    loads = Loads(sqlite, duckdb, query=query, cursor_query=watermark, mode="append", adopt=True)
+    for number in (1, 2, 3):
+        sqlite.insert("t", [(number, None, f"v{number}")])
+        loads.run()
+    assert loads.ids() == [7, 7, 7]
+
+
 def test_no_stand_in_for_a_position_is_recorded(postgres, duckdb):
     postgres.create("t", COLUMNS, [], key=["id"])
     logging = "INSERT INTO log VALUES ({{ cursor.new }})"

@@ -37,6 +37,10 @@ def _kind_of(value: str) -> OrderKind:
     return next((kind for kind, form in _FORMS.items() if re.fullmatch(form, value)), "text")
 
 
+def _is_below(kind: OrderKind, one: str, other: str) -> bool:
+    return one < other if kind == "text" else ordering.later(kind, one, other) != one
+
+
 def _bounded(scope: Scope, kind: OrderKind, old: str | None, new: str | None) -> Scope:
     """A `cursor_query` that gives NULL has found no rows, so then none lies between the two."""
     return replace(
@@ -58,12 +62,12 @@ def find_watermark(
     kind = before.kind if found is None else _kind_of(found)
     old = before.low and ordering.spell(kind, before.low)
     new = old if found is None else ordering.spell(kind, found)
-    if old and new and ordering.later(kind, new, old) != new and kind != "text":
+    if old and new and kind != "text" and _is_below(kind, new, old):
         # The source has gone back, so any of its rows may be new.
         old = None
     # Once the value has fallen, loaded rows come again until it is back.
     top = (before.reached or before.highest) if kind == before.kind else None
-    is_below = top and new and ordering.later(kind, new, top) != new
+    is_below = top and new and _is_below(kind, new, top)
     after = Position(
         _NAME, kind, new, new, start=settings.start_at, reached=top if is_below else None
     )

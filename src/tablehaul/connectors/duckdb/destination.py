@@ -1,6 +1,6 @@
 """Loading a DuckDB file from Arrow streams."""
 
-import random
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -100,7 +100,7 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
 
         Lots are drawn, since asking the file how much has gathered takes too long.
         """
-        if self._changed_rows < _ROW_GROUP and random.randrange(_SMALL_RUNS_PER_COMPACTION):
+        if self._changed_rows < _ROW_GROUP and secrets.randbelow(_SMALL_RUNS_PER_COMPACTION):
             self._database.skip_compaction()
         super().close()
         self._database.close()
