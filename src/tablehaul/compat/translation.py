@@ -23,7 +23,7 @@ from tablehaul.schema.names import TableName
 T = TypeVar("T")
 Keys = dict[str, Any]
 _IN_ANY_JOB = {
-    "keeps them as they were.": "keeps them as they were. Only a pipeline file takes that "
+    "one run with it is enough.": "one run with it is enough. Only a pipeline file takes that "
     "setting; `tablehaul convert` makes one."
 }
 
