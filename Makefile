@@ -5,7 +5,7 @@ BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard src/tablehaul
 
 SEEDS ?= 1
 PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
-QUICK := csv spellings pipelines parquet deletes own_sql mysql_types stored_state
+QUICK := csv spellings pipelines parquet deletes mysql_types stored_state
 
 .PHONY: docs demo test test-long test-quick torture mutations lint bench servers compiled
 
