@@ -17,7 +17,9 @@ from tablehaul.connectors.messages import (
     StateKey,
     Unfinished,
 )
+from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.base_destination import STAGING_PREFIX, BaseSqlDestination
+from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.keyed_books import KeyedBooks
 from tablehaul.connectors.sql.rows import Columns, definition
 from tablehaul.connectors.sql.session import S
@@ -37,6 +39,11 @@ class SqlDestination(BaseSqlDestination[S]):
     # Whether `lock` keeps other runs out, so that any staging found belongs to a dead one.
     lock_is_exclusive: ClassVar[bool] = True
     _has_rivals = False
+
+    def __init__(self, dialect: Dialect, connect: Callable[[], S], context: Context) -> None:
+        super().__init__(dialect, connect, context)
+        # The stagings that were made here, and that no one has begun to write.
+        self._untouched: set[str] = set()
 
     @abstractmethod
     def _insert(self, session: S, staging: Staging, batches: Iterator[pa.RecordBatch]) -> int:
@@ -110,6 +117,7 @@ class SqlDestination(BaseSqlDestination[S]):
         except CancelledError:
             self.discard(staging)
             raise
+        self._untouched.add(staging.name)
         return staging
 
     def _set_up(self, home: TableName) -> None:
@@ -132,6 +140,9 @@ class SqlDestination(BaseSqlDestination[S]):
                 f"({body}){self._table_options}"
             )
 
+    def invite(self, staging: Staging) -> None:
+        self._untouched.discard(staging.name)
+
     def join(self, staging: Staging) -> None:
         self._has_rivals = True
 
@@ -148,9 +159,11 @@ class SqlDestination(BaseSqlDestination[S]):
             found = books.receipts(session, staging.name, chunk)
             return replace(found[0], is_earlier=True) if found else None
 
+        is_first = staging.name in self._untouched
+        self._untouched.discard(staging.name)
         try:
             with self._pool.session() as session, session.transaction(self._begin(durable=False)):
-                if receipt := earlier(session):
+                if not is_first and (receipt := earlier(session)):
                     return receipt
                 rows = insert(session)
                 books.record_chunk(session, staging.name, chunk, rows)
