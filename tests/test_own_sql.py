@@ -184,7 +184,7 @@ def test_a_missing_bound_lets_the_zero_time_of_go_pass(postgres, duckdb, type):
     assert Loads(postgres, duckdb, query=query, cursor="at", key="id").run().rows == 2
 
 
-def test_verify_tries_a_bound_that_seemed_right_at_first(postgres, duckdb):
+def test_a_bound_that_seemed_right_at_first_is_tried_again(postgres, duckdb):
     postgres.create("t", COLUMNS, ROWS, key=["id"])
     postgres.create("other", COLUMNS, ROWS, key=["id"])
     query = (
@@ -196,6 +196,79 @@ def test_verify_tries_a_bound_that_seemed_right_at_first(postgres, duckdb):
     tablehaul.verify(loads.pipeline).raise_for_failure()
     postgres.sql("UPDATE other SET day = '2024-06-01', v = 'b' WHERE id = 1")
     assert not tablehaul.verify(loads.pipeline).ok
+    assert "leaves out rows" in loads.attempt().error
+
+
+NULL_PROOF = "SELECT * FROM t WHERE (day >= {{ cursor.old }} OR day IS NULL)"
+
+
+def test_a_row_with_no_cursor_is_not_lost_to_a_bound(reading):
+    query = "SELECT * FROM t WHERE day >= {{ cursor.old }}"
+    reading.settings = {"query": query, "cursor": "day", "key": "id"}
+    reading.run()
+    reading.source.insert("t", [(4, None, "a")])
+    assert "whose 'day' is NULL" in reading.attempt().error
+    reading.settings["query"] = query + " AND day IS NOT NULL"
+    reading.run()
+    assert reading.ids() == [1, 2, 3]
+    reading.settings["query"] = NULL_PROOF
+    reading.run()
+    assert reading.ids() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM t WHERE OLD <= day -- or >= OLD",
+        "SELECT * FROM t WHERE v <> '>' AND t.day BETWEEN OLD AND {{ cursor.new }} ORDER BY 1",
+        "SELECT * FROM t WHERE day >= OLD AND day <= {{ cursor.new }} AND left(v, 1) = 'a'",
+        "SELECT * FROM t WHERE (day >= OLD OR day IS NULL) AND day <= {{ cursor.new }}",
+        "SELECT * FROM t WHERE NOT (day < OLD)",
+        "SELECT * FROM t WHERE NOT day < OLD",
+        "SELECT * FROM t WHERE (day, id) >= (OLD, 0)",
+        "SELECT * FROM t WHERE day::timestamp >= (SELECT CAST(OLD AS date) - 1) - interval '1 day'",
+        "SELECT * FROM t WHERE day >= CASE WHEN OLD IS NULL THEN '2000-01-01' ELSE OLD::date END",
+        "SELECT * FROM t {% if cursor.old %} WHERE day >= OLD {% endif %}",
+        "SELECT t.* FROM t JOIN t u ON u.id = t.id AND u.day >= OLD LEFT JOIN t w ON false",
+        "SELECT id, max(day) AS day FROM t GROUP BY id HAVING max(day) >= OLD",
+        "WITH b AS (SELECT CAST(OLD AS date) AS start) SELECT t.* FROM t, b WHERE day >= b.start",
+        "WITH b AS (SELECT OLD::date - 1 lo) SELECT * FROM t WHERE day >= (SELECT lo FROM b)",
+    ],
+)
+def test_lost_nulls_are_noticed_however_a_bound_is_spelled(
+    postgres, duckdb, monkeypatch, query, is_slow
+):
+    monkeypatch.setattr("tablehaul.engine.rows.SLOW_SECONDS", 0 if is_slow else 600)
+    postgres.create("t", COLUMNS, ROWS, key=["id"])
+    query = query.replace("OLD", "{{ cursor.old }}")
+    loads = Loads(postgres, duckdb, query=query, cursor="day", key="id")
+    loads.run()
+    loads.run()
+    postgres.insert("t", [(4, None, "a")])
+    assert "whose 'day' is NULL" in loads.attempt().error
+
+
+@pytest.mark.parametrize("low", [-5, 1, 5000])
+def test_lost_nulls_are_noticed_in_a_cursor_of_numbers(sqlite, duckdb, low):
+    sqlite.sql("CREATE TABLE t (id int, n int)", f"INSERT INTO t VALUES (1, {low}), (2, NULL)")
+    query = "SELECT * FROM t WHERE n >= {{ cursor.old }}"
+    assert "'n' is NULL" in Loads(sqlite, duckdb, query=query, cursor="n", key="id").attempt().error
+
+
+def test_a_zero_date_is_not_lost_to_a_bound(mysql, duckdb):
+    mysql.create("t", COLUMNS, ROWS, key=["id"])
+    mysql.sql("SET sql_mode = ''", "INSERT INTO t VALUES (4, '0000-00-00', 'a')")
+    loads = Loads(mysql, duckdb, query=NULL_PROOF, cursor="day", key="id")
+    assert "whose 'day' is NULL" in loads.attempt().error
+
+
+def test_nulls_that_the_result_would_not_have_are_no_fault(postgres, duckdb, monkeypatch):
+    monkeypatch.setattr("tablehaul.engine.rows.SLOW_SECONDS", 0)
+    postgres.create("t", COLUMNS, [*ROWS, (4, None, "b"), (5, date(2023, 1, 1), "b")], key=["id"])
+    query = "SELECT v, max(day) AS day FROM t WHERE day >= {{ cursor.old }} GROUP BY v"
+    loads = Loads(postgres, duckdb, query=query, cursor="day", key="v")
+    assert (loads.run().rows, loads.attempt().error) == (2, None)
 
 
 def test_numbers_that_change_by_themselves_are_no_fault_of_a_bound(postgres, duckdb):

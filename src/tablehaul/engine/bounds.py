@@ -13,11 +13,14 @@ import pyarrow as pa
 
 from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import DatabaseSource
-from tablehaul.errors import ConfigError
+from tablehaul.engine.comparisons import Comparison, rewritten
+from tablehaul.errors import ConfigError, ConnectorError, TransientError
 from tablehaul.schema import ordering
 from tablehaul.schema.tables import Column
 
 Between = Callable[[str | None, str | None], Selection]  # the query, from `old` to `new`
+
+SLOW_SECONDS = 2
 
 _RECENT: dict[str, Decimal | timedelta] = {
     "number": Decimal(1000),
@@ -26,6 +29,7 @@ _RECENT: dict[str, Decimal | timedelta] = {
 # Ends that any engine can compute with. In SQLite, times are text until a row shows otherwise.
 _ORDINARY_NUMBERS = ("0", "2000000000")
 _ORDINARY_DAYS = ("1972-01-01", "2036-01-01")
+_ALWAYS = "1 = 1"
 _MOST_COLUMNS = 200
 # A sum of floats depends on the order in which its rows are read.
 _TOLERANCE = 1e-3
@@ -40,6 +44,11 @@ _LOSES_ROWS = (
     "those at its ends or with a NULL cursor. Write `(COLUMN >= {{ cursor.old }} OR COLUMN IS "
     "NULL)` for the very value that is the cursor, and leave `cursor.new` out: a row that is read "
     "twice is loaded once."
+)
+_LOSES_NULLS = (
+    "the query's condition on `cursor.old` or `cursor.new` leaves out rows whose {!r} is NULL. To "
+    "load them, write `(COLUMN >= {{{{ cursor.old }}}} OR COLUMN IS NULL)` and leave `cursor.new` "
+    "out, or take the condition out. If they are not wanted, add `AND COLUMN IS NOT NULL`."
 )
 _GAINS_ROWS = (
     "with `cursor.old`, the query gives rows that it does not give without, as under a LIMIT, "
@@ -61,6 +70,51 @@ def try_missing_bounds(source: DatabaseSource, between: Between, cursor: Cursor)
     before, rows = source.count(ordinary), source.count(wide)
     if rows < before and rows < source.count(ordinary):
         raise ConfigError(_OVERFLOWS)
+
+
+def try_nulls(
+    source: DatabaseSource, between: Between, cursor: Cursor, top: str | None, *, in_full: bool
+) -> None:
+    """No stand-in for a bound lets a NULL pass, so here the comparisons themselves are changed."""
+    quoting, (one, other) = source.quoting, _two_values(cursor.kind, top)
+    tight, moved = between(one, one), between(other, other)
+    if tight == moved:
+        return
+    is_null = quoting.is_missing(cursor.expression, cursor.kind)
+    tight = replace(tight, where=f"({tight.where}\n) AND ({is_null})" if tight.where else is_null)
+
+    def finds_more(rewrite: Callable[[Comparison], str]) -> bool:
+        query = rewritten(tight.query or "", moved.query or "", quoting, rewrite)
+        try:
+            found = source.count(replace(tight, query=query))
+        except ConnectorError as error:
+            if isinstance(error, TransientError):
+                raise
+            return False  # the rewriting is at fault; the query as it was has just been run
+        return found > 0 and found > source.count(tight)
+
+    def or_null(comparison: Comparison) -> str:
+        if comparison.other_side is None:
+            return _ALWAYS
+        is_missing = quoting.is_missing(f"({comparison.other_side})", cursor.kind)
+        return f"{comparison.text} OR {is_missing}"
+
+    # With no bound, a query may cost as much as a whole read.
+    is_due = in_full or finds_more(or_null)
+    # Twice, since rows may come and go meanwhile.
+    if is_due and all(finds_more(lambda _: _ALWAYS) for _ in range(2)):
+        raise ConfigError(_LOSES_NULLS.format(cursor.column))
+
+
+def _two_values(kind: ordering.OrderKind, top: str | None) -> tuple[str, str]:
+    """They are printed in as many words, so numbers have one sign."""
+    if kind == "text":
+        return top or "", f"{top or ''}0"
+    top = top or ordering.spell(
+        kind, (_ORDINARY_NUMBERS if kind == "number" else _ORDINARY_DAYS)[1]
+    )
+    is_positive = kind == "number" and not top.startswith("-")
+    return top, ordering.minus(kind, top, -_RECENT[kind] if is_positive else _RECENT[kind])
 
 
 def try_bounds(

@@ -56,6 +56,7 @@ class Position:
     revision: str | None = None  # a digest of the source table's definition and storage
     sample: Sample | None = None
     reached: str | None = None  # the source has gone back from this value, and will use it again
+    has_slow_bounds: bool = False  # a query's own are then tried in full only on whole reads
 
     @classmethod
     def of(cls, state: State | None) -> "Position | None":

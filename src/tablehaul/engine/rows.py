@@ -17,7 +17,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
-from tablehaul.engine.bounds import try_bounds, try_missing_bounds
+from tablehaul.engine.bounds import SLOW_SECONDS, try_bounds, try_missing_bounds, try_nulls
 from tablehaul.engine.capacity import readers_for
 from tablehaul.engine.columns import choose_columns, require_columns, settings_of
 from tablehaul.engine.cursors import Position, advance, check_lookback
@@ -314,8 +314,7 @@ class _Chooser:
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
-        if self._run.command == "verify" or not (before.identity and before.highest):
-            self._try_bounds(cursor, horizon.highest)
+        has_slow_bounds = self._try_bounds(cursor, before, horizon.highest)
         wide_open = self._between(cursor.kind, None, None)
         reuse = self._reuse(reading, before.low, cursor, horizon, revision)
         adds = settings.on_reused_cursor == "add"
@@ -333,6 +332,7 @@ class _Chooser:
 
         after = advance(before, horizon, settings.lookback, now)
         after = replace(after, revision=revision, sample=reuse.sample, reached=reuse.reached)
+        after = replace(after, has_slow_bounds=has_slow_bounds)
         # A row that the source leaves out as unchanged must not be needed for anything else.
         may_skip = limit is None and settings.checks.count_tolerance is None
         window = Window(
@@ -366,13 +366,19 @@ class _Chooser:
             doubts_keys=reuse.doubts_keys,
         )
 
-    def _try_bounds(self, cursor: Cursor, highest: str | None) -> None:
+    def _try_bounds(self, cursor: Cursor, before: Position, highest: str | None) -> bool:
+        """Whether that is slow. Few rows can hide a fault, so until then it is done on each run."""
         settings, between = self._job.settings, partial(self._between, cursor.kind)
-        if settings.template_values != "raw":
+        is_due = self._run.command == "verify" or not (before.identity and before.highest)
+        if is_due and settings.template_values != "raw":
             try_missing_bounds(self._source, between, cursor)
-        # Another tool's job does what it did there.
-        if highest and not settings.adopt:
+        if settings.adopt or not self._job.query:  # another tool's job does what it did there
+            return False
+        started, in_full = time.monotonic(), is_due or not before.has_slow_bounds
+        try_nulls(self._source, between, cursor, highest, in_full=in_full)
+        if highest and in_full:
             try_bounds(self._source, between, cursor, self._table.columns, highest)
+        return not in_full or time.monotonic() - started > SLOW_SECONDS
 
     def _with_cuts(self, selection: Selection, window: Window, highest: str | None) -> Selection:
         most = readers_for(self._job.size, self._run.workers.count)
