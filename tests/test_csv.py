@@ -115,6 +115,17 @@ def test_shapes_that_mislead(desk, text, names, rows):
         ("Ann,ann@example.com\nBob,bob@example.com\n", "could be a header or a row"),
         ("Ann,DE\nBob,FR\nCy,DE\nDi,DE\n", "could be a header or a row"),
         ("Ann,Paris\nBob,Paris\nCy,Oslo\n", "could be a header or a row"),
+        ("Alice,London\nBob,Paris\nCy,Oslo\n", "could be a header or a row"),
+        ("Alice,Manager\nBob,Engineer\n", "could be a header or a row"),
+        ("Ann,Mexico City\nBob,Lima\n", "could be a header or a row"),
+        ("IBM,Armonk\nApple,Cupertino\n", "could be a header or a row"),
+        ("apple,red\nbanana,yellow\n", "could be a header or a row"),
+        ("Ann,No\nBob,Yes\n", "could be a header or a row"),
+        ("Ann,unknown\nBob,30\nCy,41\n", "could be a header or a row"),
+        ("Ann,N/A\nBob,30\nCy,41\n", "could be a header or a row"),
+        ("Lisbon\nMadrid\nRome\n", "could be a header or a row"),
+        ("de,Germany\nfr,France\n", "could be a header or a row"),
+        ("Alice,London\n", "could be a header or a row"),
         ("SKU-001,Red\nSKU-002,Blue\n", "could be a header or a row"),
         ("Our agents\nname\nAnn\nBob\n", "could be a title or the header"),
         ("Our agents\ncontact\na@example.com\n", "could be a title or the header"),
@@ -158,11 +169,96 @@ def test_every_choice_can_be_stated(desk, text, settings, rows):
     assert desk.load(text, **settings).rows == rows
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        *("Name,Whatever", "Given Name,Birthplace", "Customer,Origin", "Vorname,Geburtsort"),
+        *(
+            "Prénom,Lieu",
+            "who,whence",
+            "WHO,WHENCE",
+            "givenName,whence",
+            "a,b",
+            "A,B",
+            "Имя,Откуда",
+        ),
+    ],
+)
+def test_a_header_over_only_text(desk, header):
+    loaded = desk.load(f"{header}\nAlice,London\nBob,Paris\n")
+    assert list(loaded.types) == header.split(",")
+    assert loaded.rows == [("Alice", "London"), ("Bob", "Paris")]
+
+
+@pytest.mark.parametrize("settings", [{"header": True}, {"key": "Who", "mode": "merge"}])
+def test_a_setting_shows_a_header_of_unusual_words(desk, settings):
+    assert desk.load("Who,Whence\nAlice,London\n", **settings).rows == [("Alice", "London")]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_text"),
+    [
+        ("python", "3.1 3.10 2", True),
+        ("python", "3.9 3.10 3.11", True),
+        ("App Version", "1.1 1.2", True),
+        ("icd_code", "250.0 250.00", True),
+        ("unit_price", "1.1 1.10", False),
+        ("x", "1.1 1.10 1.05", False),
+        ("x", "1.5 2.50 3", False),
+        ("version", "1 2", False),
+    ],
+)
+def test_versions_are_not_taken_for_numbers(desk, name, values, is_text):
+    loaded = desk.load(f"id,{name}\n" + "".join(f"1,{value}\n" for value in values.split()))
+    assert [row[1] for row in loaded.rows] == [*map(str if is_text else Decimal, values.split())]
+
+
+@pytest.mark.parametrize("early", ["1.2", "1.25"])
+def test_versions_that_show_only_late(desk, early):
+    text = "id,v\n1,1.1\n" + f"2,{early}\n" * 3_000_000 + "3,1.10\n"
+    assert sorted(desk.load(text, filter="id <> 2").rows) == [(1, "1.1"), (3, "1.10")]
+
+
 def test_line_ends_in_quotes_across_blocks_and_a_3_mb_cell(desk):
     rows = [(n, "\r\n" * (n % 50) + "x") for n in range(160_000)] + [(160_000, "é\r\n" * 10**6)]
     text = io.StringIO(newline="")
     csv.writer(text).writerows([("id", "v"), *rows])
     assert sorted(desk.load(text.getvalue()).rows) == rows
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1250", "Wrocław Michał Gdańsk"),
+        ("cp1250", "Dvořák Jiří Kučera"),
+        ("cp1250", "Győr Erdős Szűcs Petőfi"),
+        ("cp1250", "Braşov Iaşi Bacău"),
+        ("cp1254", "İstanbul Yılmaz Aydın Doğan"),
+        ("cp1257", "Rīga Liepāja Jānis"),
+        ("cp1251", "Иван Омск"),
+        ("cp1253", "Αθήνα Ναι"),
+        ("cp850", "René Müller Köln José Zürich"),
+        ("mac-roman", "René Müller Köln Zürich François"),
+        ("cp932", "東京 はい"),
+        ("gbk", "北京 上海"),
+    ],
+)
+def test_another_code_page_is_not_read_as_windows_1252(desk, encoding, words):
+    content = ("id,name\n" + "".join(f"1,{word}\n" for word in words.split())).encode(encoding)
+    assert "set `encoding`" in desk.error(content)
+    assert [name for _, name in desk.load(content, encoding=encoding).rows] == words.split()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *("é", "€5", "naïve", "Benoît", "Tromsø", "it’s", "m³", "José Muñoz Málaga"),
+        *("Müller Straße Köln", "João Conceição", "Þór Guðrún", "Sète père très Anaïs Nîmes"),
+        "“quoted” – 25°C £10 ½ ™ …",
+    ],
+)
+def test_western_text_passes_as_windows_1252(desk, words):
+    assert desk.load(f"id,name\n1,{words}".encode("cp1252")).rows == [(1, words)]
 
 
 def test_windows_1252_that_shows_only_late(desk):

@@ -166,7 +166,7 @@ def test_damaged_and_excessive_files_are_refused(desk, name, content, message):
 
 def test_a_compression_bomb_is_refused(desk):
     block = pa.compress(b"x" * 999 + b"\n" + (b"y" * 999 + b"\n") * 30_000, "zstd", asbytes=True)
-    assert "`max_expansion`" in desk.error(block * 1000, "t.csv.zst", filter="false")
+    assert "`max_expansion`" in desk.error(block * 1000, "t.csv.zst", filter="false", header=True)
 
 
 def test_json_values_stay_exact(desk):

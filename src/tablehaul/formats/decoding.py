@@ -8,10 +8,18 @@ from tablehaul.errors import DataError
 from tablehaul.formats.base import Input
 
 BLOCK_BYTES = 4 << 20
-# In the order in which they are believed. The first two count only with a byte-order mark.
-_USUAL_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
-# Nearly any bytes pass for Windows-1252. These are letters of UTF-8, or a word of another script.
-_NOT_WESTERN = re.compile(rb"\xc3[\xa0-\xbf]|\xe2\x80|[\xc0-\xff]{5}")
+_MARKS = {
+    **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+}
+_CODE_PAGES = [
+    *(f"cp{number}" for number in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 874, 850)),
+    *("mac-roman", "cp932", "cp949", "gb18030", "big5"),
+]
+_UTF8_LETTER = re.compile(rb"\xc3[\xa0-\xbf]|\xe2\x80|^\xef\xbb\xbf")
+_ONLY_LETTERS = bytes(n if n > 127 or chr(n).isalpha() else ord(" ") for n in range(256))
+# With these, a few French or Spanish names pass, and a few Polish or Czech ones do not.
+_LEAST_SHARE, _NOISE = 0.7, 0.015
 
 
 def utf8_blocks(file: Input) -> Iterator[bytes]:
@@ -19,12 +27,8 @@ def utf8_blocks(file: Input) -> Iterator[bytes]:
     encoding, decoder, offset = file.settings.encoding, None, 0
     while block := file.stream.read(BLOCK_BYTES):
         if decoder is None and (encoding or not block.isascii()):
-            # A sample that ends within a character would rule its own encoding out.
-            more = file.stream.read(BLOCK_BYTES)
-            end = next((at for at, byte in enumerate(more) if byte < 128), len(more))
-            is_wide = block.startswith((codecs.BOM_LE, codecs.BOM_BE, codecs.BOM_UTF32_BE))
-            encoding = encoding or _encoding_of(block[:4] if is_wide else block + more[:end], file)
-            block += more
+            block += file.stream.read(BLOCK_BYTES)  # the first such byte may be a block's last
+            encoding = encoding or _encoding_of(block, file)
             decoder = codecs.getincrementaldecoder(encoding)()
         size = len(block)
         if decoder is not None:
@@ -43,22 +47,36 @@ def utf8_blocks(file: Input) -> Iterator[bytes]:
 
 
 def _encoding_of(sample: bytes, file: Input) -> str:
-    from charset_normalizer import from_bytes  # most files are ASCII
-
-    matches = from_bytes(
-        sample,
-        cp_isolation=_USUAL_ENCODINGS,
-        threshold=100,
-        preemptive_behaviour=False,
-        enable_fallback=False,
-    )
-    possible = {name for match in matches for name in match.could_be_from_charset}
-    encoding = next((name for name in _USUAL_ENCODINGS if name in possible), None)
-    if encoding is None or (encoding == "cp1252" and _NOT_WESTERN.search(sample)):
-        raise DataError("it is not UTF-8, UTF-16 or Windows-1252 text; set `encoding` or `format`")
-    file.found["encoding"] = encoding.replace("_", "-")
-    if encoding == "cp1252":
+    encoding = next((name for mark, name in _MARKS.items() if sample.startswith(mark)), "utf-8")
+    try:
+        # A last byte alone, as in a file that ends with é, would pass for a character's start.
+        is_unicode = not codecs.getincrementaldecoder(encoding)().decode(sample).isascii()
+    except UnicodeError:
+        is_unicode = False
+    if encoding == "utf-8" and not is_unicode:
+        _refuse_other_code_pages(sample)
+        encoding = "cp1252"
         file.notes.append(
             "it is not UTF-8, and was read as Windows-1252; for any other, set `encoding`"
         )
+    file.found["encoding"] = encoding
     return encoding
+
+
+def _refuse_other_code_pages(sample: bytes) -> None:
+    """Nearly any bytes pass for Windows-1252, so its words have to be about as likely as any."""
+    from chardet import detect_all  # few files need it
+
+    if _UTF8_LETTER.search(sample):
+        raise DataError("it is not UTF-8, UTF-16 or Windows-1252 text; set `encoding` or `format`")
+    words = dict.fromkeys(sample.translate(_ONLY_LETTERS).split())
+    telling = b" ".join(word for word in words if not word.isascii())
+    guesses = detect_all(telling, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    western = telling.decode("cp1252", "replace")
+    alike = (g for g in guesses if telling.decode(g["encoding"] or "ascii", "replace") == western)
+    best, own = guesses[0], max((guess["confidence"] for guess in alike), default=0)
+    if best["confidence"] * _LEAST_SHARE - own > _NOISE:
+        raise DataError(
+            f"it is not UTF-8, and reads more like {best['encoding']} than Windows-1252; set "
+            f"`encoding` to one of those, or whichever it is"
+        )

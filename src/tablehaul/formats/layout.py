@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from tablehaul.errors import DataError
 from tablehaul.formats.base import Input
-from tablehaul.formats.naming import fold
+from tablehaul.formats.headings import reads_like_names, stands_for_no_value
+from tablehaul.formats.naming import fold, refuse_width
 from tablehaul.frozen import frozen
 from tablehaul.spelling.survey import PLACEHOLDERS
 
@@ -55,6 +56,7 @@ def find_layout(file: Input, rows: Sequence[Row]) -> Layout:
     if settings.header is False and len(rows[0].cells) == len(rows[first].cells):
         first = 0
     row, below = rows[first], rows[first + 1 :]
+    refuse_width(len(row.cells))
     has_header = settings.header
     if has_header is None:
         given = {name.lower() for name in settings.names or ()}
@@ -69,13 +71,9 @@ def find_layout(file: Input, rows: Sequence[Row]) -> Layout:
             raise DataError(
                 f"line {row.line} could be a header or a row; set `header: true` or `false`"
             )
-        if has_header and given and not is_named and not _has_values_below(row, below):
+        if has_header and given and not is_named and not _words_over_values(row, below):
             raise DataError(
                 "with `names`, say whether its first row is a header: `header: true` or `false`"
-            )
-        if has_header and below and not (is_named or row.values or _has_values_below(row, below)):
-            file.notes.append(
-                "it has only text, and its first row was taken for the header; `header` sets this"
             )
         if not has_header and not given:
             file.notes.append(
@@ -101,14 +99,15 @@ def find_layout(file: Input, rows: Sequence[Row]) -> Layout:
     return Layout(names, unnamed, first + has_header)
 
 
-def _has_values_below(row: Row, below: Sequence[Row]) -> bool:
-    """Whether some word of the row stands over numbers or dates."""
+def _words_over_values(row: Row, below: Sequence[Row]) -> list[str]:
+    """Those of the row that stand over numbers or dates."""
     counts = Counter(at for other in below for at in other.values)
-    for at in counts.keys() - row.values:
-        filled = sum(at < len(other.cells) and bool(other.cells[at].strip()) for other in below)
-        if at < len(row.cells) and row.cells[at].strip() and counts[at] == filled:
-            return True
-    return False
+    return [
+        cell
+        for at, cell in enumerate(row.cells)
+        if cell.strip() and counts[at] and not _VALUE.fullmatch(cell.strip())
+        if counts[at] == sum(at < len(r.cells) and bool(r.cells[at].strip()) for r in below)
+    ]
 
 
 def _form(code: str) -> str:
@@ -143,14 +142,19 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
     if not values and row.filled == 1 and max((other.filled for other in below), default=0) > 2:
         return None
     if not values:
-        return _has_values_below(row, below) or not _is_like_the_rest(row, below) or None
+        if not all(map(stands_for_no_value, _words_over_values(row, below))):
+            return True
+        others = [other.cells for other in below if other.cells != row.cells]
+        return (not _is_like_the_rest(row, below) and reads_like_names(row.cells, others)) or None
     # One column for each year, month or day.
     under = [
         other.cells[at].strip() for other in below for at in row.values if at < len(other.cells)
     ]
     if all(map(_PERIOD.fullmatch, values)) and not all(map(_PERIOD.fullmatch, filter(None, under))):
         return True
-    if not _has_values_below(row, below) or any(cell.strip() in PLACEHOLDERS for cell in row.cells):
+    if not _words_over_values(row, below) or any(
+        cell.strip() in PLACEHOLDERS for cell in row.cells
+    ):
         return False
     is_counting = len(values) > 1 and values in (
         [str(n + start) for n in range(len(values))] for start in (0, 1)
@@ -187,7 +191,7 @@ def _refuse_two_headers(rows: Sequence[Row]) -> None:
         title.cells[0].strip()
     )
     stands_out = (
-        _has_values_below(header, below)
+        _words_over_values(header, below)
         or _stands_apart(title, header)
         or (
             not _ADDRESS.fullmatch(header.cells[0])
@@ -222,14 +226,14 @@ def _may_be_title(row: Row, below: Sequence[Row], width: int, used: int) -> bool
     is_over_a_header = (
         following.filled == used
         and not following.values
-        and _has_values_below(following, below[1:])
+        and _words_over_values(following, below[1:])
     )
     return bool(is_sparse and (is_remark or is_sentence or is_over_a_header))
 
 
 def _refuse_doubt(title: Row, row: Row, below: Sequence[Row], *, is_alone: bool) -> None:
     is_one_word = not any(" " in cell.strip() for cell in title.cells)
-    is_clear = _stands_apart(title, row) or _has_values_below(row, below)
+    is_clear = _stands_apart(title, row) or _words_over_values(row, below)
     is_prose = all(cell.startswith(" ") for cell in row.cells[1:])
     if (is_one_word or (is_alone and is_prose)) and not is_clear:
         raise DataError(

@@ -19,6 +19,13 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
+def words_of(text: str) -> list[str]:
+    """In lower case, and without accents."""
+    apart = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
+    plain = unicodedata.normalize("NFKD", apart.casefold())
+    return re.findall(r"[^\W\d_]+", "".join(c for c in plain if not unicodedata.combining(c)))
+
+
 class ColumnNames:
     """`named` are the columns that settings mention, and `table` those of the table, in order."""
 
@@ -31,7 +38,7 @@ class ColumnNames:
         self._order = list(table)
 
     def is_known(self, cell: str) -> bool:
-        return fold(cell) in map(fold, self._order)
+        return fold(cell) in map(fold, self._known)
 
     def of_header(self, cells: Sequence[str | None]) -> tuple[list[str], frozenset[str]]:
         """Also those of the names that stand for blank cells."""

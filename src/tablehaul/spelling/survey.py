@@ -20,6 +20,7 @@ _ONLY_LOOKS_LIKE_A_NUMBER = r"^(\+[\d ]+|\(\d+\)|\d+-|\d+[eE]\d+|([12]?\d?\d\.){
 # A list such as 101,102,103 or a telephone number, unless another value is plainly an amount.
 _THREES = r"^\d{3}(,\d{3})*$|^\d{3}([ .]\d{3})*$"
 _SPACED = r"^\d{1,2}( \d{3}){2,}$"
+_VERSION = r"^\d{1,4}(\.(0|[1-9]\d{0,2}))?$"
 _SHORT_YEAR = r"^\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d($| )"
 _ISO_DATE = r"^\d{4}-\d\d-\d\d"
 _ONE_GROUP = len("123")
@@ -91,7 +92,7 @@ class Rivals:
 
 
 class Survey:
-    def __init__(self) -> None:
+    def __init__(self, *, may_be_versions: bool = True) -> None:
         self.has_values = False
         self.has_other_dates = False  # than those of ISO 8601
         self.numbers = Rivals((numbers.POINT, numbers.COMMA), numbers.to_plain)
@@ -100,6 +101,8 @@ class Survey:
         self._fits_bigint = self._are_clocks = self._have_short_years = self._are_plain = True
         self._may_be_codes = True
         self._lengths: set[int] = set()  # of the values, for as long as they may be codes
+        self.may_be_versions = may_be_versions
+        self._versions: set[str] = set()  # for as long as they may be
         self._date_forms: set[str] = set()
         self._words: set[str] = set()
         self._placeholder: str | None = None
@@ -157,6 +160,7 @@ class Survey:
             return False
         if found[1]:
             self._add_codes(text)
+            self._add_versions(text)
         else:
             self._lengths.add(_ONE_GROUP)
         for format, digits in self._digits.items():
@@ -185,8 +189,26 @@ class Survey:
         is_uniform = len(self._lengths) == 1 or all(n % 4 == 3 for n in self._lengths)
         return self._may_be_codes and is_uniform and max(self._lengths, default=0) > len("123 456")
 
+    def _add_versions(self, text: pa.Array) -> None:
+        if not self.may_be_versions:
+            return
+        dotted = pc.unique(text.filter(pc.match_substring(text, ".")))
+        self.may_be_versions = not some(pc.invert(pc.match_substring_regex(dotted, _VERSION)))
+        self._versions = {*self._versions, *dotted.to_pylist()} if self.may_be_versions else set()
+
+    def _telling_versions(self) -> tuple[str, str] | None:
+        """Two that would be one number, or that follow each other only as versions."""
+        for version in sorted(each for each in self._versions if each.endswith("0")):
+            first, second = version.split(".")
+            for other in (f"{first}.{second[:-1]}", f"{first}.9" if second == "10" else ""):
+                if other in self._versions:
+                    return other, version
+        return None
+
     def _add_numbers(self, text: pa.Array, are_numbers: bool) -> None:
         self._add_codes(text)
+        self.may_be_versions &= not are_numbers
+        self._add_versions(text)
         whole_numbers = measure_numbers(text)
         self._are_plain &= whole_numbers is not None
         if whole_numbers is not None and not whole_numbers[1]:
@@ -226,6 +248,12 @@ class Survey:
                 remark = (
                     "its groups of digits could be numbers, or lists or codes; for numbers, give "
                     f'it the `format` "{found.format or numbers.POINT}"'
+                )
+                return Verdict(MEASURED_TEXT, remark=remark, is_open=True, otherwise=found)
+            if found.format is None and not habits.mark and (pair := self._telling_versions()):
+                remark = (
+                    f"it holds {' and '.join(pair)}, which could be versions; for numbers, give "
+                    f'it the `format` "{numbers.POINT}"'
                 )
                 return Verdict(MEASURED_TEXT, remark=remark, is_open=True, otherwise=found)
         elif "moment" in families and len(self.dates.missed) < 2:

@@ -1,5 +1,6 @@
 """One column of records: what its values are, and turning them into the type chosen for it."""
 
+import re
 import threading
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from tablehaul.config.tables import ColumnSettings
 from tablehaul.errors import DataError, SampleMisled
 from tablehaul.formats.base import Cells, Kind
 from tablehaul.formats.batches import json_text
+from tablehaul.formats.naming import words_of
 from tablehaul.schema.types import (
     BINARY,
     INSTANT,
@@ -37,12 +39,17 @@ from tablehaul.spelling.survey import MEASURED_TEXT, Habits, Survey, Verdict
 _JSON = ValueType(pa.string(), "json", measured=True)
 _NUMBER = ValueType(pa.string(), "number")
 _FLOAT_DIGITS = 15
+# In the first, 1.10 is not 1.1; in the second, it is.
+_LABEL = re.compile(r"version|ver|release|revision|section|chapter|clause|paragraph|code|wbs")
+_AMOUNT = re.compile(r"price|amount|cost|total|sum|rate|fee|tax|balance|weight|quantity|qty")
 
 
 class RecordColumn:
     def __init__(self, name: str, settings: ColumnSettings, *, is_key: bool = False) -> None:
         self.name, self._is_key = name, is_key
-        self.survey = Survey()
+        words = words_of(name) or [""]
+        self._is_label = is_key or bool(_LABEL.fullmatch(words[-1]))
+        self.survey = Survey(may_be_versions=not any(map(_AMOUNT.fullmatch, words)))
         self.has_values = False
         self._is_declared = False
         self._format, self._zone = settings.format, settings.timezone
@@ -150,9 +157,9 @@ class RecordColumn:
             return Verdict(ValueType(pa.float64(), measured=True))
         families = {"moment"} if "string" in kinds else {"number", "moment", "boolean"}
         verdict = survey.verdict(() if self._has_blank_strings else families, self._habits)
-        arrow = verdict.type.arrow
-        if self._is_key and "number" not in kinds and pa.types.is_decimal(arrow) and arrow.scale:
-            return Verdict(MEASURED_TEXT)  # or 1.1 and 1.10 would be one key
+        arrow = (verdict.otherwise or verdict).type.arrow
+        if self._is_label and "number" not in kinds and pa.types.is_decimal(arrow) and arrow.scale:
+            return Verdict(MEASURED_TEXT)
         return (
             Verdict(MEASURED_TEXT)
             if "number" in kinds and verdict.format == numbers.COMMA
@@ -277,9 +284,11 @@ class RecordColumn:
         if type.is_text and type.length is None and (type.kind is None or type == _JSON):
             return text, []
         if is_sample and cells.type is None and is_number(type.arrow):
-            if (
-                quick := numbers.read_if_plain(text, type.arrow)
-            ) is not None and self.spelling.format in (None, numbers.POINT):
+            may_tell = self.survey.may_be_versions and getattr(type.arrow, "scale", 0) > 1
+            is_plain = self.spelling.format in (None, numbers.POINT)
+            if is_plain and (quick := numbers.read_if_plain(text, type.arrow)) is not None:
+                if may_tell and not self._is_declared:
+                    self._reconsider(cells)
                 return quick, []
             self._reconsider(cells)
         converted = read_values(
