@@ -390,6 +390,6 @@ def test_a_rebuild_does_not_take_away_row_level_security(sqlite, postgres):
     loads = Loads(sqlite, postgres)
     loads.run()
     postgres.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
-    assert "lose its row-level security" in loads.attempt(rebuild=True).error
+    assert "lose the table's row-level security" in loads.attempt(rebuild=True).error
     loads.run(full_refresh=True)
     assert postgres.sql("SELECT relrowsecurity FROM pg_class WHERE relname = 't'") == [(True,)]

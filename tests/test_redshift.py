@@ -40,6 +40,16 @@ def test_text_is_sized_in_bytes_and_never_cut(postgres, redshift):
     assert redshift.staged_files() == []
 
 
+def test_a_masked_column_is_not_made_anew(duckdb, redshift):
+    duckdb.create("t", {"n": INT32}, [(1,)])
+    copy(duckdb, redshift)
+    redshift.sql("""INSERT INTO svv_attached_masking_policy VALUES ('public', 't', '["n"]')""")
+    duckdb.sql("ALTER TABLE t ALTER n TYPE bigint")
+    for options, message in (({}, "its masking policy"), ({"rebuild": True}, "a rebuild would")):
+        with pytest.raises(tablehaul.DataError, match=message):
+            copy(duckdb, redshift, **options)
+
+
 def test_layout_and_grants_outlast_a_rebuild(duckdb, redshift):
     duckdb.create("T", {"Id": INT32, "at": TIMESTAMP}, [(1, None)])
     settings = {"dist_key": "Id", "sort_keys": ["at", "Id"]}

@@ -154,6 +154,23 @@ def test_atomic_tables_and_a_failure_undo_everything(duckdb, destination):
     assert {t.states[0].run_id for t in tablehaul.show_state(pipeline).tables} == {first.run_id}
 
 
+ROW_POLICIES = {
+    "redshift": "ALTER TABLE guarded ENABLE ROW LEVEL SECURITY",
+    "snowflake": "ALTER TABLE guarded ADD ROW ACCESS POLICY p ON (id)",
+    "bigquery": "CREATE ROW ACCESS POLICY p ON {}.guarded GRANT TO ('allAuthenticatedUsers') "
+    "FILTER USING (TRUE)",
+}
+
+
+def test_a_rebuild_that_would_lose_a_policy_is_refused(duckdb, warehouse):
+    duckdb.create("t", {"id": INT32}, [(1,)])
+    loads = Loads(duckdb, warehouse, to="guarded")
+    loads.run()
+    loads.run(rebuild=True)
+    warehouse.sql(ROW_POLICIES[warehouse.parts.scheme].format(warehouse.database))
+    assert "a rebuild would lose" in loads.attempt(rebuild=True).error
+
+
 def test_a_rebuild_that_stops_is_loaded_whole_next_time(duckdb, destination):
     duckdb.create("t", COLUMNS, [(1, DAYS[0], "a"), (2, DAYS[7], "b")], key=["id"])
     loads = Loads(duckdb, destination, cursor="at", lookback="0s")

@@ -40,6 +40,9 @@ CREATE FUNCTION rs.to_hex(bytea) RETURNS text RETURN encode($1, 'hex');
 CREATE FUNCTION rs.from_hex(text) RETURNS bytea RETURN decode($1, 'hex');
 CREATE TABLE rs.sys_load_error_detail (file_name text, column_name text, error_message text, start_time timestamptz);
 CREATE TABLE rs.svv_redshift_columns (schema_name text, table_name text, column_name text, encoding text);
+CREATE TABLE rs.svv_attached_masking_policy (schema_name text, table_name text, output_columns text);
+CREATE VIEW rs.svv_rls_relation AS SELECT schemaname AS relschema, tablename AS relname,
+  rowsecurity AS is_rls_on FROM pg_tables;
 CREATE FUNCTION public.getdate() RETURNS timestamp RETURN date_trunc('second', now() AT TIME ZONE 'UTC');
 CREATE DOMAIN public.super AS json;
 CREATE FUNCTION rs.json_parse(text) RETURNS json RETURN $1::json;
@@ -60,7 +63,7 @@ _REFUSED = re.compile(
 )
 _REWRITTEN = {
     r"\b(format_type|SHA2|STRTOL|TO_HEX|FROM_HEX|JSON_PARSE|JSON_SERIALIZE)\(": r"rs.\1(",
-    r"\b(sys_load_error_detail|svv_relation_privileges|svv_redshift_columns)\b": r"rs.\1",
+    r"\b(sys_load_error_detail|svv_\w+)\b": r"rs.\1",
     r"binary varying\(\d+\)": "bytea",
     r"\bcurrent_namespace\b": "'stand-in'",
     r"^SET (enable_case_sensitive_identifier|query_group)": r"SET rs.\1",

@@ -31,6 +31,7 @@ _UNKNOWN_TO_FAKESNOW = re.compile(
 )
 _NEEDED_BY_COPY = ("USE_LOGICAL_TYPE = TRUE", "BINARY_AS_TEXT = FALSE", "NULL_IF = ()")
 _one_at_a_time = threading.RLock()
+_policies = {}  # by a table's bare name
 
 
 def _refuse(message, errno=1003):
@@ -43,6 +44,11 @@ def _log(entry):
 
 
 def _adapted(sql):
+    if attached := re.match(r"ALTER TABLE (\S+) ADD (ROW ACCESS POLICY .*)", sql):
+        _policies[attached[1].upper()] = f" WITH {attached[2]}"
+        return "SELECT 1"
+    if asked := re.match(r"SELECT GET_DDL\(.*\"(.*)\"'\)", sql):
+        return f"SELECT 'create or replace TABLE T (ID NUMBER){_policies.get(asked[1], '')};'"
     if re.match("CREATE|COPY", sql):
         sql = _UNKNOWN_TO_FAKESNOW.sub("", sql)
     sql = re.sub("^DROP DATABASE.*", "SELECT 1", sql)

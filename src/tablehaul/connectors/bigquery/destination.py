@@ -72,6 +72,9 @@ class BigqueryDestination(WarehouseDestination[BigquerySession]):
     def _create_schema(self, session: BigquerySession, home: TableName) -> None:
         session.create_dataset(home)
 
+    def _has_policies(self, session: BigquerySession, target: TableName) -> bool:
+        return session.has_policies(target)
+
     def _for_file(self, staging: Staging, batch: pa.RecordBatch, part: int) -> pa.RecordBatch:
         return batch.append_column(
             PART_COLUMN, pa.repeat(pa.scalar(part, pa.int64()), batch.num_rows)

@@ -111,6 +111,17 @@ class BigquerySession(Session):
             except exceptions.NotFound:
                 return None
 
+    def has_policies(self, name: TableName) -> bool:
+        if (table := self.table(name)) is None:
+            return False
+        fields = [field.to_api_repr() for field in table.schema]
+        if any(f.get("policyTags", {}).get("names") or f.get("dataPolicies") for f in fields):
+            return True
+        with self.translating():
+            # The client has no method for this part of the API.
+            found = self._client._connection.api_request("GET", f"{table.path}/rowAccessPolicies")
+        return bool(found.get("rowAccessPolicies"))
+
     def table_names(self, home: TableName) -> list[str]:
         with self.translating():
             try:

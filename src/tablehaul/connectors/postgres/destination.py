@@ -19,7 +19,7 @@ from tablehaul.connectors.sql.destination import SqlDestination, foreign_key_err
 from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
-from tablehaul.errors import ConfigError, DataError
+from tablehaul.errors import ConfigError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import NameRules, TableName, digest
 
@@ -172,15 +172,13 @@ class PostgresDestination(SqlDestination[PostgresSession]):
         ):
             session.execute(f"CREATE SCHEMA {self.types.quote(schema)}")
 
+    def _has_policies(self, session: PostgresSession, target: TableName) -> bool:
+        name = self.types.literal(self.types.table(target))
+        sql = f"SELECT FROM pg_class WHERE relrowsecurity AND oid = to_regclass({name})"
+        return bool(session.query(sql))
+
     def _guard_target(self, session: PostgresSession, load: Load) -> None:
-        name = self.types.literal(self.types.table(load.target))
-        if load.rebuild and session.value(
-            f"SELECT bool_or(relrowsecurity) FROM pg_class WHERE oid = to_regclass({name})"
-        ):
-            raise DataError(
-                "a rebuild would keep the table's grants and lose its row-level security. Use "
-                "--full-refresh, or drop the table yourself."
-            )
+        super()._guard_target(session, load)
         if load.is_new or not (
             load.mode == "replace"
             or (load.mode == "append" and load.fill)
@@ -193,7 +191,7 @@ class PostgresDestination(SqlDestination[PostgresSession]):
             f"to_regclass({self.types.literal(self.types.table(t))})" for t in load.alongside
         )
         referrer = session.value(
-            f"WITH RECURSIVE part(oid) AS (SELECT {name}::regclass::oid "
+            f"WITH RECURSIVE part(oid) AS (SELECT {self.types.literal(table)}::regclass::oid "
             "UNION SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = part.oid) "
             "SELECT conrelid::regclass::text FROM pg_constraint "
             "WHERE confrelid IN (TABLE part) AND conrelid NOT IN (TABLE part) "

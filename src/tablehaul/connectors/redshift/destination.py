@@ -21,7 +21,7 @@ from tablehaul.connectors.redshift.statements import RedshiftStatements
 from tablehaul.connectors.sql.journal import Journal, guard_of
 from tablehaul.connectors.sql.session import Session
 from tablehaul.connectors.warehouse.destination import WarehouseDestination
-from tablehaul.errors import ConfigError, ConnectorError, TablehaulError, TransientError
+from tablehaul.errors import ConfigError, ConnectorError, DataError, TablehaulError, TransientError
 from tablehaul.schema.names import NameRules, TableName
 
 
@@ -74,6 +74,32 @@ class RedshiftDestination(WarehouseDestination[RedshiftSession]):
 
     def _has_schema(self, session: RedshiftSession, home: TableName) -> bool:
         return self._dialect.has_schema(session, home)
+
+    def _has_policies(self, session: RedshiftSession, target: TableName) -> bool:
+        schema, name = map(self.types.literal, (target.schema, target.name))
+        protected = session.query(
+            f"SELECT 1 FROM svv_rls_relation WHERE is_rls_on AND relschema = {schema} "
+            f"AND relname = {name}"
+        )
+        return bool(protected or self._masked_columns(session, target))
+
+    def _masked_columns(self, session: RedshiftSession, target: TableName) -> set[str]:
+        schema, name = map(self.types.literal, (target.schema, target.name))
+        rows = session.query(
+            "SELECT output_columns FROM svv_attached_masking_policy "
+            f"WHERE schema_name = {schema} AND table_name = {name}"
+        )
+        return {column for (listed,) in rows for column in json.loads(listed)}
+
+    def _guard_target(self, session: RedshiftSession, load: Load) -> None:
+        super()._guard_target(session, load)
+        changed = {c.target.name for c in load.columns if c.change in ("widen", "retype")}
+        changed |= {column.name for column in load.relaxed}
+        for name in changed and changed & self._masked_columns(session, load.target):
+            raise DataError(
+                f"column {name!r} has to be made anew, and would lose its masking policy. "
+                f"Change it yourself."
+            )
 
     def _statements(self, load: Load, staging: str) -> RedshiftStatements:
         statements = RedshiftStatements(self.types, load, staging)

@@ -1,5 +1,6 @@
 """Loading Snowflake by PUT into a table's stage, and COPY INTO."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +26,7 @@ from tablehaul.errors import ConnectorError, DataError
 from tablehaul.schema.names import NameRules, TableName
 
 _FILES_PER_COPY = 1000
+_POLICY = re.compile(r"(?i)\bWITH (\w+ ){1,2}POLICY\b|\bWITH TAG\b")
 
 
 class SnowflakeDestination(WarehouseDestination[SnowflakeSession]):
@@ -93,7 +95,14 @@ class SnowflakeDestination(WarehouseDestination[SnowflakeSession]):
             columns.append(replace(column, name=name))
         return replace(existing, table=replace(table, columns=tuple(columns)))
 
+    def _has_policies(self, session: SnowflakeSession, target: TableName) -> bool:
+        """Unlike POLICY_REFERENCES, the DDL shows them to any role. A tag can bring one along."""
+        name = self.types.literal(self.types.table(target))
+        ddl = session.value(f"SELECT GET_DDL('TABLE', {name})")
+        return bool(_POLICY.search(re.sub(self.types.quoted_pattern, "", ddl, flags=re.DOTALL)))
+
     def _guard_target(self, session: SnowflakeSession, load: Load) -> None:
+        super()._guard_target(session, load)
         old = {c.name: c.type for c in (load.existing.columns if load.existing else ())}
         replaced = {
             c.target.name

@@ -36,6 +36,7 @@ from tablehaul.connectors.sql.session import Pool, S
 from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
 from tablehaul.errors import (
+    DataError,
     TablehaulError,
 )
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest
@@ -89,6 +90,14 @@ class BaseSqlDestination(Destination, Generic[S]):
 
     def _guard_target(self, session: S, load: Load) -> None:
         """Raise if the load would damage something beyond the table's rows."""
+        if load.rebuild and load.existing and self._has_policies(session, load.target):
+            raise DataError(
+                "a rebuild would lose the table's row-level security, masking policies or tags, "
+                "and so show what they hide. Use --full-refresh, or drop the table yourself."
+            )
+
+    def _has_policies(self, session: S, target: TableName) -> bool:
+        return False
 
     def _statements(self, load: Load, staging: str) -> Statements:
         return self.statements(self.types, load, staging)
