@@ -459,6 +459,17 @@ def test_a_column_that_becomes_text_gets_each_files_spelling(duckdb, write_file)
     assert [row[1] for row in duckdb.rows("t")] == ["yes", "no", "maybe"]
 
 
+@pytest.mark.parametrize("name", ["python", "price"])
+@pytest.mark.parametrize("later", ["3.10", "3.9 3.10"])
+def test_versions_that_show_in_a_later_file(duckdb, write_file, name, later):
+    for number, values in enumerate(("3.1 3.2", later)):
+        text = f"id,{name}\n" + "".join(f"{number},{value}\n" for value in values.split())
+        files = write_file(text, f"t/{number}.csv").with_name("*.csv")
+        tablehaul.copy(files, duckdb.url, to="t", mode="append", verify=True).raise_for_failure()
+    expected = map(str if name == "python" else Decimal, ["3.1", "3.2", *later.split()])
+    assert sorted(row[1] for row in duckdb.rows("t")) == sorted(expected)
+
+
 def test_keys_that_are_equal_as_numbers_stay_apart(duckdb, write_file):
     file = write_file("version,n\n1.1,1\n1.10,2\n", "t.csv")
     tablehaul.copy(file, duckdb.url, mode="merge", key="version").raise_for_failure()

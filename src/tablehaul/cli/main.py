@@ -51,7 +51,7 @@ def copy(source: str, destination: str, **options: Any) -> None:
     pattern. Without -t, every table is copied.
     """
     perform(
-        tablehaul.copy, reports.run_summary, source, destination, shows_progress=True, **options
+        tablehaul.copy, reports.copy_summary, source, destination, shows_progress=True, **options
     )
 
 

@@ -1,6 +1,7 @@
 """Results as text."""
 
 import json
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,8 @@ from tablehaul.observe.wording import age, counted, duration, listed
 
 if TYPE_CHECKING:
     from tablehaul.history.health import Status
+
+_ASKS_FOR_A_SETTING = re.compile(r"(?i)\b(set|give it (a|the)) `")
 
 
 def run_summary(result: Result) -> Iterator[str]:
@@ -38,6 +41,13 @@ def run_summary(result: Result) -> Iterator[str]:
     yield f"{', '.join(parts)}: {counted(result.rows, 'row')} in {duration(result.seconds)}"
     if result.cancelled:
         yield "Stopped. Tables that were not loaded are as they were."
+
+
+def copy_summary(result: Result) -> Iterator[str]:
+    yield from run_summary(result)
+    said = (text for table in result.tables for text in (table.error or "", *table.notes))
+    if any(map(_ASKS_FOR_A_SETTING.search, said)):
+        yield "Settings are given like --set header=true or --set columns.NAME.format=day_first."
 
 
 def _troubles(result: Result) -> Iterator[str]:

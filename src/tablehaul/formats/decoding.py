@@ -13,13 +13,13 @@ _MARKS = {
     **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 }
 _CODE_PAGES = [
-    *(f"cp{number}" for number in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 874, 850)),
-    *("mac-roman", "cp932", "cp949", "gb18030", "big5"),
+    *(f"cp{number}" for number in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 874, 850, 866)),
+    *("mac-roman", "iso8859-2", "koi8-r", "cp932", "cp949", "gb18030", "big5"),
 ]
 _UTF8_LETTER = re.compile(rb"\xc3[\xa0-\xbf]|\xe2\x80|^\xef\xbb\xbf")
 _ONLY_LETTERS = bytes(n if n > 127 or chr(n).isalpha() else ord(" ") for n in range(256))
 # With these, a few French or Spanish names pass, and a few Polish or Czech ones do not.
-_LEAST_SHARE, _NOISE = 0.7, 0.015
+_LEAST_SHARE, _NOISE = 0.7, 0.012
 
 
 def utf8_blocks(file: Input) -> Iterator[bytes]:
@@ -70,13 +70,16 @@ def _refuse_other_code_pages(sample: bytes) -> None:
     if _UTF8_LETTER.search(sample):
         raise DataError("it is not UTF-8, UTF-16 or Windows-1252 text; set `encoding` or `format`")
     words = dict.fromkeys(sample.translate(_ONLY_LETTERS).split())
-    telling = b" ".join(word for word in words if not word.isascii())
+    telling = b" ".join(word for word in words if len(word) > 1 and not word.isascii())
+    if not telling:
+        return
     guesses = detect_all(telling, ignore_threshold=True, include_encodings=_CODE_PAGES)
     western = telling.decode("cp1252", "replace")
     alike = (g for g in guesses if telling.decode(g["encoding"] or "ascii", "replace") == western)
-    best, own = guesses[0], max((guess["confidence"] for guess in alike), default=0)
-    if best["confidence"] * _LEAST_SHARE - own > _NOISE:
+    least = guesses[0]["confidence"] * _LEAST_SHARE
+    if least - max((guess["confidence"] for guess in alike), default=0) > _NOISE:
+        likely = [str(guess["encoding"]) for guess in guesses if guess["confidence"] >= least]
         raise DataError(
-            f"it is not UTF-8, and reads more like {best['encoding']} than Windows-1252; set "
-            f"`encoding` to one of those, or whichever it is"
+            f"it is not UTF-8, and reads more like {' or '.join(likely[:3])} than Windows-1252; "
+            "set `encoding`, and check the text with `preview`"
         )

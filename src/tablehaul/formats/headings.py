@@ -1,9 +1,9 @@
-"""Whether a row of only text reads like the names of columns. A row in doubt is no header."""
+"""What the words of a heading say: that it is one, and what kind of number stands under it."""
 
 import re
 from collections.abc import Callable, Sequence
 
-from tablehaul.formats.naming import words_of
+from tablehaul.formats.naming import fold, words_of
 from tablehaul.spelling.survey import PLACEHOLDERS
 
 # Words that are hardly ever a value, alone or at the end of one such as "Product Code".
@@ -37,16 +37,36 @@ _LIKELY_NAMES = """
     job position level grade priority result reason action event task topic genre album song book
     movie file folder table data info detail input output method channel store shop office site area
     district capital species animal fruit food make kind kunde firma produkt artikel produit societe
-    cliente producto empresa
+    cliente producto empresa branche line ingredient allergen route habitat drug symptom course
+    school teacher student hotel airport airline industry sector series publisher director sport
+"""
+# Under the first, 1.10 is not 1.1; under the second, it is.
+_LABELS = "version ver release revision firmware section chapter clause paragraph code icd wbs"
+_AMOUNTS = """
+    price amount cost total sum rate fee tax balance fare salary weight quantity qty rating score
+    hours minutes height width length distance size dose value percent g kg m km cm mm eur usd gbp
+    preis betrag prix montant precio importe prezzo preco prijs
 """
 _BLANKS = {*map(str.lower, PLACEHOLDERS), "unknown", "missing", "tbd", "?", "--"}
 _LETTER = re.compile(r"[A-Za-z]\d*")
-_STYLES = (re.compile(r"[a-z][a-z\d_]+"), re.compile(r"[A-Z][A-Z\d_]+"))
+_IDENTIFIER, _LOWER = re.compile(r"\w+"), re.compile(r"[a-z][a-z\d_]+")
+_SNAKE = re.compile(r"\w+_\w+")
+_NOT_IN_A_NAME = re.compile(r"[@/\\?!]|\w\.\w|\w{4}\.$|\d{3}")
 
 
 _endings, _names, _likely_names = (
     frozenset(words_of(t)) for t in (_ENDINGS, _NAMES, _LIKELY_NAMES)
 )
+
+
+def names_a_label(name: str) -> bool:
+    *before, last = [word for word in words_of(name) if word not in ("no", "number")] or [""]
+    return last in _LABELS.split() and before[-1:] not in (["per"], ["cross"])
+
+
+def names_an_amount(name: str) -> bool:
+    words = words_of(name)
+    return "per" in words or any(word in _AMOUNTS.split() for word in words[-1:])
 
 
 def stands_for_no_value(cell: str) -> bool:
@@ -59,46 +79,46 @@ def _is_among(word: str, known: frozenset[str]) -> bool:
 
 def _is_name(cell: str) -> bool:
     words = words_of(cell)
-    if not 0 < len(words) < 4 or words == ["no"] or re.search(r"[@/\\]|\w\.\w|\d{3}", cell):
+    if not 0 < len(words) < 4 or words == ["no"] or _NOT_IN_A_NAME.search(cell):
         return False
     return _is_among(words[-1], _endings) or all(_is_among(word, _names) for word in words)
 
 
 def _may_be_name(cell: str) -> bool:
     words = words_of(cell)
-    is_known = words and all(_is_among(word, _likely_names | _names) for word in words)
-    return bool(is_known or _LETTER.fullmatch(cell))
+    is_known = words and all(_is_among(word, _endings | _names | _likely_names) for word in words)
+    return bool(is_known or _is_name(cell) or _LETTER.fullmatch(cell))
 
 
 def reads_like_names(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    columns = [
-        (cell.strip(), [row[at].strip() for row in below if at < len(row) and row[at].strip()])
+    columns = {
+        cell.strip(): [
+            row[at].strip() for row in below if row[at:] and row[at].strip() not in ("", cell)
+        ]
         for at, cell in enumerate(cells)
         if not stands_for_no_value(cell)
-    ]
+    }
 
-    def count(test: Callable[[str], object]) -> int:
-        """The cells that pass, unlike most of the values under them."""
-        return sum(
-            bool(test(cell))
-            and 2 * sum(bool(test(value)) for value in values) < max(len(values), 1)
-            for cell, values in columns
-        )
+    def stands_out(test: Callable[[str], object], cell: str) -> bool:
+        """From most of the values under it."""
+        return 2 * sum(bool(test(value)) for value in columns[cell]) < max(len(columns[cell]), 1)
 
-    if count(_is_name) or 2 * count(_may_be_name) > len(cells):
+    unlike_values = [cell for cell in columns if stands_out(_may_be_name, cell)]
+    if any(map(_is_name, unlike_values)) or 2 * sum(map(_may_be_name, unlike_values)) > len(cells):
         return True
-    if columns and all(_LETTER.fullmatch(cell) and cell.islower() for cell, _ in columns):
+    if any(_is_word_over_codes(cell, values) for cell, values in columns.items()):
         return True
-    if any(_is_word_over_codes(cell, values) for cell, values in columns):
+    if len(set(map(fold, columns))) < sum(bool(cell.strip()) for cell in cells) or not columns:
+        return False
+    if all(_is_name(cell) or (_LETTER.fullmatch(cell) and cell.islower()) for cell in columns):
         return True
-    # As programs write them: all in one case, over rows that are not.
-    values = [value for _, column in columns for value in column]
-    return len(columns) == len(cells) and any(
-        all(style.fullmatch(cell) for cell, _ in columns)
-        and (len(columns) > 1 or "_" in cells[0] or cells[0].islower())
-        and any(count(test) for test in (style.fullmatch, lambda text: "_" in text))
-        and (values or "_" in "".join(cells))
-        for style in _STYLES
+    # As programs write them, over values that are written otherwise.
+    if all(map(_IDENTIFIER.fullmatch, columns)) and any(
+        _SNAKE.fullmatch(cell) and stands_out(_SNAKE.fullmatch, cell) for cell in columns
+    ):
+        return True
+    return any(columns.values()) and all(
+        _LOWER.fullmatch(cell) and stands_out(_LOWER.fullmatch, cell) for cell in columns
     )
 
 

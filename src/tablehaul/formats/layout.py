@@ -75,6 +75,11 @@ def find_layout(file: Input, rows: Sequence[Row]) -> Layout:
             raise DataError(
                 "with `names`, say whether its first row is a header: `header: true` or `false`"
             )
+        is_a_guess = not (is_named or row.values)
+        if has_header and is_a_guess and below and not _words_over_values(row, below):
+            file.notes.append(
+                "it has only text, and its first row reads like a header; `header` sets this"
+            )
         if not has_header and not given:
             file.notes.append(
                 "its first row looks like data, so columns go by position; if it is a header, "

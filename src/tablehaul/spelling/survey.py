@@ -196,6 +196,10 @@ class Survey:
         self.may_be_versions = not some(pc.invert(pc.match_substring_regex(dotted, _VERSION)))
         self._versions = {*self._versions, *dotted.to_pylist()} if self.may_be_versions else set()
 
+    @property
+    def has_a_tenth_version(self) -> bool:
+        return any(version.endswith(".10") for version in self._versions)
+
     def _telling_versions(self) -> tuple[str, str] | None:
         """Two that would be one number, or that follow each other only as versions."""
         for version in sorted(each for each in self._versions if each.endswith("0")):

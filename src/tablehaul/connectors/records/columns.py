@@ -1,6 +1,5 @@
 """One column of records: what its values are, and turning them into the type chosen for it."""
 
-import re
 import threading
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from tablehaul.config.tables import ColumnSettings
 from tablehaul.errors import DataError, SampleMisled
 from tablehaul.formats.base import Cells, Kind
 from tablehaul.formats.batches import json_text
-from tablehaul.formats.naming import words_of
+from tablehaul.formats.headings import names_a_label, names_an_amount
 from tablehaul.schema.types import (
     BINARY,
     INSTANT,
@@ -39,17 +38,14 @@ from tablehaul.spelling.survey import MEASURED_TEXT, Habits, Survey, Verdict
 _JSON = ValueType(pa.string(), "json", measured=True)
 _NUMBER = ValueType(pa.string(), "number")
 _FLOAT_DIGITS = 15
-# In the first, 1.10 is not 1.1; in the second, it is.
-_LABEL = re.compile(r"version|ver|release|revision|section|chapter|clause|paragraph|code|wbs")
-_AMOUNT = re.compile(r"price|amount|cost|total|sum|rate|fee|tax|balance|weight|quantity|qty")
+_MAY_BE_VERSIONS = f'1.10 may not be 1.1 there; for numbers, give it the `format` "{numbers.POINT}"'
 
 
 class RecordColumn:
     def __init__(self, name: str, settings: ColumnSettings, *, is_key: bool = False) -> None:
         self.name, self._is_key = name, is_key
-        words = words_of(name) or [""]
-        self._is_label = is_key or bool(_LABEL.fullmatch(words[-1]))
-        self.survey = Survey(may_be_versions=not any(map(_AMOUNT.fullmatch, words)))
+        self._is_label = is_key or names_a_label(name)
+        self.survey = Survey(may_be_versions=not names_an_amount(name))
         self.has_values = False
         self._is_declared = False
         self._format, self._zone = settings.format, settings.timezone
@@ -159,7 +155,7 @@ class RecordColumn:
         verdict = survey.verdict(() if self._has_blank_strings else families, self._habits)
         arrow = (verdict.otherwise or verdict).type.arrow
         if self._is_label and "number" not in kinds and pa.types.is_decimal(arrow) and arrow.scale:
-            return Verdict(MEASURED_TEXT)
+            return Verdict(MEASURED_TEXT, remark=None if self._is_key else _MAY_BE_VERSIONS)
         return (
             Verdict(MEASURED_TEXT)
             if "number" in kinds and verdict.format == numbers.COMMA
@@ -185,6 +181,11 @@ class RecordColumn:
     def aim_at(self, goal: ValueType, *, strictly: bool, is_sample: bool) -> None:
         """Strictly, a value that is not of the type is a bad row. Otherwise none may be."""
         survey, arrow = self.survey, goal.arrow
+        had_tenths = pa.types.is_decimal(arrow) and arrow.scale == 1 and not strictly
+        if had_tenths and survey.has_a_tenth_version and not (self._format or self._habits.mark):
+            self.verdict = Verdict(MEASURED_TEXT, remark=_MAY_BE_VERSIONS)
+            self.type = self.verdict.type
+            return
         if self.verdict.otherwise and is_number(arrow):
             self.decide(replace(self._habits, mark=survey.mark(self._habits)))
         if goal.kind == "json" and not strictly and self._kinds and not self._typed:
