@@ -1,11 +1,12 @@
 """A source that hands out its ids again loses no row in silence."""
 
 import json
+from datetime import datetime
 
 import pytest
 
 import tablehaul
-from tablehaul.testing.samples import INT64, TEXT
+from tablehaul.testing.samples import INT64, TEXT, TIMESTAMP
 from tablehaul.testing.stores import staging_left
 from tests.conftest import DESTINATIONS, LAKES, SQL_ENGINES, WAREHOUSES
 from tests.loads import Loads
@@ -47,6 +48,53 @@ def test_an_edited_row_and_then_a_new_column_do_not_stop_an_append(new_store, en
     loads.source.sql("ALTER TABLE t ADD c int DEFAULT 7")
     loads.run()
     assert held(loads) == [(*row, 7) for row in rows("old", 5000)]
+
+
+EVENTS = {"kind": TEXT, "id": INT64, "at": TIMESTAMP, "state": TEXT}
+NOON = datetime(2024, 1, 1, 12)
+
+
+def events(source, destination, at=NOON):
+    source.create("t", EVENTS, [("click", 1, at, "new"), ("click", 2, at, "new")])
+    loads = Loads(source, destination, cursor="at", mode="append")
+    loads.run()
+    return loads
+
+
+@pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES, *WAREHOUSES])
+def test_an_edited_row_with_no_key_is_not_added_again(new_store, engine):
+    loads = events(new_store("postgres"), new_store(engine))
+    loads.source.sql("UPDATE t SET state = 'done' WHERE id = 2")
+    assert_stops(loads)
+    loads.settings["on_reused_cursor"] = "add"
+    assert loads.run().inserted == 1
+
+
+@pytest.mark.parametrize("at", [NOON, None])
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_a_row_that_takes_the_place_of_another_is_no_edit(new_store, engine, at):
+    loads = events(new_store(engine), new_store("sqlite"), at)
+    loads.source.sql("DELETE FROM t WHERE id = 2")
+    loads.source.insert("t", [("click", 3, at, "new"), ("click", 1, at, "again")])
+    assert loads.run().inserted == 2
+    loads.source.sql("UPDATE t SET state = 'done' WHERE id = 3")
+    assert "its 'at' and 'id'" in loads.attempt().error
+    loads.settings["key"] = ["id", "kind"]
+    assert loads.attempt().error is None and len(loads.destination.rows("t")) == 4
+
+
+def test_an_edited_record_with_no_key_is_not_added_again(duckdb):
+    record = {"{n}": 1, "at": NOON, "views": 1}
+
+    def t():
+        yield record
+
+    def attempt():
+        return tablehaul.copy(t, duckdb.url, cursor="at", mode="append").tables[0]
+
+    assert [attempt().inserted for _ in range(2)] == [1, 0]
+    record["views"] = 2
+    assert "its 'at' and '{n}'" in attempt().error and len(duckdb.rows("t")) == 1
 
 
 @pytest.mark.parametrize("count", [3, 60], ids=["fewer", "more"])

@@ -170,6 +170,7 @@ def test_the_load_time_does_not_make_rows_differ(duckdb, new_store, engine, mode
     loads = Loads(
         duckdb, new_store(engine), cursor="id", mode=mode, columns={"at": {"load_time": True}}
     )
+    loads.settings["on_reused_cursor"] = "add"
     before = datetime.now(UTC)
     loads.run()
     duckdb.sql("UPDATE t SET v = 'b' WHERE id = 2")

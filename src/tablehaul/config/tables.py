@@ -286,7 +286,8 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """What happens to [bad rows](loading.md#bad-rows)."""
     on_reused_cursor: Literal["fail", "add", "ignore"] = "fail"
     """In an append, what happens when new rows have
-    [the ids of loaded ones](incremental.md#ids-that-are-used-again)."""
+    [the ids of loaded ones](incremental.md#ids-that-are-used-again), or look like
+    [edited ones](incremental.md#appending)."""
     max_bad_rows: int = Field(default=1000, ge=0)
     """The most that one run may reject."""
     checks: CheckSettings = Field(default_factory=CheckSettings.model_construct)

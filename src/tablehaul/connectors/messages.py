@@ -312,6 +312,15 @@ class Layout:
 
 
 @frozen
+class Twins:
+    """An append stops if a row that only the table has, and a new one, have the same `ids`."""
+
+    ids: tuple[str, ...]
+    others: tuple[str, ...]  # the columns in which they may differ
+    complaint: str
+
+
+@frozen
 class Load:
     """What one table's load will do to the destination. Columns go by their names there."""
 
@@ -330,9 +339,7 @@ class Load:
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
     by_whole_rows: bool = False  # an append's key is every column that is read, but for `fill`
     unmarked: Unmarked | None = None
-    # In an append, a staged row has to equal, in `must_agree`, the table's row with the same `ids`.
-    ids: tuple[str, ...] = ()
-    must_agree: tuple[str, ...] = ()
+    twins: Twins | None = None
     doubts_text: bool = False  # the table may have some of the staged rows, with other text
     cleared: tuple[str, ...] = ()  # columns that this source's earlier rows must lose
     # Shards that are no longer listed. Their rows lose those columns too, as no run of theirs will.
@@ -370,7 +377,7 @@ class Load:
     @property
     def sought_by(self) -> tuple[str, ...]:
         """A row of the table bears on a staged one only if they are equal in these columns."""
-        return self.ids if self.must_agree and self.key else self.key
+        return self.twins.ids if self.twins else self.key
 
     @property
     def read_columns(self) -> list[ColumnPlan]:

@@ -13,6 +13,7 @@ from tablehaul.connectors.messages import (
     Load,
     State,
     StateKey,
+    Twins,
     Window,
 )
 from tablehaul.connectors.protocols import Snapshot
@@ -36,6 +37,7 @@ from tablehaul.engine.layout import choose_layout, unheeded_keys
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.reading import NothingToLoad, Reading
 from tablehaul.engine.route import Route
+from tablehaul.engine.twins import twins_to_refuse
 from tablehaul.errors import ConfigError, DataError, ReadAgain, did_you_mean, reused_ids
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
@@ -247,7 +249,6 @@ class _Planner:
         key = self._key(columns, names, lacking)
         fill = self._fill(columns, lacking, key)
         cursor = names.get(reading.cursor or "")
-        ids = key if reading.key or cursor is None else (cursor,)
         indexed = self._indexed(key, cursor)
         comments = self._comments(columns)
         return Load(
@@ -269,8 +270,7 @@ class _Planner:
             fill=fill,
             by_whole_rows=reading.mode == "append" and not reading.key,
             unmarked=self._claim.unmarked_to_match(columns),
-            ids=ids,
-            must_agree=self._must_agree(columns, ids, (*lacking, *cleared)),
+            twins=self._twins(columns, key, (*lacking, *cleared)),
             doubts_text=self._settings.text_may_differ
             and not (reading.key or self._claim.shared or self._settings.mark_rows is False)
             and adopting.has_changed_place(self._claim.own, reading),
@@ -321,19 +321,13 @@ class _Planner:
             raise NeedsAllRows(f"column {lacking[0]!r} is new, or shaped anew")
         return lacking if key else ()
 
-    def _must_agree(
-        self, columns: list[ColumnPlan], ids: tuple[str, ...], unknown: tuple[str, ...]
-    ) -> tuple[str, ...]:
-        reading, claim = self._reading, self._claim
-        may_add = self._settings.on_reused_cursor == "add"
-        if self._mode != "append" or may_add or not reading.doubts_keys:
-            return ()
+    def _twins(
+        self, columns: list[ColumnPlan], key: tuple[str, ...], unknown: tuple[str, ...]
+    ) -> Twins | None:
         # Another tool may have changed the values of its rows.
-        if claim.unmarked_to_match(columns) or claim.tag_of_untagged():
-            return ()
-        # With no key, a row that differs in any way would be added a second time.
-        read = (c for c in columns if c.is_read and (c.change == "keep" or not reading.key))
-        return tuple(c.target.name for c in read if c.target.name not in (*ids, *unknown))
+        if self._claim.unmarked_to_match(columns) or self._claim.tag_of_untagged():
+            return None
+        return twins_to_refuse(self._reading, self._settings, columns, key, unknown)
 
     def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
         old = self._old.columns if self._old else ()

@@ -19,7 +19,6 @@ from tablehaul.errors import (
     DataError,
     TransientError,
     UnsupportedError,
-    reused_ids,
     unmatched_removal,
 )
 from tablehaul.formats.types import to_schema
@@ -128,10 +127,10 @@ class StagedTable:
                     "filled",
                     (b for file, more in pairs for b in with_columns(self._read(file), more)),
                 )
-        if load.must_agree and staged:
+        if (twins := load.twins) and staged:
             count_new = partial(self._count_new, staged, earlier)
-            if count_new(load.ids + load.must_agree) > count_new(load.ids):
-                raise DataError(reused_ids())
+            if count_new(twins.ids + twins.others) > count_new(twins.ids):
+                raise DataError(twins.complaint)
         if load.key and staged:
             return earlier, self._without_known_rows(staged, earlier)
         return earlier, staged

@@ -1,6 +1,7 @@
 """Loading Redshift by COPY from Parquet files in S3."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -89,7 +90,7 @@ class RedshiftDestination(WarehouseDestination[RedshiftSession]):
             "SELECT output_columns FROM svv_attached_masking_policy "
             f"WHERE schema_name = {schema} AND table_name = {name}"
         )
-        return {column for (listed,) in rows for column in json.loads(listed)}
+        return {name for (listed,) in rows for name in re.findall(r'(?<=")[^",][^"]*|\w+', listed)}
 
     def _guard_target(self, session: RedshiftSession, load: Load) -> None:
         super()._guard_target(session, load)

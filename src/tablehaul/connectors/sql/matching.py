@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from tablehaul.connectors.messages import DELETED_COLUMN, ORDER_COLUMN, TAG_COLUMN, Unmarked
+from tablehaul.connectors.messages import DELETED_COLUMN, ORDER_COLUMN, TAG_COLUMN, Twins, Unmarked
 from tablehaul.connectors.sql.steps import Step
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX
@@ -274,9 +274,8 @@ class Matching:
         plain = [column for column in self._key if not column.target.type.is_text]
         return self._alike_only_in(plain, self._key, [])
 
-    def other_row_with_id(self) -> str:
-        load = self._load
-        ids, others = ([*map(load.column, names)] for names in (load.ids, load.must_agree))
+    def other_row_with_id(self, twins: Twins) -> str:
+        ids, others = ([*map(self._load.column, names)] for names in (twins.ids, twins.others))
         return self._alike_only_in(ids, ids + others, self._sql.own_rows())
 
     def _alike_only_in(

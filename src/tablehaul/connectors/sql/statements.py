@@ -17,7 +17,6 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.steps import Step
-from tablehaul.errors import reused_ids
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, digest
 from tablehaul.schema.tables import Column
@@ -178,8 +177,9 @@ class Statements:
             return [*steps, self.insert(matching.staged())]
         if load.doubts_text:
             steps.append(Step(matching.alike_but_for_text(), "refuse", complaint=_MAY_DOUBLE))
-        if load.must_agree:
-            steps.append(Step(matching.other_row_with_id(), "refuse", complaint=reused_ids()))
+        if twins := load.twins:
+            complaint = twins.complaint.replace("{", "{{").replace("}", "}}")
+            steps.append(Step(matching.other_row_with_id(twins), "refuse", complaint=complaint))
         steps += matching.fill_earlier_rows()
         new = matching.not_there_yet()
         counts = (
