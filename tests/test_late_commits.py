@@ -24,6 +24,26 @@ def insert(number, kind="number"):
     return f"INSERT INTO t VALUES ({number}, {stamp})"
 
 
+@pytest.mark.parametrize("engine", SERVERS)
+def test_another_tools_watermark_waits_for_a_late_commit(new_store, duckdb, monkeypatch, engine):
+    monkeypatch.setattr("tablehaul.engine.watermarks._WAIT_SECONDS", 0.3)
+    source = new_store(engine)
+    for name in ("t", "other"):
+        source.create(name, {"id": INT64, "c": INT64}, [(1, 1)])
+    source.sql("CREATE VIEW v AS SELECT * FROM t")
+    query = "SELECT * FROM v WHERE c > {{ cursor.old }} AND c <= {{ cursor.new }}"
+    loads = as_reader(source, duckdb, query=query, mode="append", adopt=True)
+    loads.settings |= {"cursor": None, "cursor_query": "SELECT max(c) FROM t"}
+    with in_transaction(source, "INSERT INTO other VALUES (9, 9)"):
+        loads.run()
+    with in_transaction(source, insert(2)) as late:
+        source.sql(insert(3))
+        assert "is still open" in loads.attempt().error
+        late.execute("COMMIT")
+    loads.run()
+    assert loads.ids() == [1, 2, 3]
+
+
 def as_reader(source, destination, **settings):
     loads = Loads(source, destination, cursor="c", **settings)
     loads.url = source.reader_url("password").format(password="password")

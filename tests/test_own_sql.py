@@ -256,6 +256,19 @@ def test_lost_nulls_are_noticed_in_a_cursor_of_numbers(sqlite, duckdb, low):
     assert "'n' is NULL" in Loads(sqlite, duckdb, query=query, cursor="n", key="id").attempt().error
 
 
+def test_nulls_may_come_by_a_union(reading):
+    reading.source.insert("t", [(4, None, "a")])
+    union = (
+        "SELECT * FROM t WHERE day >= {{ cursor.old }} UNION ALL SELECT * FROM t WHERE day IS NULL"
+    )
+    reading.settings = {"query": union, "cursor": "day", "key": "id"}
+    reading.run()
+    assert reading.ids() == [1, 2, 3, 4]
+    reading.source.insert("t", [(5, None, "b")])
+    reading.settings["query"] += " AND v = 'a'"
+    assert "whose 'day' is NULL" in reading.attempt().error
+
+
 def test_a_zero_date_is_not_lost_to_a_bound(mysql, duckdb):
     mysql.create("t", COLUMNS, ROWS, key=["id"])
     mysql.sql("SET sql_mode = ''", "INSERT INTO t VALUES (4, '0000-00-00', 'a')")

@@ -264,6 +264,10 @@ class DatabaseSource(Source):
     def value(self, query: str) -> str | None:
         """The one value that the user's query gives."""
 
+    def open_writers(self, selection: Selection) -> set[str]:
+        """Names for the transactions, if it shows them, that may yet commit some of these rows."""
+        return set()
+
     def query_bounds(
         self, kind: OrderKind, old: str | None, new: str | None
     ) -> tuple[str | None, str | None]:

@@ -73,7 +73,13 @@ def try_missing_bounds(source: DatabaseSource, between: Between, cursor: Cursor)
 
 
 def try_nulls(
-    source: DatabaseSource, between: Between, cursor: Cursor, top: str | None, *, in_full: bool
+    source: DatabaseSource,
+    between: Between,
+    cursor: Cursor,
+    columns: Sequence[Column],
+    top: str | None,
+    *,
+    in_full: bool,
 ) -> None:
     """No stand-in for a bound lets a NULL pass, so here the comparisons themselves are changed."""
     quoting, (one, other) = source.quoting, _two_values(cursor.kind, top)
@@ -84,14 +90,22 @@ def try_nulls(
     tight = replace(tight, where=f"({tight.where}\n) AND ({is_null})" if tight.where else is_null)
 
     def finds_more(rewrite: Callable[[Comparison], str]) -> bool:
-        query = rewritten(tight.query or "", moved.query or "", quoting, rewrite)
+        wide = replace(
+            tight, query=rewritten(tight.query or "", moved.query or "", quoting, rewrite)
+        )
         try:
-            found = source.count(replace(tight, query=query))
+            found = source.count(wide)
         except ConnectorError as error:
             if isinstance(error, TransientError):
                 raise
             return False  # the rewriting is at fault; the query as it was has just been run
-        return found > 0 and found > source.count(tight)
+        return found > 0 and found > source.count(tight) and not is_only_doubled(wide)
+
+    def is_only_doubled(wide: Selection) -> bool:
+        """As when they come by a `UNION ALL` of their own."""
+        hashed = [c for c in columns if not pa.types.is_floating(c.type.arrow)][:_MOST_COLUMNS]
+        given, found = (source.totals(each, hashed) for each in (tight, wide))
+        return [2 * int(total or 0) for total in given] == [int(total or 0) for total in found]
 
     def or_null(comparison: Comparison) -> str:
         if comparison.other_side is None:

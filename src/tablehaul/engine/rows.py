@@ -37,7 +37,7 @@ from tablehaul.engine.run import LAST, Run
 from tablehaul.engine.sampling import Sampler, steady_columns
 from tablehaul.engine.source_hooks import check_source_hooks
 from tablehaul.engine.templates import Bound, Scope, render
-from tablehaul.engine.watermarks import find_watermark
+from tablehaul.engine.watermarks import find_watermark, wait_for_writers
 from tablehaul.errors import ConfigError, ConnectorError, TransientError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import digest
@@ -74,6 +74,9 @@ def _by_watermark(
     with run.connections(route.job, 1):
         mark = find_watermark(run, route, existing, scope, starts_over=starts_over)
         reading = _Chooser(run, route, route.database, existing, mark.scope, 1).choose(again)
+        has_news = mark.after.highest != mark.before.highest
+        if run.command in ("run", "reload", "copy") and reading.mode == "append" and has_news:
+            wait_for_writers(run, route.database, reading.selection)
     return replace(
         reading,
         key=reading.key if reading.mode == "merge" else (),
@@ -375,7 +378,7 @@ class _Chooser:
         if settings.adopt or not self._job.query:  # another tool's job does what it did there
             return False
         started, in_full = time.monotonic(), is_due or not before.has_slow_bounds
-        try_nulls(self._source, between, cursor, highest, in_full=in_full)
+        try_nulls(self._source, between, cursor, self._table.columns, highest, in_full=in_full)
         if highest and in_full:
             try_bounds(self._source, between, cursor, self._table.columns, highest)
         return not in_full or time.monotonic() - started > SLOW_SECONDS

@@ -1,18 +1,22 @@
 """Another tool's `cursor_query` with no `cursor`: it gives the position, and the query filters."""
 
 import re
+import time
 from dataclasses import replace
 
-from tablehaul.connectors.messages import Existing
+from tablehaul.connectors.messages import Existing, Selection
+from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
 from tablehaul.engine.cursors import DEFAULT_LOOKBACKS, Position, check_lookback
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.templates import Bound, Scope, render
+from tablehaul.errors import CancelledError, TransientError
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
 from tablehaul.schema.ordering import OrderKind
 
+_WAIT_SECONDS, _PAUSE_SECONDS = 10, 0.2
 _NAME = "cursor_query"
 _DAY = r"\d{4}-\d\d-\d\d"
 _FORMS: dict[OrderKind, str] = {
@@ -85,6 +89,20 @@ def find_watermark(
     queries = {render("query", job.query or "", each, source.quoting) for each in scopes}
     is_partial = len(queries) > 1
     return Watermark(before, after, *scopes, is_partial, overlaps or not is_partial)
+
+
+def wait_for_writers(run: Run, source: DatabaseSource, selection: Selection) -> None:
+    """An append has no overlap, so a row that commits below its position would be lost."""
+    deadline, waiting = time.monotonic() + _WAIT_SECONDS, source.open_writers(selection)
+    while waiting:
+        if time.monotonic() > deadline:
+            raise TransientError(
+                "a transaction that writes to the query's tables is still open, and its rows "
+                "would be passed over."
+            )
+        if run.cancel.wait(_PAUSE_SECONDS):
+            raise CancelledError
+        waiting &= source.open_writers(selection)
 
 
 def _stored(run: Run, route: Route, existing: Existing) -> Position:

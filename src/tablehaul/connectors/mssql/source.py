@@ -14,6 +14,7 @@ from tablehaul.connectors.mssql.session import MssqlSession
 from tablehaul.connectors.mssql.snapshot import Isolation, MssqlSnapshot
 from tablehaul.connectors.protocols import Context, Snapshot, TakeSnapshot
 from tablehaul.connectors.sql.dirty_reads import lowest_unseen
+from tablehaul.connectors.sql.selecting import select_sql
 from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
 from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.errors import ConfigError, ConnectorError
@@ -103,6 +104,13 @@ class MssqlSource(SqlSource[MssqlSession]):
     def _clocks(self, session: MssqlSession) -> tuple[datetime, datetime]:
         [(utc, local)] = session.query("SELECT GETUTCDATE(), GETDATE()")
         return utc, local
+
+    def open_writers(self, selection: Selection) -> set[str]:
+        if self._isolation in ("committed", "locked"):
+            return set()  # the read itself waits for them
+        with self._pool.session() as dirty, _at_level(dirty, "READ UNCOMMITTED"):
+            seen = dirty.value(select_sql(self._dialect, selection, [self._dialect.count_all], []))
+        return {"unnamed"} if seen > self.count(selection) else set()
 
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
         isolation, is_replica = self._isolation, self._is_replica

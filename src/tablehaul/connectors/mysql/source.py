@@ -14,6 +14,7 @@ from tablehaul.connectors.mysql.dialect import MysqlDialect
 from tablehaul.connectors.mysql.session import MysqlSession
 from tablehaul.connectors.mysql.settling import settle
 from tablehaul.connectors.protocols import Context, Reader, Snapshot, TakeSnapshot
+from tablehaul.connectors.sql.selecting import select_sql
 from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Pool
 from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot, measure_numbers
 from tablehaul.connectors.sql.source import SqlSource
@@ -78,6 +79,13 @@ class MysqlSource(SqlSource[MysqlSession]):
     def revision(self, table: TableName) -> str:
         with self._pool.session() as session:
             return self._dialect.time_of_definition(session, table)
+
+    def open_writers(self, selection: Selection) -> set[str]:
+        with self._pool.session() as session:
+            session.execute("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+            with session.transaction("START TRANSACTION READ ONLY"):
+                seen = session.value(select_sql(self._dialect, selection, ["count(*)"], []))
+        return {"unnamed"} if seen > self.count(selection) else set()
 
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
         return settle(self._dialect, self._pool, selection, watch, highest)

@@ -10,6 +10,7 @@ _LOOKS, _PAUSE_SECONDS = 4, 0.03
 # Well within the 2^31 transactions over which ids can be compared.
 _OLDEST_MARK = 2**30
 _PREPARED = "prepared "
+_FIRST_USER_OID = 16384
 
 # tablehaul's own reads write nothing, so they are no reason to wait.
 _OPEN = """
@@ -46,6 +47,17 @@ def settle(
         return Horizon(highest, identity, pending={**watch.pending, "open": sorted(earlier)})
     safe = watch.pending["value"] if watch.pending else None
     return Horizon(highest, identity, safe, {"value": highest, "open": sorted(waiting)})
+
+
+def writers_of(session: Session, query: str) -> set[str]:
+    """Planning it locks its tables, also behind views. A writer holds `RowExclusiveLock`."""
+    session.query(f"EXPLAIN {query}")
+    rows = session.query(
+        "SELECT other.virtualtransaction FROM pg_locks own JOIN pg_locks other "
+        "USING (database, relation) WHERE own.pid = pg_backend_pid() "
+        f"AND other.mode = 'RowExclusiveLock' AND relation >= {_FIRST_USER_OID}"
+    )
+    return {name for (name,) in rows}
 
 
 def _open_transactions(session: Session) -> set[str]:

@@ -16,7 +16,7 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.postgres import types
 from tablehaul.connectors.postgres.dialect import PostgresDialect
 from tablehaul.connectors.postgres.session import ROW_SECURITY, PostgresSession
-from tablehaul.connectors.postgres.settling import settle
+from tablehaul.connectors.postgres.settling import settle, writers_of
 from tablehaul.connectors.postgres.snapshot import BEGIN_READING, PostgresSnapshot, begin_in
 from tablehaul.connectors.protocols import Context, Snapshot, TakeSnapshot
 from tablehaul.connectors.sql.selecting import between, select_sql
@@ -159,6 +159,10 @@ class PostgresSource(SqlSource[PostgresSession]):
                 "GROUP BY relkind, relfilenode"
             )
         return str(found)
+
+    def open_writers(self, selection: Selection) -> set[str]:
+        with self._reading() as session:
+            return writers_of(session, f"SELECT * FROM {self._dialect.relation(selection)}")
 
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
         with self._pool.session() as session:
