@@ -1,5 +1,6 @@
 """Rows that commit after later ones were read, seen by a user who may only SELECT."""
 
+import threading
 import time
 from contextlib import ExitStack
 
@@ -41,6 +42,19 @@ def test_another_tools_watermark_waits_for_a_late_commit(new_store, duckdb, monk
         assert "is still open" in loads.attempt().error
         late.execute("COMMIT")
     loads.run()
+    assert loads.ids() == [1, 2, 3]
+
+
+def test_another_tools_watermark_waits_for_a_row_that_is_not_written_yet(postgres, duckdb):
+    postgres.create("t", {"id": INT64, "c": INT64}, [(1, 1), (3, 3)])
+    query = "SELECT * FROM t WHERE c > {{ cursor.old }} AND c <= {{ cursor.new }}"
+    loads = Loads(postgres, duckdb, query=query, mode="append", adopt=True)
+    loads.settings["cursor_query"] = "SELECT max(c) FROM t"
+    with in_transaction(postgres, "SELECT 2") as late:
+        writer = threading.Timer(1, late.execute, ["INSERT INTO t VALUES (2, 2); COMMIT"])
+        writer.start()
+        loads.run()
+        writer.join()
     assert loads.ids() == [1, 2, 3]
 
 

@@ -137,6 +137,43 @@ def test_a_value_that_a_bound_changes_is_noticed_in_any_type(reading, value):
     assert reading.run().rows == 1
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "CASE WHEN count(*) > 2 THEN 'gold' ELSE 'iron' END",
+        "bool_or(id = 1)",
+        "string_agg(id::text, ',')",
+        "array_agg(id)",
+        "json_agg(id)",
+    ],
+)
+def test_text_that_a_bound_changes_is_noticed(postgres, duckdb, value):
+    postgres.create("t", COLUMNS, ROWS, key=["id"])
+    query = f"SELECT v, max(day) AS day, {value} AS x, clock_timestamp()::text AS seen FROM t "
+    loads = Loads(postgres, duckdb, cursor="day", key="v")
+    loads.settings["query"] = query + "WHERE day >= {{ cursor.old }} GROUP BY v"
+    assert "changes the values of 'x'" in loads.attempt().error
+    loads.settings["query"] = query + "GROUP BY v HAVING max(day) >= {{ cursor.old }}"
+    assert loads.run().rows == 1
+
+
+@pytest.mark.parametrize(("pause", "is_noticed"), [(0, True), (10**6, False)])
+def test_a_slow_query_is_tried_again_after_a_pause(
+    postgres, duckdb, monkeypatch, pause, is_noticed
+):
+    monkeypatch.setattr("tablehaul.engine.rows.SLOW_SECONDS", 0)
+    monkeypatch.setattr("tablehaul.engine.rows.PAUSE_FACTOR", pause)
+    postgres.create("t", COLUMNS, ROWS[:1], key=["id"])
+    query = (
+        "SELECT v, max(day) AS day, sum(id) AS n FROM t WHERE day >= {{ cursor.old }} GROUP BY v"
+    )
+    loads = Loads(postgres, duckdb, query=query, cursor="day", key="v")
+    loads.run()
+    postgres.insert("t", ROWS[1:])
+    assert bool(loads.attempt().error) == is_noticed
+    assert not tablehaul.verify(loads.pipeline).ok
+
+
 def test_batches_by_limit_are_refused(reading):
     query = "SELECT * FROM t WHERE day >= {{ cursor.old }} ORDER BY day LIMIT 2"
     reading.settings = {"query": query, "cursor": "day", "key": "id"}
@@ -240,6 +277,7 @@ def test_lost_nulls_are_noticed_however_a_bound_is_spelled(
     postgres, duckdb, monkeypatch, query, is_slow
 ):
     monkeypatch.setattr("tablehaul.engine.rows.SLOW_SECONDS", 0 if is_slow else 600)
+    monkeypatch.setattr("tablehaul.engine.rows.PAUSE_FACTOR", 10**6)
     postgres.create("t", COLUMNS, ROWS, key=["id"])
     query = query.replace("OLD", "{{ cursor.old }}")
     loads = Loads(postgres, duckdb, query=query, cursor="day", key="id")

@@ -78,13 +78,13 @@ def test_a_row_that_takes_the_place_of_another_is_no_edit(new_store, engine, at)
     loads.source.insert("t", [("click", 3, at, "new"), ("click", 1, at, "again")])
     assert loads.run().inserted == 2
     loads.source.sql("UPDATE t SET state = 'done' WHERE id = 3")
-    assert "its 'at' and 'id'" in loads.attempt().error
+    assert "would keep both forms" in loads.attempt().error
     loads.settings["key"] = ["id", "kind"]
     assert loads.attempt().error is None and len(loads.destination.rows("t")) == 4
 
 
 def test_an_edited_record_with_no_key_is_not_added_again(duckdb):
-    record = {"{n}": 1, "at": NOON, "views": 1}
+    record = {"n": 1, "at": NOON, "views": 1}
 
     def t():
         yield record
@@ -93,8 +93,32 @@ def test_an_edited_record_with_no_key_is_not_added_again(duckdb):
         return tablehaul.copy(t, duckdb.url, cursor="at", mode="append").tables[0]
 
     assert [attempt().inserted for _ in range(2)] == [1, 0]
+    record["likes"] = 7
+    assert [attempt().error for _ in range(2)] == [None, None]
     record["views"] = 2
-    assert "its 'at' and '{n}'" in attempt().error and len(duckdb.rows("t")) == 1
+    assert "would keep both forms" in attempt().error
+    assert duckdb.rows("t") == [(1, NOON, 1, 7)]
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "parquet", "delta"])
+@pytest.mark.parametrize(
+    ("cursor", "change", "is_edit"),
+    [
+        *(("at", f"{name} = {name} + 1", True) for name in "abcd"),
+        ("at", "b = 0, d = 0", True),
+        ("a", "b = 0, c = 0, d = 0, at = NULL", True),
+        ("at", "a = 0, c = 0, d = 0", False),
+    ],
+)
+def test_an_edit_is_known_with_no_id(new_store, engine, cursor, change, is_edit):
+    source = new_store("postgres")
+    columns = {**dict.fromkeys("abcd", INT64), "at": TIMESTAMP}
+    source.create("t", columns, [(10, 20, 30, 40, NOON), (50, 60, 70, 80, NOON)])
+    loads = Loads(source, new_store(engine), cursor=cursor, mode="append")
+    loads.run()
+    source.sql(f"UPDATE t SET {change} WHERE a = 50")
+    assert bool(loads.attempt().error) == is_edit
+    assert len(loads.destination.rows("t")) == 3 - is_edit
 
 
 @pytest.mark.parametrize("count", [3, 60], ids=["fewer", "more"])

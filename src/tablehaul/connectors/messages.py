@@ -313,10 +313,10 @@ class Layout:
 
 @frozen
 class Twins:
-    """An append stops if a row that only the table has, and a new one, have the same `ids`."""
+    """An append stops if a row that only the table has, and a new one, agree in one of `ids`."""
 
-    ids: tuple[str, ...]
-    others: tuple[str, ...]  # the columns in which they may differ
+    ids: tuple[tuple[str, ...], ...]
+    compared: tuple[str, ...]  # what tells rows apart, those columns included
     complaint: str
 
 
@@ -377,7 +377,10 @@ class Load:
     @property
     def sought_by(self) -> tuple[str, ...]:
         """A row of the table bears on a staged one only if they are equal in these columns."""
-        return self.twins.ids if self.twins else self.key
+        if self.twins is None:
+            return self.key
+        first, *others = self.twins.ids
+        return tuple(name for name in first if all(name in ids for ids in others))
 
     @property
     def read_columns(self) -> list[ColumnPlan]:

@@ -256,8 +256,10 @@ class DatabaseSource(Source):
     @abstractmethod
     def count(self, selection: Selection) -> int: ...
 
-    def totals(self, selection: Selection, columns: Sequence[Column]) -> list[Any]:
-        """The number of rows; then, if it can, each column's digest or, for floats, mean size."""
+    def totals(
+        self, selection: Selection, columns: Sequence[Column], by_length: Sequence[Column] = ()
+    ) -> list[Any]:
+        """The number of rows; then, if it can, each column's digest, mean if a float, or length."""
         return [self.count(selection)]
 
     @abstractmethod
@@ -266,6 +268,10 @@ class DatabaseSource(Source):
 
     def open_writers(self, selection: Selection) -> set[str]:
         """Names for the transactions, if it shows them, that may yet commit some of these rows."""
+        return set()
+
+    def open_transactions(self) -> set[str]:
+        """Names for all of them, if it shows them."""
         return set()
 
     def query_bounds(

@@ -4,6 +4,7 @@ They may only spare it work: within a window, it has to give what it would give 
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -20,7 +21,8 @@ from tablehaul.schema.tables import Column
 
 Between = Callable[[str | None, str | None], Selection]  # the query, from `old` to `new`
 
-SLOW_SECONDS = 2
+# A trial that takes longer is repeated only after a pause of so many times its length.
+SLOW_SECONDS, PAUSE_FACTOR = 10, 100
 
 _RECENT: dict[str, Decimal | timedelta] = {
     "number": Decimal(1000),
@@ -31,6 +33,7 @@ _ORDINARY_NUMBERS = ("0", "2000000000")
 _ORDINARY_DAYS = ("1972-01-01", "2036-01-01")
 _ALWAYS = "1 = 1"
 _MOST_COLUMNS = 200
+_JOINS_TEXT = re.compile(r"(?i)(agg|group_concat|\blist)\s*\(|for\s+(xml|json)")
 # A sum of floats depends on the order in which its rows are read.
 _TOLERANCE = 1e-3
 
@@ -142,7 +145,7 @@ def try_bounds(
     found = source.first_values(between(None, None), Window(cursor, high=top), 1)
     oldest = ordering.spell(kind, found[0]) if found else top
     recent = top if kind == "text" else ordering.minus(kind, top, _RECENT[kind])
-    compared = list(filter(_is_comparable, columns))[:_MOST_COLUMNS]
+    compared = columns[:_MOST_COLUMNS]
     for low, high in dict.fromkeys([(oldest, oldest), (top, top), (recent, None)]):
         end = ordering.just_above(kind, high) if high and cursor.is_fine else high
         window = Window(cursor, low, end)
@@ -152,27 +155,31 @@ def try_bounds(
             raise ConfigError(complaint)
 
 
-def _is_comparable(column: Column) -> bool:
-    """Text and lists may be put together in any order."""
+def _is_exact(column: Column, query: str) -> bool:
+    """Text and lists that are put together may come in any order."""
     type = column.type
     is_untyped = type.native is not None and not type.native.name  # as is all that SQLite computes
-    is_ordered = ordering.order_kind(type) not in (None, "text")
-    return is_untyped or is_ordered or pa.types.is_floating(type.arrow)
+    if type.is_text and type.kind is None and not is_untyped:
+        return not _JOINS_TEXT.search(query)
+    is_plain = pa.types.is_floating(type.arrow) or pa.types.is_boolean(type.arrow)
+    return is_untyped or is_plain or ordering.order_kind(type) not in (None, "text")
 
 
 def _compare(
     source: DatabaseSource, tight: Selection, wide: Selection, columns: Sequence[Column]
 ) -> str:
     """A difference counts only in what stood still meanwhile, as `now()` does not."""
-    expected, found = (source.totals(each, columns) for each in (wide, tight))
+    exact = [column for column in columns if _is_exact(column, wide.query or "")]
+    others = [c for c in columns if c not in exact and not pa.types.is_binary(c.type.arrow)]
+    expected, found = (source.totals(each, exact, others) for each in (wide, tight))
     if all(map(_agree, expected, found)):
         return ""
-    again = source.totals(wide, columns)
+    again = source.totals(wide, exact, others)
     if not expected[0] == found[0] == again[0]:
         complaint = _LOSES_ROWS if found[0] < expected[0] else _GAINS_ROWS
         return complaint if expected[0] == again[0] else ""
     for column, first, other, last in zip(
-        columns, expected[1:], found[1:], again[1:], strict=False
+        exact + others, expected[1:], found[1:], again[1:], strict=False
     ):
         if first == last and not _agree(first, other):
             return _CHANGES_VALUES.format(column.name)

@@ -56,7 +56,7 @@ class Position:
     revision: str | None = None  # a digest of the source table's definition and storage
     sample: Sample | None = None
     reached: str | None = None  # the source has gone back from this value, and will use it again
-    has_slow_bounds: bool = False  # a query's own are then tried in full only on whole reads
+    trial_due: float = 0  # when a slow query's own bounds are next tried; see `engine.bounds`
 
     @classmethod
     def of(cls, state: State | None) -> "Position | None":

@@ -316,6 +316,8 @@ class _Planner:
                 raise NeedsAllRows(f"column {becoming_text[0].target.name!r} becomes text")
             if reshaped and not is_whole:
                 raise NeedsAllRows(f"column {reshaped[0]!r} is shaped anew")
+            if self._mode == "append" and reading.selection.window and not reading.key:
+                return lacking if key else ()  # or a record that comes again would differ
             return tuple(reshaped) if key and reading.selection.window else ()
         if lacking and key and not reading.is_whole:
             raise NeedsAllRows(f"column {lacking[0]!r} is new, or shaped anew")
@@ -434,7 +436,8 @@ class _Planner:
                 return ()
             read = tuple(column.target.name for column in columns if column.is_read)
             changed = [c.target.name for c in columns if self._loaded.is_reshaped(c)]
-            unknown = changed if reading.selection.records else lacking
+            is_of_files = reading.selection.records and not reading.selection.window
+            unknown = changed if is_of_files else lacking
             key = key or tuple(name for name in read if name not in unknown) or read
         earlier = self._earlier
         has_rows = earlier.rows > 0 if earlier else not self._claim.shared

@@ -17,7 +17,13 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
-from tablehaul.engine.bounds import SLOW_SECONDS, try_bounds, try_missing_bounds, try_nulls
+from tablehaul.engine.bounds import (
+    PAUSE_FACTOR,
+    SLOW_SECONDS,
+    try_bounds,
+    try_missing_bounds,
+    try_nulls,
+)
 from tablehaul.engine.capacity import readers_for
 from tablehaul.engine.columns import choose_columns, require_columns, settings_of
 from tablehaul.engine.cursors import Position, advance, check_lookback
@@ -317,7 +323,7 @@ class _Chooser:
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
-        has_slow_bounds = self._try_bounds(cursor, before, horizon.highest)
+        trial_due = self._try_bounds(cursor, before, horizon.highest)
         wide_open = self._between(cursor.kind, None, None)
         reuse = self._reuse(reading, before.low, cursor, horizon, revision)
         adds = settings.on_reused_cursor == "add"
@@ -335,7 +341,7 @@ class _Chooser:
 
         after = advance(before, horizon, settings.lookback, now)
         after = replace(after, revision=revision, sample=reuse.sample, reached=reuse.reached)
-        after = replace(after, has_slow_bounds=has_slow_bounds)
+        after = replace(after, trial_due=trial_due)
         # A row that the source leaves out as unchanged must not be needed for anything else.
         may_skip = limit is None and settings.checks.count_tolerance is None
         window = Window(
@@ -369,19 +375,22 @@ class _Chooser:
             doubts_keys=reuse.doubts_keys,
         )
 
-    def _try_bounds(self, cursor: Cursor, before: Position, highest: str | None) -> bool:
-        """Whether that is slow. Few rows can hide a fault, so until then it is done on each run."""
+    def _try_bounds(self, cursor: Cursor, before: Position, highest: str | None) -> float:
+        """Returns when to do so again: the rows of one day can hide a fault."""
         settings, between = self._job.settings, partial(self._between, cursor.kind)
         is_due = self._run.command == "verify" or not (before.identity and before.highest)
         if is_due and settings.template_values != "raw":
             try_missing_bounds(self._source, between, cursor)
         if settings.adopt or not self._job.query:  # another tool's job does what it did there
-            return False
-        started, in_full = time.monotonic(), is_due or not before.has_slow_bounds
+            return 0
+        started = time.time()
+        in_full = is_due or started >= before.trial_due
         try_nulls(self._source, between, cursor, self._table.columns, highest, in_full=in_full)
         if highest and in_full:
             try_bounds(self._source, between, cursor, self._table.columns, highest)
-        return not in_full or time.monotonic() - started > SLOW_SECONDS
+        seconds = time.time() - started
+        next_time = started + PAUSE_FACTOR * seconds if seconds > SLOW_SECONDS else 0
+        return next_time if in_full else before.trial_due
 
     def _with_cuts(self, selection: Selection, window: Window, highest: str | None) -> Selection:
         most = readers_for(self._job.size, self._run.workers.count)

@@ -8,12 +8,14 @@ from tablehaul.engine.reading import Reading
 from tablehaul.errors import reused_ids
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.types import is_plain_text
 
+_PARTS = 3
 _EDITED = (
-    "a row has changed in the source since it was loaded, or another has taken its {}, and an "
-    "append with no `key` would keep both. To follow such changes, give the table a `key` and "
-    "`mode: merge`; with only a `key`, rows stay as they were loaded. `on_reused_cursor: add` "
-    "keeps both."
+    "a row seems to have changed in the source since it was loaded, and an append with no `key` "
+    "would keep both forms. To follow such changes, give the table a `key` and `mode: merge`; "
+    "with only a `key`, rows stay as they were loaded. If they are different rows, "
+    "`on_reused_cursor: add` keeps both."
 )
 
 
@@ -33,23 +35,31 @@ def twins_to_refuse(
     if reading.mode != "append" or settings.on_reused_cursor == "add" or not key:
         return None
     if reading.doubts_keys:
-        ids = key if reading.key or cursor is None else (cursor.target.name,)
-        complaint = reused_ids()
-    elif cursor in known and not (reading.key or settings.adopt):
-        assert cursor is not None
-        ids = _likely_ids(cursor, known)
-        complaint = _EDITED.format(" and ".join(map(repr, ids)))
+        ids, complaint = [key if reading.key or not cursor else (cursor.target.name,)], reused_ids()
+    elif cursor and cursor in known and not (reading.key or settings.adopt):
+        ids, complaint = _likely_ids(cursor, [c for c in known if c != cursor]), _EDITED
     else:
         return None
     # With no key, a row that differs in any way would be added a second time.
     compared = (c.target.name for c in known if c.change == "keep" or not reading.key)
-    others = tuple(name for name in compared if name not in ids)
-    return Twins(ids, others, complaint) if others else None
+    names = tuple(dict.fromkeys([*(name for each in ids for name in each), *compared]))
+    ids = [each for each in ids if len(each) < len(names)]
+    return Twins(tuple(ids), names, complaint) if ids else None
 
 
-def _likely_ids(cursor: ColumnPlan, columns: Sequence[ColumnPlan]) -> tuple[str, ...]:
-    """The cursor, and `id` or else the first column that can tell a row from its neighbours."""
-    first, *rest = sorted(columns, key=lambda column: column.source.name.lower() != "id")
-    if first == cursor and rest and ordering.order_kind(cursor.source.type) != "number":
-        first = rest[0]
-    return tuple(dict.fromkeys((cursor.target.name, first.target.name)))
+def _likely_ids(cursor: ColumnPlan, others: list[ColumnPlan]) -> list[tuple[str, ...]]:
+    """Sets of columns, each with the cursor, of which an edit is likely to leave one as it is."""
+    kind = ordering.order_kind(cursor.source.type)
+    if named := [column for column in others if column.source.name.lower() == "id"]:
+        sets = [named]
+    elif kind == "number":
+        sets = [[]]
+    else:
+        parts = min(len(others), _PARTS)
+        sets = [
+            [column for at, column in enumerate(others) if at * parts // len(others) != left_out]
+            for left_out in range(parts * (parts > 1))
+        ]
+        if len(others) >= _PARTS and kind != "date" and not is_plain_text(others[0].source.type):
+            sets.append(others[:1])
+    return [tuple(column.target.name for column in (cursor, *each)) for each in sets]

@@ -2,7 +2,9 @@
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from tablehaul.connectors.messages import Existing, Selection
 from tablehaul.connectors.protocols import DatabaseSource
@@ -93,16 +95,22 @@ def find_watermark(
 
 def wait_for_writers(run: Run, source: DatabaseSource, selection: Selection) -> None:
     """An append has no overlap, so a row that commits below its position would be lost."""
-    deadline, waiting = time.monotonic() + _WAIT_SECONDS, source.open_writers(selection)
-    while waiting:
-        if time.monotonic() > deadline:
-            raise TransientError(
-                "a transaction that writes to the query's tables is still open, and its rows "
-                "would be passed over."
-            )
+    # One that has taken a value may not have written it yet. Any may also be idle for hours.
+    _have_ended(run, source.open_transactions, _WAIT_SECONDS / 4)
+    if not _have_ended(run, partial(source.open_writers, selection), _WAIT_SECONDS):
+        raise TransientError(
+            "a transaction that writes to the query's tables is still open, and its rows would "
+            "be passed over."
+        )
+
+
+def _have_ended(run: Run, transactions: Callable[[], set[str]], seconds: float) -> bool:
+    deadline, waiting = time.monotonic() + seconds, transactions()
+    while waiting and time.monotonic() < deadline:
         if run.cancel.wait(_PAUSE_SECONDS):
             raise CancelledError
-        waiting &= source.open_writers(selection)
+        waiting &= transactions()
+    return not waiting
 
 
 def _stored(run: Run, route: Route, existing: Existing) -> Position:

@@ -129,7 +129,7 @@ class StagedTable:
                 )
         if (twins := load.twins) and staged:
             count_new = partial(self._count_new, staged, earlier)
-            if count_new(twins.ids + twins.others) > count_new(twins.ids):
+            if (new := count_new(twins.compared)) and any(new > count_new(i) for i in twins.ids):
                 raise DataError(twins.complaint)
         if load.key and staged:
             return earlier, self._without_known_rows(staged, earlier)

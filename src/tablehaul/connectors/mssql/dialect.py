@@ -22,6 +22,7 @@ class MssqlDialect(Dialect):
     bound_types = _TIME_TYPES
     comment_pattern = queries.COMMENT
     quoted_pattern = queries.QUOTED
+    length = "datalength"
     count_all = "count_big(*)"
 
     def quote(self, name: str) -> str:

@@ -34,12 +34,12 @@ def settle(
     )
     if blind or highest is None:
         return Horizon(highest, identity, blind=blind)
-    open_now = waiting = _open_transactions(session)
+    open_now = waiting = open_transactions(session)
     earlier = watch.pending and _still_open(set(watch.pending["open"]), open_now)
     for _ in range(_LOOKS):
         if waiting:
             time.sleep(_PAUSE_SECONDS)
-            waiting = _still_open(waiting, _open_transactions(session))
+            waiting = _still_open(waiting, open_transactions(session))
     if not waiting:
         return Horizon(highest, identity, safe=highest)
     # The older candidate stays while it waits, or steady traffic would keep any from settling.
@@ -60,7 +60,7 @@ def writers_of(session: Session, query: str) -> set[str]:
     return {name for (name,) in rows}
 
 
-def _open_transactions(session: Session) -> set[str]:
+def open_transactions(session: Session) -> set[str]:
     # In this order: preparing a transaction moves it from the first list to the second.
     running = session.query(_OPEN)
     prepared = session.query(

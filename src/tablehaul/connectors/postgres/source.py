@@ -16,7 +16,7 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.postgres import types
 from tablehaul.connectors.postgres.dialect import PostgresDialect
 from tablehaul.connectors.postgres.session import ROW_SECURITY, PostgresSession
-from tablehaul.connectors.postgres.settling import settle, writers_of
+from tablehaul.connectors.postgres.settling import open_transactions, settle, writers_of
 from tablehaul.connectors.postgres.snapshot import BEGIN_READING, PostgresSnapshot, begin_in
 from tablehaul.connectors.protocols import Context, Snapshot, TakeSnapshot
 from tablehaul.connectors.sql.selecting import between, select_sql
@@ -159,6 +159,10 @@ class PostgresSource(SqlSource[PostgresSession]):
                 "GROUP BY relkind, relfilenode"
             )
         return str(found)
+
+    def open_transactions(self) -> set[str]:
+        with self._pool.session() as session:
+            return open_transactions(session)
 
     def open_writers(self, selection: Selection) -> set[str]:
         with self._reading() as session:

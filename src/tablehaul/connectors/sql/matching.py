@@ -274,9 +274,9 @@ class Matching:
         plain = [column for column in self._key if not column.target.type.is_text]
         return self._alike_only_in(plain, self._key, [])
 
-    def other_row_with_id(self, twins: Twins) -> str:
-        ids, others = ([*map(self._load.column, names)] for names in (twins.ids, twins.others))
-        return self._alike_only_in(ids, ids + others, self._sql.own_rows())
+    def other_rows_with_ids(self, twins: Twins) -> list[str]:
+        compared, *ids = ([*map(self._load.column, each)] for each in (twins.compared, *twins.ids))
+        return [self._alike_only_in(each, compared, self._sql.own_rows()) for each in ids]
 
     def _alike_only_in(
         self, alike: list[ColumnPlan], compared: list[ColumnPlan], conditions: list[str]

@@ -122,7 +122,9 @@ class SqlSource(DatabaseSource, Generic[S]):
     def count(self, selection: Selection) -> int:
         return int(self.totals(selection, ())[0])
 
-    def totals(self, selection: Selection, columns: Sequence[Column]) -> list[Any]:
+    def totals(
+        self, selection: Selection, columns: Sequence[Column], by_length: Sequence[Column] = ()
+    ) -> list[Any]:
         dialect, totals = self._dialect, [self._dialect.count_all]
         with suppress(UnsupportedError):
             totals += [
@@ -131,6 +133,8 @@ class SqlSource(DatabaseSource, Generic[S]):
                 else dialect.exact_sum(dialect.row_hash([column]))
                 for column in columns
             ]
+            texts = (dialect.as_text(dialect.quote(column.name)) for column in by_length)
+            totals += [dialect.exact_sum(f"{dialect.length}({text})") for text in texts]
         window = selection.window and dialect.in_window(selection.window)
         with self._reading() as session:
             sql = select_sql(dialect, selection, totals, [window] if window else [])

@@ -178,8 +178,8 @@ class Statements:
         if load.doubts_text:
             steps.append(Step(matching.alike_but_for_text(), "refuse", complaint=_MAY_DOUBLE))
         if twins := load.twins:
-            complaint = twins.complaint.replace("{", "{{").replace("}", "}}")
-            steps.append(Step(matching.other_row_with_id(twins), "refuse", complaint=complaint))
+            queries = matching.other_rows_with_ids(twins)
+            steps += [Step(sql, "refuse", complaint=twins.complaint) for sql in queries]
         steps += matching.fill_earlier_rows()
         new = matching.not_there_yet()
         counts = (
