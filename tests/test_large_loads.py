@@ -220,7 +220,7 @@ def row_groups(duckdb):
     return duckdb.sql("SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('t')")[0][0]
 
 
-def test_duckdb_is_compacted_after_some_small_runs_and_every_large_one(postgres, duckdb):
+def test_duckdb_is_compacted_after_some_small_runs_and_every_large_change(postgres, duckdb):
     postgres.sql("CREATE TABLE t (id serial PRIMARY KEY, v text)")
     loads = Loads(postgres, duckdb, cursor="id")
 
@@ -233,7 +233,10 @@ def test_duckdb_is_compacted_after_some_small_runs_and_every_large_one(postgres,
     assert any(groups_after(1) > 2 for _ in range(20))
     assert any(groups_after(1) == 1 for _ in range(400))
     assert any(groups_after(1) > 2 for _ in range(20))
-    assert groups_after(130_000) <= 3  # its own two, and one for all the small ones
+    groups_after(130_000)
+    postgres.sql("DELETE FROM t WHERE id BETWEEN 1000 AND 129000")
+    loads.settings |= {"deletes": "hard", "max_deletes": "100%"}
+    assert (loads.run().deleted, row_groups(duckdb)) == (128_001, 1)
     assert duckdb.rows("t") == postgres.rows("t")
 
 

@@ -26,7 +26,7 @@ _FEWEST_ROWS_AVERAGED = 4
 # Batches are inserted in any order, so a small table goes in as one.
 _KEPT_IN_ORDER_BYTES = 1 << 20
 _ROW_GROUP = 122_880
-_SMALL_RUNS_PER_COMPACTION = 16
+_RUNS_PER_COMPACTION = 16
 _INCOMING = "_tablehaul_incoming"
 
 
@@ -81,7 +81,7 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
         settings = {**_SETTINGS, **address.options}
         self._database = Database(address.file, settings, context, read_only=context.read_only)
         self._database.open_ahead()
-        self._changed_rows = 0
+        self._dead_rows = 0
         super().__init__(DuckdbDialect(self._database), self._connect, context)
 
     def _connect(self) -> DuckdbSession:
@@ -91,16 +91,19 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
 
     def publish_together(self, commits: Sequence[Commit]) -> list[Published]:
         published = super().publish_together(commits)
-        self._changed_rows += sum(p.inserted + p.updated + p.deleted for p in published)
-        self._changed_rows += sum(commit.removed for commit in commits)
+        for commit, each in zip(commits, published, strict=True):
+            load = commit.staging.load
+            # Row groups with no row left are dropped in any case.
+            if load.mode != "replace" or load.tag or load.window:
+                self._dead_rows += each.updated + each.deleted + commit.removed
         return published
 
     def close(self) -> None:
-        """To absorb a few new rows, DuckDB rewrites up to four row groups, so that can wait.
+        """To absorb a small row group, DuckDB rewrites up to four row groups, so that can wait.
 
         Lots are drawn, since asking the file how much has gathered takes too long.
         """
-        if self._changed_rows < _ROW_GROUP and secrets.randbelow(_SMALL_RUNS_PER_COMPACTION):
+        if self._dead_rows < _ROW_GROUP and secrets.randbelow(_RUNS_PER_COMPACTION):
             self._database.skip_compaction()
         super().close()
         self._database.close()
