@@ -8,7 +8,7 @@ import pytest
 import tablehaul
 from tablehaul.testing.samples import INT64, TEXT, TIMESTAMP
 from tablehaul.testing.stores import staging_left
-from tests.conftest import DESTINATIONS, LAKES, SQL_ENGINES, WAREHOUSES
+from tests.conftest import DESTINATIONS, GENERIC, LAKES, SQL_ENGINES, WAREHOUSES
 from tests.loads import Loads
 
 COLUMNS = {"id": INT64, "v": TEXT}
@@ -61,7 +61,7 @@ def events(source, destination, at=NOON):
     return loads
 
 
-@pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES, *WAREHOUSES])
+@pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES, *WAREHOUSES, *GENERIC])
 def test_an_edited_row_with_no_key_is_not_added_again(new_store, engine):
     loads = events(new_store("postgres"), new_store(engine))
     loads.source.sql("UPDATE t SET state = 'done' WHERE id = 2")
@@ -71,7 +71,7 @@ def test_an_edited_row_with_no_key_is_not_added_again(new_store, engine):
 
 
 @pytest.mark.parametrize("at", [NOON, None])
-@pytest.mark.parametrize("engine", SQL_ENGINES)
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, *GENERIC])
 def test_a_row_that_takes_the_place_of_another_is_no_edit(new_store, engine, at):
     loads = events(new_store(engine), new_store("sqlite"), at)
     loads.source.sql("DELETE FROM t WHERE id = 2")

@@ -317,7 +317,8 @@ class _Session:
 def _check_syntax(sql):
     bare = _TOKEN.sub("x", sql)
     if re.search(
-        r"\bLIMIT\b|NULLS FIRST|GROUP BY \d|\(\s*WITH\b|ORDER BY[^()]*(?<!ROWS)\n\) query", bare
+        r"\bLIMIT\b|NULLS FIRST|GROUP BY \d|\(\s*WITH\b|ORDER BY[^()]*(?<!ROWS)(?<!ROWS ONLY)\n\) query",
+        bare,
     ):
         raise QueryError("Incorrect syntax", number=102)
     sqlglot.parse_one(sql, "tsql")

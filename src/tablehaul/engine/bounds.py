@@ -107,8 +107,8 @@ def try_nulls(
     def is_only_doubled(wide: Selection) -> bool:
         """As when they come by a `UNION ALL` of their own."""
         hashed = [c for c in columns if not pa.types.is_floating(c.type.arrow)][:_MOST_COLUMNS]
-        given, found = (source.totals(each, hashed) for each in (tight, wide))
-        return [2 * int(total or 0) for total in given] == [int(total or 0) for total in found]
+        given, found = (map(_number, source.totals(each, hashed)) for each in (tight, wide))
+        return all(_agree(2 * once, twice) for once, twice in zip(given, found, strict=True))
 
     def or_null(comparison: Comparison) -> str:
         if comparison.other_side is None:
@@ -159,7 +159,7 @@ def _is_exact(column: Column, query: str) -> bool:
     """Text and lists that are put together may come in any order."""
     type = column.type
     is_untyped = type.native is not None and not type.native.name  # as is all that SQLite computes
-    if type.is_text and type.kind is None and not is_untyped:
+    if type.is_text and type.kind in (None, "opaque") and not is_untyped:
         return not _JOINS_TEXT.search(query)
     is_plain = pa.types.is_floating(type.arrow) or pa.types.is_boolean(type.arrow)
     return is_untyped or is_plain or ordering.order_kind(type) not in (None, "text")
@@ -184,6 +184,10 @@ def _compare(
         if first == last and not _agree(first, other):
             return _CHANGES_VALUES.format(column.name)
     return ""
+
+
+def _number(total: float | Decimal | str | None) -> float:
+    return total if isinstance(total, float) else int(total or 0)
 
 
 def _agree(one: object, other: object) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -12,7 +13,7 @@ from tablehaul.config.urls import Address
 from tablehaul.connectors.generic import types
 from tablehaul.connectors.generic.dialect import GenericDialect
 from tablehaul.connectors.generic.session import GenericSession, new_engine
-from tablehaul.connectors.generic.values import Census, to_arrow
+from tablehaul.connectors.generic.values import Census, to_arrow, weight
 from tablehaul.connectors.messages import Catalog, Cursor, Horizon, Selection, Watch, Window
 from tablehaul.connectors.protocols import Context, Snapshot
 from tablehaul.connectors.sql.one_statement import StatementSnapshot
@@ -99,6 +100,22 @@ class GenericSource(SqlSource[GenericSession]):
                 if session.value(highest) is None:
                     return self._settle(selection, watch, None)
         return super().observe(selection, watch)
+
+    def totals(
+        self, selection: Selection, columns: Sequence[Column], by_length: Sequence[Column] = ()
+    ) -> list[Any]:
+        """Added up here, since engines have no function in common for a hash or a length."""
+        names = [self._dialect.quote(column.name) for column in (*columns, *by_length)]
+        if not names:
+            return super().totals(selection, ())
+        window = [self._dialect.in_window(selection.window)] if selection.window else []
+        sql = select_sql(self._dialect, selection, names, list(filter(None, window)))
+        totals: list[float] = [0] * (1 + len(names))
+        with self._pool.session() as session:
+            for batch in session.stream(sql):
+                found = [len(batch[0]), *(sum(map(weight, cells)) for cells in batch)]
+                totals = [so_far + more for so_far, more in zip(totals, found, strict=True)]
+        return totals
 
     def _clocks(self, session: GenericSession) -> tuple[datetime, datetime]:
         utc, local = super()._clocks(session)

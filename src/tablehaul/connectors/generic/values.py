@@ -1,6 +1,7 @@
 """A driver's Python values as Arrow, with none of the guesses that Arrow would make."""
 
 import json
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, timedelta
@@ -98,3 +99,16 @@ class Census:
         return (
             ValueType(_ARROW.get(min(self._kinds), pa.string())) if len(self._kinds) == 1 else TEXT
         )
+
+
+def weight(cell: object) -> float:
+    """A number to add up. It ignores the order within text and lists, which may be any."""
+    if cell is None:
+        return 0
+    if isinstance(cell, float):
+        return abs(cell)
+    if isinstance(cell, bytes | bytearray | memoryview):
+        return sum(bytes(cell))
+    # An engine may give a quotient more zeros at its end in one plan than in another.
+    text = str(cell.normalize() if isinstance(cell, Decimal) else cell).encode(errors="replace")
+    return zlib.crc32(text) if isinstance(cell, int | Decimal | date) else sum(text)
