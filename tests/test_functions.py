@@ -88,6 +88,15 @@ def test_a_function_in_a_file_that_fails_halfway(write_file, tmp_path):
         assert (done.status, len(store.rows("t"))) == (status, rows), done.err
 
 
+def test_another_function_starts_from_the_beginning(duckdb, write_file):
+    code = "def {}(since): return [{{'id': n}} for n in {} if n >= (since or 0)]\n"
+    feed = write_file(code.format("new", [8, 9]) + code.format("old", [1, 2]), "feed.py")
+    for name in ("new", "old"):
+        table = {"function": f"{feed}:{name}", "cursor": "id", "key": "id"}
+        tablehaul.run({"destination": duckdb.url, "sources": {"s": {"tables": {"t": table}}}})
+    assert duckdb.rows("t") == [(1,), (2,), (8,), (9,)]
+
+
 def test_a_large_arrow_table_is_spooled_once(duckdb, monkeypatch):
     table, sizes, dump = pa.table({"n": pa.arange(0, 2_000_000)}), [], pickle.dump
     monkeypatch.setattr(

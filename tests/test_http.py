@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import tablehaul
 from tablehaul.testing import DuckdbStore
 from tests.apis import NUMBERED, RECORDS, serving
 from tests.forking import run_command
@@ -158,6 +159,46 @@ def test_a_parameter_may_be_repeated(duckdb):
         api.url += "/?a=1&a=2"
         Loads(api, duckdb, path="x?b=1&b=2", http={"params": {"c": [1, 2]}}).run()
     assert api.queries == ["a=1&a=2&b=1&b=2&c=1&c=2"]
+
+
+def accounts(path, params, headers):
+    """The records of `b` are older than those of `a`."""
+    is_b = "=b" in f"{params.get('account')} {params['q']} {headers['Account']}"
+    since = int(params["q"].rpartition(">=")[2])
+    return [{"id": n} for n in ((1, 2) if is_b else (8, 9)) if n >= since]
+
+
+BY_ID = {"cursor_param": "q", "cursor_value": "id>={cursor}", "start": "0"}
+
+
+@pytest.mark.parametrize(
+    ("query", "http", "is_other"),
+    [
+        ("?account==b", {}, True),
+        ("", {"params": {"account": "=b"}}, True),
+        ("", {"headers": {"Account": "=b"}}, True),
+        ("", {"cursor_value": "account=b and id>={cursor}"}, True),
+        ("?api_key=renewed", {"params": {"token": "renewed"}, "token": "renewed"}, False),
+        ("", {"headers": {"Authorization": "renewed", "X-Api-Key": "renewed"}}, False),
+    ],
+)
+def test_another_question_gets_a_position_of_its_own(duckdb, query, http, is_other):
+    with serving(accounts) as api:
+        loads = Loads(api, duckdb, cursor="id", key="id", http=BY_ID)
+        loads.run()
+        loads.url += f"/{query}"
+        loads.settings["http"] = BY_ID | http
+        assert bool(loads.run().notes) == is_other
+    assert loads.ids() == [1, 2] * is_other + [8, 9]
+
+
+def test_shards_may_differ_only_in_a_parameter(duckdb):
+    with serving(accounts) as api:
+        shards = {name: f"{api.url}/?account=={name}" for name in "ab"}
+        source = {"shards": shards, "tables": {"t": {"cursor": "id", "key": "id", "http": BY_ID}}}
+        for _ in range(2):
+            tablehaul.run({"destination": duckdb.url, "sources": {"s": source}}).raise_for_failure()
+    assert duckdb.rows("t") == [(1, "b"), (2, "b"), (8, "a"), (9, "a")]
 
 
 def basic(login):

@@ -67,6 +67,18 @@ def test_each_kind_in_one_pipeline(write_file, tmp_path, duckdb):
     assert duckdb.rows("people") == [("example.com",)]
 
 
+def test_other_options_are_another_source(duckdb):
+    for year in (2025, 2024):
+        url = f"calendar://?from={year}-06-01&to={year}-06-05"
+        tablehaul.copy(url, duckdb.url, cursor="day", key="day").raise_for_failure()
+    assert len(duckdb.rows("days")) == 10
+
+
+def test_a_scheme_may_have_a_hyphen(duckdb):
+    with pytest.raises(tablehaul.ConfigError, match="Did you mean 'calendar'"):
+        tablehaul.copy("calen-dar://", duckdb.url)
+
+
 def test_a_missing_plugin_names_the_nearest(duckdb):
     with pytest.raises(tablehaul.UnsupportedError, match="Did you mean 'calendar'"):
         tablehaul.copy("calender://x", duckdb.url)

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tablehaul import ConfigError
 from tablehaul.extension import (
     Address,
     Context,
@@ -74,7 +75,9 @@ class ArrowFolder(FolderDestination):
     default_format = "arrows"
 
     def __init__(self, address: Address, context: Context) -> None:
-        super().__init__(Address("files", Path("/", address.database or "")), context)
+        if address.hosts or not address.database:
+            raise ConfigError("write arrow:///absolute/path")
+        super().__init__(Address("files", Path("/", address.database)), context)
 
 
 def domain(addresses: pa.Array) -> pa.Array:

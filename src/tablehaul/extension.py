@@ -5,7 +5,15 @@ from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors import messages
 from tablehaul.connectors.folder.destination import FolderDestination
-from tablehaul.connectors.protocols import Context, DatabaseSource, Destination, Reader, Snapshot
+from tablehaul.connectors.protocols import (
+    Context,
+    DatabaseSource,
+    Destination,
+    Quoting,
+    Reader,
+    Snapshot,
+    Source,
+)
 from tablehaul.connectors.records.streams import RowSource
 from tablehaul.engine import events
 from tablehaul.formats.base import Format, Input, Records, Writer
@@ -13,11 +21,12 @@ from tablehaul.formats.batches import of_batch, of_objects
 from tablehaul.schema.fitting import ColumnPlan, TypeMap
 from tablehaul.schema.names import NameRules, TableName
 from tablehaul.schema.tables import Column, Listing, Table
-from tablehaul.schema.types import ValueType
-from tablehaul.schema.values import Batch, Limits
+from tablehaul.schema.types import Native, ValueType
+from tablehaul.schema.values import BadCell, Batch, Limits
 
 __all__ = [
     "Address",
+    "BadCell",
     "Batch",
     "Column",
     "ColumnPlan",
@@ -30,10 +39,13 @@ __all__ = [
     "Limits",
     "Listing",
     "NameRules",
+    "Native",
+    "Quoting",
     "Reader",
     "Records",
     "RowSource",
     "Snapshot",
+    "Source",
     "Table",
     "TableName",
     "TableSettings",

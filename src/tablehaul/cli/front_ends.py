@@ -1,6 +1,5 @@
 """The commands that run other tools' jobs."""
 
-import json
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -35,7 +34,7 @@ _convert = click.option("--convert", is_flag=True, help="Only print it as a pipe
 def _print_converted(translate: Callable[[], Any], out: Output) -> None:
     with out.reporting_errors():
         text = tablehaul.convert(translate())
-    click.echo(json.dumps({"ok": True, "text": text}) if out.as_json else text, nl=out.as_json)
+    out.print_text(text)
 
 
 def _load(
@@ -191,7 +190,7 @@ def embulk_guess(
             with file_errors(output):
                 output.write_text(text, "utf-8")
     text = f"Wrote {output}.\n" if output else text
-    click.echo(json.dumps({"ok": True, "text": text}) if out.as_json else text, nl=out.as_json)
+    out.print_text(text)
 
 
 @embulk.command("cleanup")

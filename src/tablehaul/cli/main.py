@@ -152,7 +152,7 @@ def guess(file: str, tables: tuple[str, ...], settings: dict[str, Any], out: Out
     """Print a pipeline file that states how a file, or a folder's files, would be read."""
     with out.reporting_errors():
         text = tablehaul.guess(file, tables=tables or None, settings=settings)
-    click.echo(json.dumps({"ok": True, "text": text}) if out.as_json else text, nl=out.as_json)
+    out.print_text(text)
 
 
 @commands.command()

@@ -61,6 +61,11 @@ class Output:
                 "error", "traceback", redact("".join(traceback.format_exception(error)))
             )
 
+    def print_text(self, text: str) -> None:
+        click.echo(
+            json.dumps({"ok": True, "text": text}) if self.as_json else text, nl=self.as_json
+        )
+
     @contextmanager
     def reporting_errors(self) -> Iterator[None]:
         try:

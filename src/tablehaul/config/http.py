@@ -1,10 +1,14 @@
 """How an HTTP source is asked."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, SecretStr
 
 from tablehaul.config.base import Settings, Text
+from tablehaul.config.secrets import names_a_secret
+
+_LOGIN_HEADER = re.compile("(?i)auth|cookie|session|jwt")
 
 
 def _as_values(value: object) -> object:
@@ -49,3 +53,15 @@ class HttpSettings(Settings):
     """The cursor value for a first run."""
     timeout: float = Field(default=120, gt=0)
     """Seconds of silence to put up with."""
+
+    @property
+    def question(self) -> tuple[object, ...]:
+        """All that may choose other records, but for the login, which may be new on each run."""
+        params = {name: values for name, values in self.params.items() if not names_a_secret(name)}
+        headers = {
+            name: value.get_secret_value()
+            for name, value in self.headers.items()
+            if not (names_a_secret(name) or _LOGIN_HEADER.search(name))
+        }
+        cursor = self.cursor_param and (self.cursor_param, self.cursor_value, self.cursor_format)
+        return params, self.start, *filter(None, (headers, cursor))

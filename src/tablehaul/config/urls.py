@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 TABLE_FORMATS = ("delta", "iceberg")
 
-_SCHEME = re.compile(r"([A-Za-z]\w*)(?:\+\w+){0,2}://")
+_SCHEME = re.compile(r"([A-Za-z][\w-]*)(?:\+\w+){0,2}://")
 _ALIASES = {"postgres": "postgresql", "mariadb": "mysql", "sqlserver": "mssql"}
 _FILE_ENGINES = {
     ".duckdb": "duckdb",

@@ -210,6 +210,11 @@ class Source(Connector):
     @abstractmethod
     def __init__(self, address: Address, context: Context) -> None: ...
 
+    @staticmethod
+    def origin_of(address: Address) -> str:
+        """What tells it from another source, in the state and in messages."""
+        return str(address)
+
     @abstractmethod
     def catalog(self) -> Catalog: ...
 

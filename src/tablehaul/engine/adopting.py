@@ -53,7 +53,7 @@ def _goes_back(own: State | None, reading: Reading) -> bool:
     if not (reading.continues and before and reached and own and own.cursor == before.column):
         return False
     start = before.highest
-    return start is None or ordering.later(before.kind, reached, start) != start
+    return start is None or ordering.is_above(before.kind, reached, start)
 
 
 def _as_stored(own: State, stored: Unmarked, reading: Reading, cursor: Cursor) -> Unmarked:
@@ -79,7 +79,7 @@ def _highest(
     kind, after = cursor.kind, reading.after
     top = None if kind == "number" and after else starting.highest_loaded(route, existing, cursor)
     yesterday = str(datetime.now(UTC) - timedelta(days=1))
-    if after and (kind == "number" or (top and ordering.later(kind, top, yesterday) != top)):
+    if after and (kind == "number" or (top and not ordering.is_above(kind, top, yesterday))):
         top = after.highest or ordering.lowest(kind)
         top = ordering.just_above(kind, top) if cursor.is_fine else top
     return top and ordering.later(kind, reached, top)

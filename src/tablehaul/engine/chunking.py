@@ -104,7 +104,7 @@ def _obstacle(same_base: bool, earlier: Position, now: Position, has_chunks: boo
     if not same_base:
         return "the table's columns, settings or state have changed"
     went_back = earlier.highest is not None and (
-        now.highest is None or ordering.later(now.kind, earlier.highest, now.highest) != now.highest
+        now.highest is None or ordering.is_above(now.kind, earlier.highest, now.highest)
     )
     if earlier.identity != now.identity or went_back:
         return "the source may have been restored"

@@ -16,11 +16,11 @@ Lookback = timedelta | Decimal
 
 # For values that are made a little before their row is written: by an application's clock, or
 # by a writer that then waits for a lock. Local times repeat an hour when the clocks go back.
-_FEW_MINUTES = timedelta(minutes=5)
+FEW_MINUTES = timedelta(minutes=5)
 DEFAULT_LOOKBACKS: dict[OrderKind, Lookback] = {
-    "instant": _FEW_MINUTES,
-    "local": _FEW_MINUTES + timedelta(hours=1),
-    "date": _FEW_MINUTES,
+    "instant": FEW_MINUTES,
+    "local": FEW_MINUTES + timedelta(hours=1),
+    "date": FEW_MINUTES,
     "number": Decimal(1000),
 }
 
@@ -97,7 +97,7 @@ def advance(old: Position, horizon: Horizon, lookback: Lookback | None, now: flo
     since = old.safe_since if safe == old.safe else now
     if lookback is None:
         lookback = DEFAULT_LOOKBACKS.get(kind)
-        lasts = lookback if isinstance(lookback, timedelta) else _FEW_MINUTES
+        lasts = lookback if isinstance(lookback, timedelta) else FEW_MINUTES
         # The default ends once this read has followed its expiry, with no transaction in doubt.
         if safe == horizon.highest and not horizon.pending and now - since >= lasts.total_seconds():
             lookback = None

@@ -52,6 +52,7 @@ class Notice:
     level: Level = "info"
     gist: str = ""  # of a warning, with no value from any row
     error: Exception | None = None
+    retried: str = ""  # the table or source that is about to be tried again
 
 
 @frozen

@@ -62,7 +62,7 @@ class Job:
             reading = {
                 name: getattr(s, name) for name in sorted(s.model_fields_set & _READING_KEYS)
             }
-            asked = (s.path, s.http.params, s.http.start) if s.http.model_fields_set else ()
+            asked = (s.path, *s.http.question, *[s.function] * isinstance(s.function, str))
             return digest(
                 s.table or self.label,
                 s.where,

@@ -13,7 +13,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.columns import source_names
-from tablehaul.engine.cursors import Position, check_lookback
+from tablehaul.engine.cursors import FEW_MINUTES, Position, check_lookback
 from tablehaul.engine.files.arrivals import FileChoice
 from tablehaul.engine.hiding import refuse_masked_cursor, refuse_redacted_key
 from tablehaul.engine.reading import Reading, Rereading, scope_of, stored_position, supported
@@ -22,8 +22,6 @@ from tablehaul.engine.run import Run
 from tablehaul.errors import ConfigError
 from tablehaul.schema import ordering
 
-# For records that show a little after their time.
-_FEW_MINUTES = timedelta(minutes=5)
 _MONTH = timedelta(days=30).total_seconds()
 
 
@@ -131,10 +129,10 @@ def position_after_stream(
             ordering.spell(kind, str(start)),
             key=lambda value: ordering.to_number(kind, value),
         )
-        lookback = _FEW_MINUTES if lookback is None else lookback
+        lookback = FEW_MINUTES if lookback is None else lookback
     elif kind == "number" and (ticks := _ticks_per_second(Decimal(highest), run.started_at)):
         safe = str(min(Decimal(highest), Decimal(int(run.started_at.timestamp()) * ticks)))
-        lookback = Decimal(_FEW_MINUTES.seconds * ticks) if lookback is None else lookback
+        lookback = Decimal(FEW_MINUTES.seconds * ticks) if lookback is None else lookback
     low = ordering.minus(kind, safe, lookback) if lookback else safe
     earlier = before if before.kind == kind else Position(before.column, kind)
     if kind == "text":

@@ -284,7 +284,7 @@ class _Chooser:
             None if value is None else ordering.spell_exactly(cursor.kind, str(value))
             for value in (since, options.until)
         )
-        if low and high and ordering.later(cursor.kind, low, high) != high:
+        if low and high and ordering.is_above(cursor.kind, low, high):
             raise ConfigError("--since is later than --until")
         window = Window(cursor, low, high, exact=True)
         return replace(

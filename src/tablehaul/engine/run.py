@@ -152,7 +152,7 @@ class Run:
             self.connectors.append(connector)
             shard = name.removeprefix(f"{group}.") if settings.shards else None
             self.sources[name] = OpenSource(
-                group, shard, connector, str(origin), Slots(settings.connections)
+                group, shard, connector, connector.origin_of(origin), Slots(settings.connections)
             )
         workers = self.options.workers or self.pipeline.workers
         executor = self.options.executor or self.pipeline.executor
@@ -223,11 +223,9 @@ class Run:
                 pause = min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS)
                 pause *= random.uniform(0.5, 1)
                 attempt += 1
-                self.warn(
-                    f"{subject}: {error} Retry {attempt} of {self.retries} in {pause:.1f} s.",
-                    f"{subject} is tried again",
-                    error,
-                )
+                message = f"{subject}: {error} Retry {attempt} of {self.retries} in {pause:.1f} s."
+                gist = f"{subject} is tried again"
+                self.emit(Notice(redact(message), "warning", redact(gist), error, subject))
             self.cancel.wait(pause)
 
     @contextmanager

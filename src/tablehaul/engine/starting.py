@@ -133,7 +133,7 @@ def followed_by_cursor(
     start = settings.start_at and ordering.spell(kind, settings.start_at)
     after = start and (_next_value(cursor, start) or start)
     # Whoever goes back below the first start wants those rows, unless they cannot be told again.
-    is_below = floor and (not after or ordering.later(kind, floor, after) != after)
+    is_below = floor and (not after or ordering.is_above(kind, floor, after))
     if is_below and not (settings.text_may_differ and route.has_unmarked_rows(existing)):
         stored = replace(stored, floor=None)
     moved = followed(stored, start)

@@ -16,9 +16,8 @@ from tablehaul.formats.batches import cells_of, of_batch
 from tablehaul.formats.types import FileTypes, TextTypes
 from tablehaul.schema.names import NameRules
 from tablehaul.schema.types import INSTANT, LOCAL_TIME, ValueType, decimal, list_of
-from tablehaul.schema.values import BATCH_BYTES
+from tablehaul.schema.values import BATCH_BYTES, BATCH_CELLS
 
-_BATCH_CELLS = 200_000
 _PRIMITIVES = {
     "boolean": pa.bool_(),
     "int": pa.int32(),
@@ -126,7 +125,7 @@ def _read(file: Input) -> Iterator[Piece]:
     for row in reader:
         rows.append(row if is_record else {"value": row})
         size += sum(len(value) for value in rows[-1].values() if isinstance(value, str | bytes))
-        if size >= BATCH_BYTES or len(rows) * len(types) >= _BATCH_CELLS:
+        if size >= BATCH_BYTES or len(rows) * len(types) >= BATCH_CELLS:
             yield records()
             rows, size, before = [], 0, before + len(rows)
     yield records()

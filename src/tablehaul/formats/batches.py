@@ -17,11 +17,9 @@ from tablehaul.formats.base import MOST_LEVELS, Cells, Input, Kind, Malformed, R
 from tablehaul.formats.naming import refuse_width
 from tablehaul.formats.types import of_arrow
 from tablehaul.schema.types import BINARY
-from tablehaul.schema.values import BATCH_BYTES
+from tablehaul.schema.values import BATCH_BYTES, BATCH_CELLS
 from tablehaul.spelling.arrays import only, some
 from tablehaul.spelling.printing import as_json, as_text, duration_text, quoted
-
-_BATCH_CELLS = 200_000
 
 
 class Number(str):
@@ -93,7 +91,7 @@ def of_objects(
             keys.update(rows[-1])
             refuse_width(len(keys))
             size += row_size or sum(len(v) for v in row.values() if isinstance(v, str | bytes))
-        if item is None or size >= BATCH_BYTES or len(rows) * max(len(keys), 4) >= _BATCH_CELLS:
+        if item is None or size >= BATCH_BYTES or len(rows) * max(len(keys), 4) >= BATCH_CELLS:
             names = file.names.of_keys([str(key) for key in keys])
             columns = {
                 name: _nulled(cells_of([row.get(key) for row in rows]), file)

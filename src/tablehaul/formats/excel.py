@@ -27,12 +27,12 @@ from tablehaul.formats.compression import refuse_expansion
 from tablehaul.formats.layout import SAMPLE_ROWS, Row, find_layout
 from tablehaul.formats.types import TextTypes
 from tablehaul.schema.types import ValueType
+from tablehaul.schema.values import BATCH_CELLS
 from tablehaul.spelling.arrays import only
 
 # A sheet is held whole in memory, with its empty cells.
 _MOST_CELLS = 100_000_000
 _MOST_BYTES = 4 << 30
-_BATCH_CELLS = 200_000
 _CELL = re.compile(rb"""\br=["']([A-Z]{1,3})([0-9]{1,10})["'][^>/]*>""")
 
 _UNSOLVED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
@@ -207,7 +207,7 @@ def _records(file: Input, rows: Iterator[NumberedRow]) -> Iterator[Records]:
         if row[0] > above and (keeps_blanks or not _is_blank(row[1]))
     )
     while True:
-        some = list(islice(data, max(1, _BATCH_CELLS // width)))
+        some = list(islice(data, max(1, BATCH_CELLS // width)))
         columns = {
             name: _cells([cells[at] for _, cells in some], file)
             for at, name in enumerate(layout.names)

@@ -41,7 +41,10 @@ class TypeMap(ABC):
 
     @abstractmethod
     def fit(self, value: ValueType) -> ValueType:
-        """The narrowest type here that holds every such value; text if there is no equal."""
+        """The narrowest type here that holds every such value; text if there is no equal.
+
+        In SQL, its `native` name is what a column is declared as.
+        """
 
     def fit_all(self, values: Sequence[ValueType]) -> list[ValueType]:
         """The same for a whole row, for engines that limit a row's size."""

@@ -57,7 +57,7 @@ def to_number(kind: OrderKind, text: str) -> Decimal:
     return Decimal((moment - datetime.min) // timedelta(microseconds=1)).scaleb(-6)
 
 
-def as_python(kind: OrderKind, text: str) -> object:
+def as_python(kind: OrderKind, text: str) -> date | int | Decimal | str:
     if kind == "number":
         return Decimal(text) if "." in text else int(text)
     if kind == "text":
@@ -112,6 +112,11 @@ def just_above(kind: OrderKind, time: str) -> str:
     return minus(kind, time, timedelta(microseconds=-1))
 
 
+def is_above(kind: OrderKind, one: str, other: str) -> bool:
+    """Text sorts by the source's rules, so it is never known to be."""
+    return kind != "text" and to_number(kind, one) > to_number(kind, other)
+
+
 def later(kind: OrderKind, old: str | None, new: str) -> str:
-    """The higher of the two. Text sorts by the source's rules, so there it is the new one."""
-    return old if old and kind != "text" and to_number(kind, old) > to_number(kind, new) else new
+    """The higher of the two; of text, the new one."""
+    return old if old and is_above(kind, old, new) else new

@@ -12,6 +12,7 @@ from tablehaul.frozen import frozen
 # A reader closes a batch at whichever of these comes first.
 BATCH_ROWS = 32_768
 BATCH_BYTES = 4 << 20
+BATCH_CELLS = 200_000  # of Python's objects, which take several times the room of Arrow's values
 
 YEARS_0_TO_9999 = (-719_528, 2_932_896)
 YEARS_1_TO_9999 = (-719_162, 2_932_896)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from decimal import Decimal
+from functools import partial
 from typing import ClassVar
 
 import pyarrow as pa
@@ -60,6 +61,33 @@ class LoadingTests:
         for where in ("id = 1", "id = 9", "id >= 1"):
             copy(source, destination, mode="append", where=where)
         assert destination.rows("t") == [(1, "one"), *_ROWS]
+
+    def test_an_append_by_a_cursor_adds_each_row_once(
+        self, source: DuckdbStore, destination: Store
+    ) -> None:
+        source.create("t", _COLUMNS, _ROWS)
+        for more in ([], [(2, "two"), (3, None)], []):
+            source.insert("t", more)
+            copy(source, destination, mode="append", cursor="id")
+        assert destination.rows("t") == [*_ROWS, (2, "two"), (3, None)]
+
+    def test_a_merge_follows_the_source_or_is_refused(
+        self, source: DuckdbStore, destination: Store
+    ) -> None:
+        source.create("t", _COLUMNS, [*_ROWS, (None, "no key")])
+        settings = {"mode": "merge", "key": "id", "deletes": "hard"}
+        merge = partial(copy, source, destination, settings=settings)
+        if "merge" not in destination_class(Url.of(destination.url).resolve()).modes:
+            with pytest.raises(tablehaul.TablehaulError, match="cannot merge"):
+                merge()
+            return
+        merge()
+        source.sql("DELETE FROM t WHERE id = 1", "UPDATE t SET v = NULL WHERE id = 2")
+        source.insert("t", [(3, "three")])
+        [table] = merge().tables
+        assert (table.inserted, table.updated, table.deleted) == (1, 1, 1)
+        assert destination.rows("t") == [(2, None), (3, "three"), (None, "no key")]
+        assert staging_left(destination) == []
 
     @pytest.mark.parametrize("mode", ["replace", "append"])
     def test_columns_are_added_and_widened(

@@ -2,14 +2,17 @@
 
 import threading
 from contextlib import closing
+from datetime import datetime
 from random import Random
 from typing import ClassVar
+
+import pytest
 
 import tablehaul
 from tablehaul.testing.process import peak_megabytes, run_command
 from tablehaul.testing.proxy import Proxy, cut_after
-from tablehaul.testing.samples import INT32, INT64, TEXT, Type
-from tablehaul.testing.stores import DuckdbStore, SqlStore, copy
+from tablehaul.testing.samples import INT32, INT64, TEXT, TIMESTAMP, Type
+from tablehaul.testing.stores import DuckdbStore, SqlStore, assert_holds, copy
 
 # Enough to be split without being asked.
 _ROWS, _FILLER = 60_000, "x" * 700
@@ -61,6 +64,24 @@ class ReadingTests:
         source.sql("INSERT INTO t SELECT id, amount, filler FROM numbers", *source.analyze("t"))
         tablehaul.run(_pipeline(source.url, destination)).raise_for_failure()
         assert _keys(destination) == (_ROWS + 3, _ROWS + 3, 3)
+
+    @pytest.mark.parametrize("type", [INT64, TIMESTAMP], ids=["number", "time"])
+    def test_a_cursor_misses_no_tie_and_no_null(
+        self, source: SqlStore, destination: DuckdbStore, type: Type
+    ) -> None:
+        low, high = (1, 5000) if type == INT64 else (datetime(2024, 1, 1), datetime(2024, 6, 1))
+        columns = {"id": INT32, "changed": type, "v": TEXT}
+        rows = [(1, low, "a"), (2, high, "a"), (3, high, "a"), (4, None, "a")]
+        source.create("t", columns, rows[:2], key=["id"])
+        inserted = [copy(source, destination, cursor="changed").tables[0].inserted]
+        for more in (rows[2:], []):
+            source.insert("t", more)
+            inserted += [copy(source, destination, cursor="changed").tables[0].inserted]
+        assert inserted == [2, 2, 0]
+        source.sql("DELETE FROM t WHERE id = 1")
+        source.insert("t", [updated := (1, high, "b")])
+        copy(source, destination, cursor="changed", verify=True)
+        assert_holds(destination, "t", columns, [updated, *rows[1:]])
 
     def test_one_row_of_20_mb(self, source: SqlStore, destination: DuckdbStore) -> None:
         rows = [(1, "before"), (2, "0123456789" * 2_000_000), (3, "after")]

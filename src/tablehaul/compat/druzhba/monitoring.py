@@ -58,8 +58,7 @@ class Monitor:
             case events.Publishing(name) if self._steps.get(name) == "extract-table":
                 self._tell("extract-table", EventState.COMPLETE, **self._whose(name))
                 self._begin(name, "load-table")
-            case events.Notice(gist=gist, error=error) if gist.endswith(" is tried again"):
-                subject = gist.removesuffix(" is tried again")
+            case events.Notice(retried=subject, error=error) if subject:
                 alias = self._whose(subject)["db_alias"]
                 self._tell("disconnect-error", EventState.COMPLETE, db_alias=alias, ex=error)
             case events.TableFinished(table):

@@ -119,12 +119,7 @@ def starting_keys(destination: Destination, table: Tracked, values: list[str]) -
         return {"start_at": "last"}
     kind, top = ordering.order_kind(column.type), destination.highest(target, column)
     with suppress(ConfigError):
-        if (
-            kind
-            and top
-            and start
-            and ordering.later(kind, top, at := ordering.spell(kind, start)) != at
-        ):
+        if kind and top and start and ordering.is_above(kind, top, ordering.spell(kind, start)):
             return {"start_at": start, "first_overlaps": True}
     return {"start_at": start}
 

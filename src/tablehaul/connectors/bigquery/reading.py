@@ -39,8 +39,6 @@ class LoadedTables(Source):
 
 
 class BigquerySnapshot(StatementSnapshot[BigquerySession]):
-    has_checksums = False
-
     def expression(self, column: ColumnPlan, *, raw: bool = False) -> str:
         name, type = self._dialect.quote(column.source.name), column.source.type
         if type.kind == "number" or pa.types.is_decimal(type.arrow):

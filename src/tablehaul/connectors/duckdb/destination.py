@@ -71,8 +71,6 @@ class DuckdbStatements(Statements):
 class DuckdbDestination(SqlDestination[DuckdbSession]):
     engine = types.ENGINE
     has_raw_form = keeps_readers_out = True
-    # The file's lock keeps other processes out, but not other runs in this one.
-    lock_is_exclusive = False
     statements = DuckdbStatements
     table_names = NameRules(ignores_case=True)
 

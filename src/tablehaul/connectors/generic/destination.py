@@ -16,10 +16,10 @@ from tablehaul.connectors.generic.statements import GenericStatements
 from tablehaul.connectors.generic.values import to_arrow
 from tablehaul.connectors.messages import Load, Receipt, Staging, StateKey
 from tablehaul.connectors.protocols import Context, Source
+from tablehaul.connectors.sql.delivering import exactly_as
 from tablehaul.connectors.sql.destination import foreign_key_error
 from tablehaul.connectors.sql.journaled import JournaledDestination
 from tablehaul.connectors.sql.journaled_statements import PART_COLUMN
-from tablehaul.connectors.sql.one_statement import exactly_as
 from tablehaul.errors import ConfigError, DataError
 from tablehaul.schema.names import TableName
 from tablehaul.schema.types import ValueType

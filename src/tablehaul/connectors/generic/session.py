@@ -16,11 +16,10 @@ from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.connectors.tunnel import LOOPBACK
 from tablehaul.errors import ConfigError, ConnectorError, TablehaulError, TransientError
 from tablehaul.schema.names import TableName
-from tablehaul.schema.values import BATCH_BYTES
+from tablehaul.schema.values import BATCH_BYTES, BATCH_CELLS
 
 T = TypeVar("T")
 
-_MOST_BATCH_CELLS = 200_000
 _TRANSIENT_WORDS = (
     "deadlock",
     "timeout",
@@ -158,7 +157,7 @@ class GenericSession(Session):
                     1,
                     min(
                         count * 8,
-                        _MOST_BATCH_CELLS // len(columns),
+                        BATCH_CELLS // len(columns),
                         len(rows) * BATCH_BYTES // max(size, 1),
                     ),
                 )

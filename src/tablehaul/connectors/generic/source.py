@@ -14,7 +14,7 @@ from tablehaul.connectors.generic import types
 from tablehaul.connectors.generic.dialect import GenericDialect
 from tablehaul.connectors.generic.session import GenericSession, new_engine
 from tablehaul.connectors.generic.values import Census, to_arrow, weight
-from tablehaul.connectors.messages import Catalog, Cursor, Horizon, Selection, Watch, Window
+from tablehaul.connectors.messages import Catalog, Cursor, Horizon, Selection, Watch
 from tablehaul.connectors.protocols import Context, Snapshot
 from tablehaul.connectors.sql.one_statement import StatementSnapshot
 from tablehaul.connectors.sql.selecting import select_sql
@@ -39,7 +39,6 @@ _SYSTEM_SCHEMAS = (
 
 
 class GenericSource(SqlSource[GenericSession]):
-    gives_row_hashes = False
     engine = types.ENGINE
     _dialect: GenericDialect
 
@@ -133,13 +132,7 @@ class GenericSource(SqlSource[GenericSession]):
 
 
 class GenericSnapshot(StatementSnapshot[GenericSession]):
-    has_checksums = False
     _dialect: GenericDialect
-
-    def fingerprints(
-        self, columns: Sequence[ColumnPlan], window: Window, cuts: Sequence[str]
-    ) -> None:
-        return None
 
     def explain(self, columns: Sequence[ColumnPlan]) -> str:
         self._session.query(self._sql(map(self.expression, columns), ["1 = 0"]))

@@ -26,6 +26,7 @@ _FIRST = ("refuse", "define", "alter")
 
 class MysqlDestination(SqlDestination[MysqlSession]):
     engine = types.ENGINE
+    lock_is_exclusive = True
     takes_workers = True
     has_transactional_ddl = False
     # A table's name is also a file's, in which a character can take five bytes.

@@ -85,6 +85,7 @@ class PostgresStatements(Statements):
 
 class PostgresDestination(SqlDestination[PostgresSession]):
     engine = types.ENGINE
+    lock_is_exclusive = True
     takes_workers = True
     has_raw_form = True
     defer_keys = "SET CONSTRAINTS ALL DEFERRED"

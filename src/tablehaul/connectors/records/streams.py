@@ -12,9 +12,11 @@ from decimal import Decimal
 from io import BytesIO
 from itertools import groupby
 from typing import Any
+from urllib.parse import parse_qsl
 
 import pyarrow as pa
 
+from tablehaul.config.secrets import names_a_secret
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Selection, Window
@@ -25,7 +27,8 @@ from tablehaul.errors import CancelledError, ConnectorError, TablehaulError, fil
 from tablehaul.formats.base import MOST_LEVELS, Input, Records
 from tablehaul.formats.batches import of_batch, of_objects
 from tablehaul.formats.naming import ColumnNames
-from tablehaul.schema.names import TableName
+from tablehaul.schema.names import TableName, digest
+from tablehaul.schema.ordering import as_python
 from tablehaul.schema.tables import Listing
 from tablehaul.schema.values import BATCH_ROWS, pieces_of
 
@@ -38,6 +41,13 @@ class Streams(StreamSource):
     def __init__(self, address: Address, context: Context) -> None:
         self.address, self.context = address, context
         self.interrupted = threading.Event()
+
+    @staticmethod
+    def origin_of(address: Address) -> str:
+        """An option may choose the account. It is not spelled out, since it may be a secret too."""
+        options = parse_qsl(address.query) or address.options.items()
+        chosen = sorted(option for option in options if not names_a_secret(option[0]))
+        return f"{address}?{digest(chosen, size=8)}" if chosen else str(address)
 
     def tables(self) -> Iterable[str]:
         """With none, any name is one."""
@@ -88,11 +98,7 @@ class Streams(StreamSource):
 def _since(window: Window | None) -> Since:
     if window is None or window.low is None:
         return None
-    if window.cursor.kind == "number":
-        return Decimal(window.low) if "." in window.low else int(window.low)
-    if window.cursor.kind == "text":
-        return window.low
-    return (date if window.cursor.kind == "date" else datetime).fromisoformat(window.low)
+    return as_python(window.cursor.kind, window.low)
 
 
 def _frozen(value: Any, level: int = 0) -> Any:

@@ -17,7 +17,8 @@ from tablehaul.connectors.redshift import types
 from tablehaul.connectors.redshift.bucket import Bucket
 from tablehaul.connectors.redshift.dialect import RELATIONS, RedshiftDialect
 from tablehaul.connectors.redshift.session import RedshiftSession, check_url
-from tablehaul.connectors.sql.one_statement import StatementSnapshot, delivered
+from tablehaul.connectors.sql.delivering import delivered
+from tablehaul.connectors.sql.one_statement import StatementSnapshot
 from tablehaul.connectors.sql.session import Pool
 from tablehaul.connectors.sql.snapshot import SqlSnapshot
 from tablehaul.connectors.warehouse.source import WarehouseSource

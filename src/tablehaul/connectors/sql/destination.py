@@ -37,7 +37,7 @@ from tablehaul.schema.names import OWN_PREFIX, TableName
 
 class SqlDestination(BaseSqlDestination[S]):
     # Whether `lock` keeps other runs out, so that any staging found belongs to a dead one.
-    lock_is_exclusive: ClassVar[bool] = True
+    lock_is_exclusive: ClassVar[bool] = False
     _has_rivals = False
 
     def __init__(self, dialect: Dialect, connect: Callable[[], S], context: Context) -> None:

@@ -127,6 +127,10 @@ class Dialect(TypeMap):
             return f"{within} AND NOT ({self.is_missing(value, kind)})"
         return f"({within} OR {self.is_missing(value, kind)})" if within else None
 
+    @property
+    def has_row_hash(self) -> bool:
+        return type(self).row_hash is not Dialect.row_hash
+
     def row_hash(self, columns: Sequence[Column]) -> str:
         """A number from 0 to 2^60 that is made from every byte of the columns."""
         raise UnsupportedError("this engine has no checksums")

@@ -31,10 +31,9 @@ _SPARSEST_EVEN_KEY = 4
 class SqlSnapshot(Snapshot, Generic[S]):
     """`session` is in the transaction that holds the snapshot."""
 
-    has_checksums = True
-
     def __init__(self, dialect: Dialect, session: S, selection: Selection) -> None:
         self._dialect = dialect
+        self.has_checksums = dialect.has_row_hash
         self._session = session
         self._selection = selection
         self.table = describe_selection(dialect, session, selection)
@@ -70,6 +69,8 @@ class SqlSnapshot(Snapshot, Generic[S]):
     def fingerprints(
         self, columns: Sequence[ColumnPlan], window: Window, cuts: Sequence[str]
     ) -> list[str] | None:
+        if not self.has_checksums:
+            return None
         row = self._dialect.row_hash([column.source for column in columns])
         cursor, within = window.cursor, self._dialect.in_window(window)
         cases = "".join(

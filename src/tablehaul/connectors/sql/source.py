@@ -24,8 +24,11 @@ class SqlSource(DatabaseSource, Generic[S]):
     _dialect: Dialect
     _pool: Pool[S]
     begin_changes: ClassVar[str] = "BEGIN"
-    gives_row_hashes: ClassVar[bool] = True
     workers_see: WorkersSee = "later"
+
+    @property
+    def gives_row_hashes(self) -> bool:
+        return self._dialect.has_row_hash
 
     def _reading(self) -> AbstractContextManager[S]:
         """A session that cannot write, and that spells values as a snapshot's does."""

@@ -12,8 +12,9 @@ from tablehaul.connectors.sql.destination import SqlDestination
 from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
-from tablehaul.connectors.sqlite.dialect import ENGINE, SqliteDialect
+from tablehaul.connectors.sqlite.dialect import SqliteDialect
 from tablehaul.connectors.sqlite.session import SqliteSession
+from tablehaul.connectors.sqlite.types import ENGINE
 from tablehaul.errors import ConfigError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName, digest
@@ -71,7 +72,6 @@ class SqliteDestination(SqlDestination[SqliteSession]):
     has_raw_form = True
     max_writers = 1
     index_blocks_changes = True
-    lock_is_exclusive = False
     statements = SqliteStatements
     table_names = NameRules(ignores_case=True, reserved="(?is)sqlite_.*")
 

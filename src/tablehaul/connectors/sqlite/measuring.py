@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tablehaul.connectors.sqlite.dialect import FLOAT_DIGITS
+from tablehaul.connectors.sqlite.types import FLOAT_DIGITS
 from tablehaul.schema.types import BINARY, INSTANT, TEXT, ValueType, decimal
 
 _INTEGER, _REAL, _BLOB = "integer", "real", "blob"

@@ -25,20 +25,19 @@ from tablehaul.connectors.sql.selecting import select_sql
 from tablehaul.connectors.sql.session import Pool, Row
 from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot
 from tablehaul.connectors.sql.source import SqlSource
-from tablehaul.connectors.sqlite.dialect import ENGINE, SqliteDialect
+from tablehaul.connectors.sqlite.dialect import SqliteDialect
 from tablehaul.connectors.sqlite.measuring import PROBES_PER_COLUMN, measured_type, probes
 from tablehaul.connectors.sqlite.session import SqliteSession
+from tablehaul.connectors.sqlite.types import ENGINE
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName, digest
 from tablehaul.schema.ordering import TIME_KINDS, OrderKind, minus
 from tablehaul.schema.tables import Column, Listing
 from tablehaul.schema.types import ValueType
-from tablehaul.schema.values import BATCH_BYTES, Batch, decode_text
+from tablehaul.schema.values import BATCH_BYTES, BATCH_CELLS, Batch, decode_text
 from tablehaul.storage.paths import file_identity, require_file
 
 _FETCH_ROWS = 32
-# Python's objects take several times the room of Arrow's values.
-_BATCH_CELLS = 200_000
 _COLUMNS_PER_SCAN = 100
 
 
@@ -246,7 +245,7 @@ class SqliteSnapshot(SqlSnapshot[SqliteSession], Reader):
             while fetched := cursor.fetchmany(_FETCH_ROWS):
                 rows += fetched
                 size += sum(map(itemgetter(-1), fetched))
-                if size >= BATCH_BYTES or len(rows) * len(columns) >= _BATCH_CELLS:
+                if size >= BATCH_BYTES or len(rows) * len(columns) >= BATCH_CELLS:
                     yield rows
                     rows, size = [], 0
         if rows:

@@ -8,7 +8,10 @@ from tablehaul.schema.names import TableName
 
 class WarehouseSource(SqlSource[S]):
     has_schemas = True
-    gives_row_hashes = False  # each run would pay for a scan of every column
+
+    @property
+    def gives_row_hashes(self) -> bool:
+        return False  # each run would pay for a scan of every column
 
     def indexed_columns(self, table: TableName) -> None:
         return None
