@@ -306,12 +306,12 @@ def test_a_cursor_that_is_set_to_null_where_keys_may_repeat(ends, cure):
 def test_of_a_repeated_key_the_highest_cursor_wins_and_then_the_last(ends):
     source, destination = ends
     rows = [row(1, 3, "first"), row(1, 1, "old"), row(1, 3, "last"), (1, None, "undated")]
-    rows += [(None, day(1), "no key"), (None, day(9), "no key, later")]
+    rows += [(None, day(9), "no key")]
     source.create("t", COLUMNS, rows)
     loads = Loads(source, destination, cursor="ts", key="id")
     for _ in range(3):
         loads.run()
-        assert [r[2] for r in destination.rows("t")] == ["last", "no key, later"]
+        assert [r[2] for r in destination.rows("t")] == ["last", "no key"]
     source.insert("t", [row(1, 12, "newest"), row(1, 11, "newer")])
     assert loads.run().updated == 1
     assert destination.rows("t")[0][2] == "newest"

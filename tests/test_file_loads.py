@@ -540,3 +540,82 @@ def test_data_that_is_left_out_for_being_hidden_is_pointed_out(desk, duckdb):
         "t/_other.csv starts with _, and is left out unless `path` names it",
         "book.xlsx: its hidden sheet 'refunds' is loaded only by name, with `sheet`",
     ]
+
+
+@pytest.mark.parametrize("path", ["", "t", "t/*.parquet", "t/**/*.parquet", "**/*.parquet"])
+@pytest.mark.parametrize("engine", LAKES)
+def test_a_lakes_old_files_are_not_taken_for_its_rows(duckdb, new_store, desk, engine, path):
+    lake = new_store(engine)
+    duckdb.sql("CREATE TABLE t AS SELECT 1 AS id")
+    for _ in range(2):
+        tablehaul.copy(duckdb.url, lake.url).raise_for_failure()
+    folder = next(found for found in lake.path.rglob("t") if any(found.rglob("*.parquet"))).parent
+    path = path.replace("t/*.", "t/data/*.") if engine == "iceberg" else path
+    tables = tablehaul.copy(f"{folder}/{path}", desk.store.url).tables
+    assert tables and all("old and deleted rows" in table.error for table in tables)
+
+
+@pytest.mark.parametrize("name", ["Copy of jan.csv", "jan_backup.csv", "jan - Kopie.csv"])
+def test_more_names_of_a_copy(desk, name):
+    for each in ("jan.csv", name):
+        desk.write(each, "id,v\n1,a\n")
+    loads = arriving(desk, desk.store)
+    assert "is a copy of jan.csv" in loads.run().notes[0] and pairs(loads) == [(1, "a")]
+
+
+def test_a_workbook_beside_the_csv_that_was_saved_from_it(desk):
+    book = openpyxl.Workbook()
+    for row in (["id", "v"], [1, "a"]):
+        book.active.append(row)
+    book.save(desk.folder / "jan.xlsx")
+    desk.write("jan.csv", "id,v\n1,a\n")
+    assert "would be doubled" in arriving(desk, desk.store, path="*").attempt().error
+    assert arriving(desk, desk.store, path="*.xlsx").run().rows == 1
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["id,v\n1,25/01/2025", "id,v\n2,02/14/2025"], [date(2025, 1, 25), date(2025, 2, 14)]),
+        (["id;v\n1;1.250,50", "id,v\n2,3.75"], [Decimal("1250.5"), Decimal("3.75")]),
+        (["id;v\n1;1.250,50", "id,v\n2,1.250"], [Decimal("1250.5"), Decimal("1.25")]),
+    ],
+)
+def test_files_from_two_countries(desk, texts, values, at_once):
+    loads = arriving(desk, desk.store, mode="append")
+    for number, text in enumerate(texts):
+        desk.write(f"{number}.csv", text)
+        if not at_once:
+            loads.run()
+    loads.run()
+    assert pairs(loads) == list(enumerate(values, 1))
+    assert tablehaul.verify(loads.pipeline).ok
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_no_file_borrows_an_order_of_dates_that_others_lack(desk, at_once):
+    loads = arriving(desk, desk.store, mode="append")
+    desk.write("uk_jan.csv", "id,v\n1,25/01/2025")
+    if not at_once:
+        loads.run()
+    desk.write("uk_feb.csv", "id,v\n2,03/02/2025")
+    desk.write("us_feb.csv", "id,v\n3,02/14/2025")
+    assert "uk_feb.csv can be read either way" in loads.attempt().error
+    loads.settings["date_order"] = "day_first"
+    loads.run()
+    assert [day.isoformat()[5:] for _, day in pairs(loads)] == ["01-25", "02-03", "02-14"]
+
+
+def test_booleans_in_other_words_verify(desk):
+    loads = arriving(desk, desk.store, mode="append")
+    for number, text in enumerate(["id,v\n1,true\n2,false", "id,v\n3,Y\n4,N"]):
+        desk.write(f"{number}.csv", text)
+        loads.run()
+    assert [value for _, value in pairs(loads)] == [True, False] * 2
+    assert tablehaul.verify(loads.pipeline).ok
+
+
+def test_thousands_with_a_point_are_not_taken_for_fractions(desk):
+    loaded = desk.load("item\tcount\nscrew\t1.250\nnut\t980\nnail\t12.000\n", "t.tsv")
+    assert loaded.column("count") == ["1.250", "980", "12.000"] and "decimal comma" in loaded.notes

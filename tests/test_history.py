@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 import time
 from datetime import datetime
 
@@ -317,3 +318,18 @@ def test_status_while_a_run_has_the_duckdb_file(sqlite, duckdb, write_file):
     )
     tablehaul.run(file, listeners=[look])
     assert seen[0].status == 0 and "ok, running" in seen[0].out
+
+
+def test_a_sqlite_file_can_be_looked_at_after_a_kill_in_its_transaction(duckdb, sqlite):
+    duckdb.sql("CREATE TABLE t AS SELECT 1 AS id")
+    loads = Loads(duckdb, sqlite)
+    loads.run()
+    writer = f"""import os, sqlite3
+db = sqlite3.connect({str(sqlite.path)!r})
+db.execute("PRAGMA cache_size = 1")
+db.executemany("INSERT INTO t VALUES (?)", [[n] for n in range(50_000)])
+os._exit(0)"""
+    subprocess.run([sys.executable, "-c", writer], check=True)
+    assert sqlite.path.with_name(sqlite.path.name + "-journal").exists()
+    assert loads.state().rows == 1
+    assert tablehaul.status(loads.pipeline).ok

@@ -1,7 +1,7 @@
 """A query's own conditions on `cursor.old` and `cursor.new` may spare it work, and no more."""
 
 import re
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 
@@ -284,3 +284,12 @@ def test_numbers_that_change_by_themselves_are_no_fault_of_a_bound(postgres, duc
     postgres.create("t", COLUMNS, ROWS, key=["id"])
     query = "SELECT *, (random() * 1e9)::int AS lot FROM t WHERE day >= {{ cursor.old }}"
     assert Loads(postgres, duckdb, query=query, cursor="day", key="id").run().rows == 3
+
+
+def test_rows_in_the_future_pass_a_querys_upper_bound(reading):
+    query = "SELECT * FROM t WHERE day BETWEEN {{ cursor.old }} AND {{ cursor.new }}"
+    reading.settings = {"query": query, "cursor": "day", "key": "id", "lookback": "1 day"}
+    for number in (4, 5):
+        reading.source.insert("t", [(number, date.today() + timedelta(days=10 * number), "a")])
+        reading.run()
+        assert reading.ids() == list(range(1, number + 1))

@@ -86,6 +86,35 @@ def test_a_query_is_typed_from_all_its_rows(new_store, duckdb, engine):
     assert duckdb.rows("t") == [(1, None), (2, "100%"), (3, "c")]
 
 
+@pytest.mark.parametrize("engine", GENERIC)
+@pytest.mark.parametrize("keys", [{}, {"cursor": "id", "key": "id", "lookback": 0}])
+def test_a_query_that_finds_nothing_changes_no_type(new_store, duckdb, engine, keys):
+    source = new_store(engine)
+    source.create("t", {"id": INT32, "n": INT32}, [(1, 7)])
+    loads = Loads(source, duckdb, query="SELECT * FROM t", **keys)
+    for change in ("UPDATE t SET n = 7", "DELETE FROM t", "INSERT INTO t VALUES (2, NULL)"):
+        source.sql(change)
+        loads.run()
+        assert [row[1] for row in duckdb.sql("DESCRIBE t")] == ["BIGINT"] * 2
+
+
+@pytest.mark.parametrize(
+    ("engine", "type", "value", "expected"),
+    [
+        ("generic-postgres", "interval", "'1 month'", "0-1"),
+        ("generic-postgres", "json", "'[1.10000000000000000001]'", "[1.10000000000000000001]"),
+        ("generic-postgres", "real", "1234568.875", 1234568.875),
+        ("generic-mysql", "float", "1234568.875", 1234568.875),
+    ],
+)
+def test_a_query_gives_the_values_of_its_table(new_store, duckdb, engine, type, value, expected):
+    source = new_store(engine)
+    source.sql(f"CREATE TABLE t (v {type})", f"INSERT INTO t VALUES ({value})")
+    Loads(source, duckdb, to="whole").run()
+    Loads(source, duckdb, query="SELECT * FROM t").run()
+    assert duckdb.rows("t") == duckdb.rows("whole") == [(expected,)]
+
+
 def test_a_value_of_another_type_than_declared_is_named(new_store, duckdb):
     source = new_store("generic-sqlite")
     source.create(

@@ -91,6 +91,13 @@ def unmatched_removal(expected: int, found: int) -> DataError:
     )
 
 
+def missing_keys(key: Iterable[str], rows: str) -> str:
+    return (
+        f"{rows} have no value in the key {', '.join(key)}, so a merge would make one row of them. "
+        "Choose a `key` that every row has, or leave such rows out with `where`."
+    )
+
+
 def reused_ids(example: str = "which `verify` lists") -> str:
     return (
         f"the source has other rows than were loaded under the same ids, {example}. If it uses "

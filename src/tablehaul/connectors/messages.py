@@ -1,7 +1,7 @@
 """The plain data that passes between the engine and connectors. All of it can be pickled."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -108,6 +108,8 @@ class RecordSelection:
     columns: tuple[str, ...] = ()
     order: tuple[str, ...] = ()
     is_fixed: bool = False  # the table is someone else's, so its types are not ours to choose
+    merged_by: tuple[str, ...] = ()  # the key of a merge
+    date_orders: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `State`
     has_labels: bool = False  # the rows get FILE_COLUMN
     needs_like_files: bool = False  # else FilesDiffer is raised
     is_thorough: bool = False  # every record is looked at before any is typed
@@ -239,6 +241,8 @@ class State:
     unmarked: Unmarked | None = None  # but for these
     position: Mapping[str, Any] | None = None
     gathers: bool = False  # it merges or appends, so it may have rows that the source has not
+    # By column, whether the files so far had dates with the day first, the month first, or both.
+    date_orders: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def cursor(self) -> str | None:

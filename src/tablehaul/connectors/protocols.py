@@ -104,6 +104,10 @@ class Snapshot(ABC):
         """Of the files that were looked at."""
         return []
 
+    def date_orders(self) -> Mapping[str, Sequence[str]]:
+        """For the next `State`."""
+        return {}
+
     def found_settings(self) -> dict[str, Any]:
         """Table keys that state what it has found out for itself."""
         return {}

@@ -71,12 +71,16 @@ class Fitting:
         """Written columns are read as the type that is declared, or that the table has."""
         if not any(column.source.is_written for column in wanted):
             return wanted
+        present = self._present_types(wanted)
+        return [self._aim(w, present[w.name]) for w in wanted]
+
+    def _present_types(self, wanted: list[Wanted]) -> dict[str, ValueType | None]:
         rules = self.route.destination.types.column_names
         present = {rules.fold(c.name): c.type for c in (self.old.columns if self.old else ())}
         names = rules.distinct(
             [column.name for column in wanted], self.old.names if self.old else ()
         )
-        return [self._aim(w, present.get(rules.fold(names[w.name]))) for w in wanted]
+        return {w.name: present.get(rules.fold(names[w.name])) for w in wanted}
 
     def _aim(self, wanted: Wanted, present: ValueType | None) -> Wanted:
         source = wanted.source
@@ -126,7 +130,10 @@ class Fitting:
         if not undecided:
             return wanted
         found = self.snapshot.measure([w.source for w in undecided], beyond_window=beyond_window)
-        measured = {column.name: column for column in found}
+        measured, present = {column.name: column for column in found}, self._present_types(wanted)
+        for w in undecided:
+            if (blank := measured[w.source.name]).is_blank and (type := present[w.name]):
+                measured[blank.name] = replace(blank, type=replace(type, measured=True))
         return [
             replace(w, source=column, type=column.type)
             if (column := measured.get(w.source.name))

@@ -375,6 +375,7 @@ class _Planner:
             tagged=self._claim.shared,
             unmarked=self._claim.unmarked_to_keep(load),
             gathers=self._reading.mode != "replace",
+            date_orders=self._snapshot.date_orders(),
         )
         if not is_range or earlier is None or lost:
             return state

@@ -53,6 +53,12 @@ def choose_records(run: Run, route: Route, existing: Existing, again: Rereading)
                 "a merge needs a `key`. If the rows never change, use `mode: append`."
             )
     refuse_redacted_key(key, settings)
+    own = None if mode == "replace" or reloads else route.own_state(existing)
+    records = replace(
+        records,
+        merged_by=key if mode == "merge" else (),
+        date_orders=own.date_orders if own else {},
+    )
     selection = Selection(
         route.job.table, order=cursors or key if mode == "merge" else (), records=records
     )

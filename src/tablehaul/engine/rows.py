@@ -44,7 +44,7 @@ from tablehaul.engine.sampling import Sampler, steady_columns
 from tablehaul.engine.source_hooks import check_source_hooks
 from tablehaul.engine.templates import Bound, Scope, render
 from tablehaul.engine.watermarks import find_watermark, wait_for_writers
-from tablehaul.errors import ConfigError, ConnectorError, TransientError
+from tablehaul.errors import ConfigError, ConnectorError, DataError, TransientError, missing_keys
 from tablehaul.schema import ordering
 from tablehaul.schema.names import digest
 from tablehaul.schema.tables import Table
@@ -161,6 +161,7 @@ class _Chooser:
         elif not self._job.settings.cursor_query:
             _refuse_idle_bounds(self._job, self._source, self._scope)
         if mode == "merge" and cursors and not unique:
+            self._refuse_rows_without_key(reading)
             selection, everything = reading.selection, reading.everything
             reading = replace(
                 reading,
@@ -175,6 +176,16 @@ class _Chooser:
             self._require_loaded("cursor", cursors)
         cursor = cursors[0] if cursors else None
         return replace(reading, cursor=cursor, notes=tuple(self._notes))
+
+    def _refuse_rows_without_key(self, reading: Reading) -> None:
+        """In all the table, since they may come in different runs."""
+        if not all(column.nullable for column in self._table.columns if column.name in reading.key):
+            return
+        everything = reading.everything or reading.selection
+        conditions = [f"{self._source.quoting.quote(name)} IS NULL" for name in reading.key]
+        where = " AND ".join([f"({everything.where}\n)"] * bool(everything.where) + conditions)
+        if (count := self._source.count(replace(everything, where=where))) > 1:
+            raise DataError(missing_keys(reading.key, f"{count:,} rows"))
 
     def _mode_and_cursors(self) -> tuple[Mode, tuple[str, ...]]:
         job = self._job
@@ -359,6 +370,8 @@ class _Chooser:
             top = ordering.just_above(cursor.kind, top)
         bounds = cursor.kind, before.low, top if limit is None else limit
         selection = replace(self._between(*bounds), window=window)
+        if limit is None and self._has_rows_above(top, window):
+            selection = replace(self._between(cursor.kind, before.low, None), window=window)
         if before.done and before.done[0] == before.low:
             selection = self._without_done(selection, before.done)
         selection = self._with_cuts(selection, window, horizon.highest)
@@ -373,6 +386,20 @@ class _Chooser:
             continues=before is not fresh,
             reused=reuse.taken and f"{cursor.column}={reuse.taken}",
             doubts_keys=reuse.doubts_keys,
+        )
+
+    def _has_rows_above(self, top: str | None, window: Window) -> bool:
+        """Times in the future move no position, but a query's `cursor.new` must let them pass."""
+        kind, low = window.cursor.kind, window.low
+        if top is None or kind not in ordering.TIME_KINDS or self._job.settings.adopt:
+            return False
+        if (unbounded := self._between(kind, low, None)) == self._between(kind, low, top):
+            return False
+        day = timedelta(days=-1)
+        start = ordering.minus(kind, top, day) if kind == "date" else ordering.just_above(kind, top)
+        return (
+            self._source.count(replace(unbounded, window=Window(window.cursor, start, exact=True)))
+            > 0
         )
 
     def _try_bounds(self, cursor: Cursor, before: Position, highest: str | None) -> float:

@@ -20,6 +20,7 @@ class Column:
     has_zero_dates: bool = False  # it may, and they are read as NULL, whatever `nullable` says
     is_written: bool = False  # its source can read it as any type; see `Snapshot.read_as`
     is_respelled: bool = False  # may be written otherwise than its type is: Y, 1.5 for 1.50
+    is_blank: bool = False  # it was to be typed by its values, but has none
 
 
 @frozen

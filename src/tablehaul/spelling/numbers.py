@@ -27,6 +27,10 @@ def _pattern(point: str, group: str, *, padded: bool) -> str:
     return rf"[-+−]?(({bare}|{grouped}|{indian})({fraction})?|{fraction})([eE][-+]?\d{{1,3}})?"
 
 
+def stated(decimal_mark: str | None) -> str | None:
+    return {".": POINT, ",": COMMA, None: None}[decimal_mark]
+
+
 def to_plain(text: pa.Array, format: str) -> pa.Array:
     """As in -1234.5; NULL for what is no number in that format."""
     point, group = ",." if _PADDED.get(format, format) == COMMA else ".,"

@@ -14,6 +14,7 @@ from tablehaul.spelling.arrays import some, trimmed
 from tablehaul.spelling.reading import BOOLEAN_WORDS, Spelling, read_values
 
 MEASURED_TEXT = ValueType(pa.string(), measured=True)
+FINER_THAN_MICROSECONDS = "its times are finer than microseconds"
 PLACEHOLDERS = ("NA", "N/A", "n/a", "NULL", "null", "None", "\\N", "#N/A", "NaN", "nan", "-")
 # Telephone numbers, IP addresses, and codes such as 12E3.
 _ONLY_LOOKS_LIKE_A_NUMBER = r"^(\+[\d ]+|\(\d+\)|\d+-|\d+[eE]\d+|([12]?\d?\d\.){3}[12]?\d?\d)$"
@@ -25,6 +26,7 @@ _SHORT_YEAR = r"^\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d($| )"
 _ISO_DATE = r"^\d{4}-\d\d-\d\d"
 _ONE_GROUP = len("123")
 _GLANCE = 32
+_ANY_BOOLEAN = {word for pair in BOOLEAN_WORDS for word in pair}
 
 
 @frozen
@@ -46,6 +48,7 @@ class Habits:
     order: str | None = None
     others_mark: str | None = None  # that of the other columns
     commas_are_likely: bool = False  # so that 1.234 is in doubt too
+    commas_are_possible: bool = False  # they do not divide the fields
     has_zone: bool = False  # the user has said where times with none are
 
 
@@ -100,6 +103,7 @@ class Survey:
         self._digits = dict.fromkeys(self.numbers.formats, (0, 0))
         self._fits_bigint = self._are_clocks = self._have_short_years = self._are_plain = True
         self._may_be_codes = True
+        self._has_bare_hundreds = self._has_padded_thousands = False
         self._lengths: set[int] = set()  # of the values, for as long as they may be codes
         self.may_be_versions = may_be_versions
         self._versions: set[str] = set()  # for as long as they may be
@@ -123,7 +127,7 @@ class Survey:
         if not len(text):
             return
         self.has_values = True
-        if len(self._words) <= 2:
+        if len(self._words) <= 2 or self._words <= _ANY_BOOLEAN:
             self._words.update(pc.utf8_lower(text.slice(0, _GLANCE)).to_pylist())
         self._add_numbers(text, are_numbers)
         if not self.dates.seen and pc.all(pc.ascii_is_decimal(text)).as_py():
@@ -150,7 +154,12 @@ class Survey:
     def _is_surely_text(self) -> bool:
         has_no_rivals = not self.numbers.seen and not self.dates.seen
         is_nothing_else = not (self._are_clocks or self._have_short_years) and len(self._words) > 2
-        return self.has_values and has_no_rivals and is_nothing_else
+        return (
+            self.has_values
+            and has_no_rivals
+            and is_nothing_else
+            and not self._words <= _ANY_BOOLEAN
+        )
 
     def _add_plain_numbers(self, text: pa.Array) -> bool:
         """The quick way, once the column is known to hold numbers with a point."""
@@ -211,6 +220,9 @@ class Survey:
 
     def _add_numbers(self, text: pa.Array, are_numbers: bool) -> None:
         self._add_codes(text)
+        if not (are_numbers or self.numbers.proven):
+            self._has_bare_hundreds |= some(pc.match_substring_regex(text, r"^[1-9]\d{0,2}$"))
+            self._has_padded_thousands |= some(pc.match_substring_regex(text, r"\.\d\d0$"))
         self.may_be_versions &= not are_numbers
         self._add_versions(text)
         whole_numbers = measure_numbers(text)
@@ -239,7 +251,12 @@ class Survey:
                 )
 
     def mark(self, habits: Habits) -> str | None:
-        usual = numbers.POINT if self._are_plain and not habits.commas_are_likely else None
+        # No program writes 980 beside 12.000, unless that is twelve thousand.
+        is_grouped = (
+            habits.commas_are_possible and self._has_bare_hundreds and self._has_padded_thousands
+        )
+        is_usual = self._are_plain and not (habits.commas_are_likely or is_grouped)
+        usual = numbers.POINT if is_usual else None
         return self.numbers.choice(habits.mark or usual or habits.others_mark)
 
     def verdict(self, families: Collection[str], habits: Habits) -> Verdict:
@@ -325,7 +342,7 @@ class Survey:
             )
             return Verdict(MEASURED_TEXT, remark=remark, is_ambiguous=True, is_open=True)
         if "fine" in forms:
-            return Verdict(MEASURED_TEXT, remark="its times are finer than microseconds")
+            return Verdict(MEASURED_TEXT, remark=FINER_THAN_MICROSECONDS)
         if "zoned" in forms and len(forms) > 1:
             return Verdict(
                 MEASURED_TEXT, remark="only some of its times name a zone; give it a `timezone`"
@@ -345,7 +362,7 @@ class Survey:
 
     @property
     def are_boolean_words(self) -> bool:
-        return self._placeholder is None and any(self._words <= set(pair) for pair in BOOLEAN_WORDS)
+        return self._placeholder is None and self._words <= _ANY_BOOLEAN
 
 
 def _date_forms(plain: pa.Array) -> set[str]:

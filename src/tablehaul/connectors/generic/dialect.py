@@ -38,6 +38,15 @@ _EXACT_TEXT = {
     "sqlite": "{} COLLATE BINARY",
     "oracle": "{}",
 }
+# By the server's number for them, the types that have to be selected as something else to be exact.
+_CHANGED_BY_DRIVERS: dict[str, dict[object, types.SqlType]] = {
+    **{name: {4: sa.FLOAT()} for name in MYSQL},
+    "postgresql": {
+        700: sa.REAL(),
+        # Intervals, documents, and arrays of them.
+        **dict.fromkeys((1186, 1187, 114, 199, 3802, 3807), sa.types.NullType()),
+    },
+}
 
 
 class GenericDialect(Dialect):
@@ -46,6 +55,7 @@ class GenericDialect(Dialect):
     def __init__(self, dialect: sa.Dialect) -> None:
         self.dialect, self.name = dialect, dialect.name.partition(".")[0]
         self.limits = replace(_LIMITS, empty_text=dialect.name != "oracle")  # type: ignore[misc]
+        self.compares_times_as_text = self.name == "sqlite"
         if self.name in MYSQL:
             self.quoted_pattern = r"""'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|`(?:[^`]|``)*`"""  # type: ignore[misc]
 
@@ -167,8 +177,15 @@ class GenericDialect(Dialect):
         """Drivers have no common way to tell a result's types."""
         assert isinstance(session, GenericSession)
         unknown = ValueType(pa.string(), "dynamic", native=Native(self.engine, "any", "any"))
+        changed = _CHANGED_BY_DRIVERS.get(self.name, {})
         return [
-            Column(name, unknown) for name in session.names(f"SELECT * FROM {relation} WHERE 1 = 0")
+            Column(
+                name,
+                types.parse(changed[code], self.dialect)
+                if changed and code in changed
+                else unknown,
+            )
+            for name, code in session.type_codes(f"SELECT * FROM {relation} WHERE 1 = 0")
         ]
 
     def describe(self, session: Session, name: TableName) -> Table | None:

@@ -135,9 +135,11 @@ class GenericSession(Session):
                 tuple(v.read() if hasattr(v, "read") else v for v in row) for row in self._run(sql)
             ]
 
-    def names(self, sql: str) -> list[str]:
+    def type_codes(self, sql: str) -> list[tuple[str, object]]:
+        """Each column's name, and whatever the driver calls its type."""
         with self.statement(), self._run(sql) as result:
-            return list(result.keys())
+            codes = [column[1] for column in result.cursor.description]
+            return list(zip(result.keys(), codes, strict=True))
 
     def stream(self, sql: str) -> Iterator[list[Sequence[Any]]]:
         """Batches, as columns."""

@@ -144,7 +144,11 @@ class GenericSnapshot(StatementSnapshot[GenericSession]):
             for census, cells in zip(found, batch, strict=True):
                 census.add(cells)
         return [
-            replace(column, type=replace(census.type(), measured=True, native=column.type.native))
+            replace(
+                column,
+                type=replace(census.type(), measured=True, native=column.type.native),
+                is_blank=census.is_blank,
+            )
             for column, census in zip(columns, found, strict=True)
         ]
 

@@ -89,6 +89,10 @@ class Census:
                 kind = "str"
             self._kinds.add(kind)
 
+    @property
+    def is_blank(self) -> bool:
+        return not self._kinds
+
     def type(self) -> ValueType:
         if "Decimal" in self._kinds and self._kinds <= {"Decimal", "int"}:
             return decimal(self._whole + self._scale, self._scale)

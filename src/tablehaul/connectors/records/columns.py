@@ -86,6 +86,11 @@ class RecordColumn:
         )
 
     @property
+    def is_written(self) -> bool:
+        """Whether all its values are text, in a spelling that is for us to find."""
+        return not (self._format or self._typed) and self._kinds <= {"written", "string"}
+
+    @property
     def has_numbers_as_text(self) -> bool:
         return (
             self.type.is_text

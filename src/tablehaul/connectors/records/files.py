@@ -21,6 +21,8 @@ from tablehaul.connectors.records.sifting import (
     find_copies,
     find_strangers,
     may_be_hidden_data,
+    refuse_lake_table,
+    refuse_sheet_beside_its_export,
     without_links,
 )
 from tablehaul.connectors.records.snapshot import Part, RecordSnapshot
@@ -198,7 +200,14 @@ class Files(FileSource):
             if not self._is_output(entry.path)
             and re.search(settings.path_pattern or "", self._storage.address(entry.path))
         ]
+        is_named = [e.path for e in entries] == [place.pattern] and (
+            settings.path or place.pattern == self._path
+        )
+        if not (is_named or settings.all_files):
+            refuse_lake_table(self._storage, entries, hidden)
         entries = self._sifted(entries, settings, place.pattern)
+        if not (settings.all_files or settings.pick == "latest" or settings.key):
+            refuse_sheet_beside_its_export(entries)
         if not entries and (required or not (settings.path or "*" in self._path)):
             self._refuse_missing(place.pattern)
         part = {

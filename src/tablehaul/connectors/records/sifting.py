@@ -3,17 +3,24 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from posixpath import basename
 
+from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
 from tablehaul.formats.registry import split_extension, stem_of
-from tablehaul.storage.base import Entry
+from tablehaul.storage.base import Entry, Storage, within
 from tablehaul.storage.patterns import is_hidden
 
 ABOUT_THE_DATA = re.compile(
     r"(?i)(readme|license|notice|changelog|manifest)([-_.].*)?|.*\.(md5|sha\d+|crc)"
 )
 _ROTATED = re.compile(r"[.-]\d[\d-]*$")
-_COPY_MARK = re.compile(r"(?i)( ?\(\d{1,2}\)|( -)? copy( \d+| \(\d+\))?)(?=(\.\w+)+$)")
+_COPY_MARK = re.compile(
+    r"(?i)^(copy|kopie|copie|copia)( \(\d+\))? (of|von|de|di) "
+    r"|( ?\(\d{1,2}\)|( - |[ _-])(copy|kopie|copie|copia|backup|bak|old)( ?\d+| \(\d+\))?)"
+    r"(?=(\.\w+)+$)"
+)
+_LAKE_LOG = re.compile(r"/(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
 _ARCHIVE = re.compile(r"(?i)archive[ds]?|backups?|bak|done|old|processed|loaded")
 
 
@@ -39,6 +46,35 @@ def may_be_hidden_data(path: str) -> bool:
         and not is_hidden(folder)
         and bool(split_extension(name)[1])
     )
+
+
+def refuse_lake_table(storage: Storage, entries: Sequence[Entry], hidden: Sequence[Entry]) -> None:
+    """Its folder keeps the files of earlier versions, and only its log says which are current."""
+    paths = [entry.path for entry in (*entries, *hidden)]
+    parquet = [entry.path for entry in entries if entry.path.endswith(".parquet")]
+    # A pattern may leave the log out.
+    for root in {
+        re.sub(r"(/data)?(/[^/]*=[^/]*)*/[^/]*$", "", p) for p in parquet[:1] + parquet[-1:]
+    }:
+        for name in {"_delta_log", "metadata"}.intersection(storage.children(root)[1]):
+            paths += [entry.path for entry in storage.children(within(root, name))[0]]
+    if log := next(filter(None, map(_LAKE_LOG.search, paths)), None):
+        raise DataError(
+            f"{storage.address(log.string[: log.start()])} is a table of Delta Lake, Iceberg or "
+            "Hudi, whose files include old and deleted rows. Read it with a `function` that "
+            "returns its Arrow table."
+        )
+
+
+def refuse_sheet_beside_its_export(entries: Sequence[Entry]) -> None:
+    kinds = {(stem_of(entry.path), split_extension(entry.path)[1]): entry for entry in entries}
+    for (stem, kind), entry in kinds.items():
+        if kind == "xlsx" and (saved := kinds.get((stem, "csv")) or kinds.get((stem, "tsv"))):
+            raise DataError(
+                f"{basename(saved.path)} may have been saved from {basename(entry.path)}, and "
+                "their rows would be doubled. Give `path` one extension, or if their rows differ, "
+                "rename one."
+            )
 
 
 def without_links(entries: Sequence[Entry]) -> list[Entry]:

@@ -3,7 +3,7 @@
 import copy
 import re
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import accumulate, chain, islice, pairwise
@@ -16,7 +16,9 @@ from tablehaul.config.tables import ColumnSettings, TableSettings
 from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Selection, SourceFile, Window
 from tablehaul.connectors.protocols import Reader, Snapshot
 from tablehaul.connectors.records.columns import RecordColumn
-from tablehaul.errors import ConfigError, DataError, FilesDiffer, SampleMisled
+from tablehaul.connectors.records.ranking import refuse_cursor_of_text, rows_without_key
+from tablehaul.connectors.records.respelling import Formats, formats_by_file, respelled
+from tablehaul.errors import ConfigError, DataError, FilesDiffer, SampleMisled, missing_keys
 from tablehaul.formats.base import Cells, Input, Piece, Records
 from tablehaul.formats.naming import ColumnNames, refuse_width
 from tablehaul.frozen import frozen
@@ -82,11 +84,15 @@ class RecordSnapshot(Snapshot, Reader):
         self._filter: Filter | None = None
         self.has_records = False
 
-        self._names = names = ColumnNames(
+        self._formats: Formats = {}
+        self._date_orders = dict(self._sought.date_orders)
+        self._keyless: list[str] = []  # where rows with no key were seen
+
+        self._names = ColumnNames(
             _mentioned(settings), self._sought.order, is_fixed=self._sought.is_fixed
         )
-        self._new_parts: Callable[[], Generator[Part, None, None]] = lambda: parts(
-            self._selection, names
+        self._new_parts: Callable[[], Generator[Part, None, None]] = lambda: self._parts_of(
+            parts, self._selection
         )
         self._parts = self._new_parts()
         self._lowest: Window | None = None
@@ -104,10 +110,49 @@ class RecordSnapshot(Snapshot, Reader):
         if self._is_sample and self._is_in_doubt():
             self._is_sample, sample = False, self._survey(True)
             self._decide()
+        if torn := self._torn_columns():
+            self._parts.close()
+            self._formats = formats_by_file(self._each_piece(), torn, self._settings)
+            self._parts, self._columns = self._new_parts(), {}
+            self._is_sample, sample = False, self._survey(True)
+            self._decide()
+        is_ranked = self._selection.order or self._selection.window
+        for name in self._columns.keys() & (self._settings.cursor or ()) if is_ranked else ():
+            refuse_cursor_of_text(self._columns[name], self._settings)
         if sample is None:
             self._parts = self._new_parts()
         self._waiting: Iterator[Part] = chain(sample or (), self._parts)
         self.table = Table(self._selection.table, tuple(self._table_columns()))
+
+    def _torn_columns(self) -> list[str]:
+        """Those whose files may not agree on the order of dates, or on the decimal mark."""
+        delimiters = {file.found.get("delimiter") for file in self._inputs.values()} - {None}
+        torn = []
+        for name, column in self._columns.items():
+            survey = column.survey
+            if orders := survey.dates.proven.union(self._date_orders.get(name, ())):
+                self._date_orders[name] = sorted(orders)
+            has_two_marks = len(survey.numbers.proven) == 2 or (
+                survey.numbers.differ and len(delimiters) > 1
+            )
+            is_torn = (len(orders) == 2 and not survey.dates.strays) or (
+                has_two_marks and not survey.numbers.strays
+            )
+            if is_torn and column.is_written and name not in self._settings.columns:
+                torn.append(name)
+        return torn if len(self._inputs) > 1 or self._sought.date_orders else []
+
+    def date_orders(self) -> Mapping[str, Sequence[str]]:
+        return self._date_orders
+
+    def _each_piece(self) -> Iterator[tuple[Input, Records]]:
+        return ((part.input, part.records()) for part in self._new_parts())
+
+    def _parts_of(self, parts: Parts, selection: Selection) -> Generator[Part, None, None]:
+        with closing(parts(selection, self._names)) as found:
+            for part in found:
+                formats = self._formats.get(part.input.name)
+                yield replace(part, piece=respelled(part.records(), formats)) if formats else part
 
     def _glance_at_later_files(self, parts: Parts) -> None:
         """Until each column that the settings name has been seen."""
@@ -171,23 +216,13 @@ class RecordSnapshot(Snapshot, Reader):
         settings = self._settings
         proven = [c.survey.numbers.proven for c in self._columns.values() if c.speaks_for_its_file]
         marks = set().union(*proven)
-        stated = {".": numbers.POINT, ",": numbers.COMMA, None: None}[settings.decimal_mark]
+        stated = numbers.stated(settings.decimal_mark)
         delimiters = {file.found.get("delimiter") for file in self._inputs.values()}
         likely = ";" in delimiters or (numbers.COMMA in marks and "," not in delimiters)
-        habits = Habits(
-            stated, settings.date_order, marks.pop() if len(marks) == 1 else None, likely
-        )
+        others_mark = marks.pop() if len(marks) == 1 else None
+        habits = Habits(stated, settings.date_order, others_mark, likely, "," not in delimiters)
         for column in self._columns.values():
             column.decide(habits)
-            if (
-                column.name in (settings.cursor or ())[:1]
-                and column.has_numbers_as_text
-                and not settings.columns.get(column.name, ColumnSettings()).type
-            ):
-                raise ConfigError(
-                    f"the cursor {column.name!r} has numbers as text, which sort otherwise; give "
-                    f"it a `type`"
-                )
 
     def _is_in_doubt(self) -> bool:
         is_open = any(c.verdict.is_open and c.survey.has_values for c in self._columns.values())
@@ -218,7 +253,7 @@ class RecordSnapshot(Snapshot, Reader):
 
     def select_anew(self, selection: Selection) -> None:
         self._parts.close()
-        self._selection, self._lowest = selection, selection.window
+        self._selection, self._lowest, self._keyless = selection, selection.window, []
         self._waiting = self._parts = self._new_parts()
 
     def read_as(self, column: Column, goal: ValueType, *, strictly: bool) -> Column:
@@ -303,7 +338,7 @@ class RecordSnapshot(Snapshot, Reader):
         """Of one that was shared."""
         start, end = map(int, chunk.condition.split(":")) if chunk.condition else (0, None)
         sought = replace(self._sought, files=self._selection.files[start:end])
-        self._new_parts = lambda: parts(replace(self._selection, records=sought), self._names)
+        self._new_parts = lambda: self._parts_of(parts, replace(self._selection, records=sought))
         self._waiting = self._parts = self._new_parts()
 
     def all_parts(self) -> Iterator[Part]:
@@ -402,6 +437,12 @@ class RecordSnapshot(Snapshot, Reader):
 
         def place(number: int) -> str:
             return f"{part.input.name}, {records.unit} {number:,}"
+
+        if (key := self._sought.merged_by) and (keyless := rows_without_key(records, list(key))):
+            with self._lock:
+                self._keyless += map(place, keyless)
+            if len(self._keyless) > 1:
+                raise DataError(missing_keys(key, f"{self._keyless[0]} and {self._keyless[1]}"))
 
         # A row that cannot be taken apart may hold any column's value.
         may_be_kept = len(columns) >= len(self.table.columns) and not any(

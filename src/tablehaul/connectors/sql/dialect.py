@@ -30,6 +30,7 @@ class Dialect(TypeMap):
     foreign_keys_query: ClassVar[str | None] = None
     integer_division: ClassVar[str] = "/"
     longest_literal: ClassVar[int | None] = None  # in bytes
+    compares_times_as_text = False
     length: ClassVar[str] = "length"
     count_all: ClassVar[str] = "count(*)"
     row_address: ClassVar[str | None] = None  # a column that sorts rows as they are stored

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Generic
 
 import pyarrow as pa
@@ -89,6 +89,15 @@ class SqlSource(DatabaseSource, Generic[S]):
             # A local time may be kept in either zone.
             limit = ordering.spell(kind, str(utc if kind == "instant" else min(utc, local)))
         return min(limit, given or limit, key=lambda value: ordering.to_number(kind, value))
+
+    def query_bounds(
+        self, kind: OrderKind, old: str | None, new: str | None
+    ) -> tuple[str | None, str | None]:
+        """As text, a time may be a bare date, or have a T or another zone."""
+        if kind not in ordering.TIME_KINDS or not self._dialect.compares_times_as_text:
+            return old, new
+        margin = timedelta(days=2)
+        return old and ordering.minus(kind, old, margin), new and ordering.minus(kind, new, -margin)
 
     def first_values(
         self, selection: Selection, within: Window, count: int, *, from_top: bool = False

@@ -1,6 +1,8 @@
 """Loading a SQLite file."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -82,6 +84,10 @@ class SqliteDestination(SqlDestination[SqliteSession]):
     def _connect(self) -> SqliteSession:
         if self._context.read_only:
             path = self._path if self._path.exists() else None
+            if path and Path(f"{path}-journal").exists():
+                # Only a connection that may write undoes the transaction of a run that was killed.
+                with closing(SqliteSession(path, self._context, read_only=False)) as session:
+                    session.query("SELECT count(*) FROM sqlite_master")
             return SqliteSession(path, self._context, read_only=True)
         return SqliteSession(make_room_for(self._path), self._context, read_only=False)
 

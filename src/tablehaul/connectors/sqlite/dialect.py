@@ -21,6 +21,7 @@ class SqliteDialect(Dialect):
         "WHERE t.type = 'table'"
     )
     quote_mark = "`"
+    compares_times_as_text = True
     row_address = "_rowid_"
     comment_pattern = r"--[^\n]*|/\*.*?\*/"
     quoted_pattern = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`|\[[^]]*]"""

@@ -4,7 +4,6 @@ import socket
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
-from datetime import timedelta
 from operator import itemgetter
 
 import pyarrow as pa
@@ -31,7 +30,7 @@ from tablehaul.connectors.sqlite.session import SqliteSession
 from tablehaul.connectors.sqlite.types import ENGINE
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName, digest
-from tablehaul.schema.ordering import TIME_KINDS, OrderKind, minus
+from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Listing
 from tablehaul.schema.types import ValueType
 from tablehaul.schema.values import BATCH_BYTES, BATCH_CELLS, Batch, decode_text
@@ -94,16 +93,6 @@ class SqliteSource(SqlSource[SqliteSession]):
 
             kind = next((kind for kind, test in tests.items() if is_met(test)), usual)
         return Cursor(column.name, kind, self._dialect.ordered(column, kind))
-
-    def query_bounds(
-        self, kind: OrderKind, old: str | None, new: str | None
-    ) -> tuple[str | None, str | None]:
-        """It compares times as text, which may be a bare date, or have a T or another zone."""
-        if kind not in TIME_KINDS:
-            return old, new
-        return old and minus(kind, old, timedelta(days=2)), new and minus(
-            kind, new, timedelta(days=-2)
-        )
 
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
         """With one writer at a time, rows commit in the order in which they were written."""

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import Existing, LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.files.chronology import as_they_came
 from tablehaul.engine.files.copies import A_COPY, Copies
 from tablehaul.engine.files.merge_order import in_merging_order
 from tablehaul.engine.files.renames import (
@@ -212,6 +213,9 @@ class FileChoice:
         if settings.pick == "latest" and files:
             originals = (file for file in files if not file.copy_of)
             files = [max(originals, key=lambda file: (file.modified, natural_order(file.name)))]
+        # Another tool's job, and a position, go by names.
+        if mode == "merge" and not (settings.adopt or settings.all_files or settings.start_at):
+            files = as_they_came(files)
         if mode == "replace" and settings.start_at:
             files = [file for file in files if self._place(file) > settings.start_at]
         return files

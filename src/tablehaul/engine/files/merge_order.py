@@ -8,14 +8,12 @@ from posixpath import basename
 
 from tablehaul.connectors.messages import LoadedFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.files.chronology import YEAR_FIRST
 from tablehaul.engine.files.renames import has_content_of, kept_its_time
 from tablehaul.engine.files.rotation import live_logs
 from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
-
-# With the year first, so that the order is beyond doubt.
-_DAY = re.compile(r"(?<!\d)((?:19|20)\d\d)\D?(0[1-9]|1[0-2])\D?([0-2]\d|3[01])")
 
 
 def in_merging_order(
@@ -75,7 +73,7 @@ def _follows(file: LoadedFile, first: LoadedFile, is_back: bool) -> bool:
 
 
 def _series_and_day(name: str) -> tuple[str, tuple[str, ...]]:
-    day = _DAY.search(dated := dated_name(name))
+    day = YEAR_FIRST.search(dated := dated_name(name))
     return re.sub(r"\d+", "", dated), day.groups() if day else ()
 
 

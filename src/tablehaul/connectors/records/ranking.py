@@ -1,0 +1,37 @@
+"""Making sure that records can be told apart by their key, and ranked by their cursor."""
+
+import pyarrow as pa
+
+from tablehaul import compute as pc
+from tablehaul.config.tables import TableSettings
+from tablehaul.connectors.records.columns import RecordColumn
+from tablehaul.errors import ConfigError
+from tablehaul.formats.base import Records
+from tablehaul.spelling.survey import FINER_THAN_MICROSECONDS
+
+
+def refuse_cursor_of_text(column: RecordColumn, settings: TableSettings) -> None:
+    """Numbers and dates sort otherwise as text."""
+    own = settings.columns.get(column.name)
+    if not column.type.is_text or (own and own.type):
+        return
+    remark, dates = column.verdict.remark, column.survey.dates
+    if remark and remark != FINER_THAN_MICROSECONDS:
+        why = "give it a `format` or a `type`" if settings.hidden_names else remark
+        raise ConfigError(f"the cursor {column.name!r} would be sorted as text: {why}")
+    if column.has_numbers_as_text or (not remark and column.survey.has_other_dates and dates.seen):
+        what = "numbers" if column.has_numbers_as_text else "dates"
+        raise ConfigError(
+            f"the cursor {column.name!r} has {what} as text, which sort otherwise; give it a `type`"
+        )
+
+
+def rows_without_key(records: Records, key: list[str]) -> list[int]:
+    """Their numbers in the file; of many, the first two."""
+    columns = [records.columns[name].values for name in key if name in records.columns]
+    is_blank = pa.repeat(True, len(records.numbers))
+    for values in columns:
+        is_empty = pc.equal(values, "") if pa.types.is_string(values.type) else values.is_null()
+        is_blank = pc.and_(is_blank, is_empty.fill_null(True))
+    found: list[int] = records.numbers.filter(is_blank)[:2].to_pylist()
+    return found
