@@ -10,7 +10,7 @@ from itertools import product
 import pytest
 
 import tablehaul
-from tests.conftest import DESTINATIONS, LAKES
+from tests.conftest import DESTINATIONS, GENERIC, LAKES, WAREHOUSES
 from tests.files import arriving, pairs
 from tests.loads import Loads
 
@@ -459,3 +459,33 @@ def test_a_zip_of_files_that_were_loaded_stops_the_table(desk, duckdb, change, k
     loads.settings["path"] = "*.zip" if change == "unpacked" else "*.csv"
     loads.run()
     assert pairs(loads) == [(1, "a"), (2, "b")]
+
+
+def export(desk, ids, name="export.csv"):
+    desk.write(name, "id,v\n" + "".join(f"{n},{'a' * (n % 2)}\n" for n in ids))
+
+
+@pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES, *WAREHOUSES, *GENERIC])
+def test_the_next_days_export_does_not_delete_the_last(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="append")
+    for ids in (range(5), range(4, 10)):
+        export(desk, ids)
+        loads.run()
+        assert loads.ids() == list(ids)
+    for ids in ([], range(10, 15)):
+        export(desk, ids)
+        assert "none of its earlier rows" in loads.attempt().error
+    loads.settings["changed_files"] = "add"
+    loads.run()
+    assert loads.ids() == list(range(4, 15))
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"), [("2025-01-31.csv", {}), ("export.csv", {"changed_files": "replace"})]
+)
+def test_a_correction_may_change_every_row(desk, name, keys):
+    loads = arriving(desk, desk.store, mode="append", **keys)
+    for ids in (range(5), range(5, 10)):
+        export(desk, ids, name)
+        loads.run()
+        assert loads.ids() == list(ids)

@@ -142,6 +142,7 @@ class Repair:
             may_be_older=False,
             ranked_by=(),
             displaced=(),
+            must_recur=(),
             window=None,
             relaxed=(),
             index=(),

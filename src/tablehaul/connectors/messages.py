@@ -353,6 +353,8 @@ class Load:
     ranked_by: tuple[str, ...] = ()  # what tells a key's latest row, before ORDER_COLUMN does
     absent: tuple[str, ...] = ()  # columns that the staged rows lack, and so have no value in
     displaced: tuple[str, ...] = ()  # the rows of the files with these labels are replaced
+    # Unless some staged row equals one of the table's in these columns, that is refused.
+    must_recur: tuple[str, ...] = ()
     removes: bool = False  # it stages the keys of rows that are deleted; see `Removal`
     may_replace_others: bool = False  # `mode: replace` was written out
     alongside: frozenset[TableName] = frozenset()  # tables that the same transaction replaces

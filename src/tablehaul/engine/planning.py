@@ -283,6 +283,7 @@ class _Planner:
             ranked_by=tuple(names[name] for name in reading.ranked_by),
             absent=self._absent(columns),
             displaced=reading.displaced,
+            must_recur=self._must_recur(columns, (*lacking, *cleared)),
             may_replace_others=self._settings.mode == "replace",
             alongside=route.alongside,
             window=self._window_to_delete(columns),
@@ -330,6 +331,12 @@ class _Planner:
         if self._claim.unmarked_to_match(columns) or self._claim.tag_of_untagged():
             return None
         return twins_to_refuse(self._reading, self._settings, columns, key, unknown)
+
+    def _must_recur(self, columns: list[ColumnPlan], unknown: tuple[str, ...]) -> tuple[str, ...]:
+        if not (self._reading.may_be_other_files and self._reading.displaced):
+            return ()
+        comparable = (c for c in columns if c.is_read and c.change == "keep")
+        return tuple(c.target.name for c in comparable if c.target.name not in unknown)
 
     def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
         old = self._old.columns if self._old else ()

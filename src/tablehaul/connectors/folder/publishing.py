@@ -15,6 +15,7 @@ from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.parts import PartWriter
 from tablehaul.connectors.messages import FILE_COLUMN, DataFile, Load, Removal, Staging
 from tablehaul.errors import (
+    ANOTHER_FILE,
     CancelledError,
     DataError,
     TransientError,
@@ -108,6 +109,11 @@ class StagedTable:
             # One empty file, so that readers still find the columns.
             return [], staged or self.write("empty", (), at_least_one=True)
         earlier = list(head.files.values())
+        rows = sum(file.rows for file in staged)
+        if load.must_recur and not (
+            rows and self._count_new(staged, earlier, load.must_recur) < rows
+        ):
+            raise DataError(ANOTHER_FILE)
         stale = earlier if rewrites(load) else list(filter(self._has_displaced_rows, earlier))
         if stale:
             kept = (

@@ -278,6 +278,15 @@ class Matching:
         compared, *ids = ([*map(self._load.column, each)] for each in (twins.compared, *twins.ids))
         return [self._alike_only_in(each, compared, self._sql.own_rows()) for each in ids]
 
+    def none_recurs(self) -> str:
+        compared = [*map(self._load.column, self._load.must_recur)]
+        rows = f"SELECT {self._staged_as_target()} FROM {self._sql.staging} s"
+        on_both_sides = (
+            f"SELECT 1 AS one FROM {self._signed(rows, self._sql.own_rows(), compared)} "
+            f"GROUP BY {self._exactly(compared, 'u.')} HAVING max({_SIGN}) > min({_SIGN})"
+        )
+        return f"SELECT n FROM (SELECT count(*) AS n FROM ({on_both_sides}) g) c WHERE n = 0"
+
     def _alike_only_in(
         self, alike: list[ColumnPlan], compared: list[ColumnPlan], conditions: list[str]
     ) -> str:

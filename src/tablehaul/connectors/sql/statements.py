@@ -17,6 +17,7 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.steps import Step
+from tablehaul.errors import ANOTHER_FILE
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, digest
 from tablehaul.schema.tables import Column
@@ -165,6 +166,8 @@ class Statements:
         if load.mode == "merge":
             lacking = self._still_lacking(matching.unmatched())
             return [*steps, *self._updates_due(matching), *self.merge(matching), *lacking]
+        if load.must_recur:
+            steps.append(Step(matching.none_recurs(), "refuse", complaint=ANOTHER_FILE))
         for start in range(0, len(load.displaced), _LABELS_AT_ONCE):
             labels = ", ".join(
                 map(self.dialect.literal, load.displaced[start : start + _LABELS_AT_ONCE])

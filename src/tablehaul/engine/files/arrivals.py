@@ -17,7 +17,7 @@ from tablehaul.engine.files.renames import (
     refuse_zips_beside_files,
 )
 from tablehaul.engine.files.rotation import find_rotated_away, oldest_first, refuse_unfollowed
-from tablehaul.engine.files.sightings import Seen, turn_of
+from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.route import Route
@@ -26,6 +26,7 @@ from tablehaul.errors import DataError
 from tablehaul.storage.patterns import natural_order
 
 _ALWAYS_DIGESTED_BYTES = 16 << 20
+_TELLING_ROWS = 5  # in a file with fewer, a correction may well change them all
 # In a folder that tablehaul writes, such a file has the rows of others that are now gone.
 _REWRITTEN = re.compile(r"(^|/)part-[0-9a-f]{12}-(earlier|filled|rest)-")
 # In place of the commit that loaded a file, if it lay before `start_at`.
@@ -158,6 +159,7 @@ class FileChoice:
             displaced=tuple(map(_label_of, replaced + renamed))
             if self._is_labelled and not again.is_next_run
             else (),
+            may_be_other_files=not because and self._may_be_other_files(due),
             forgets_files=self._starts_over or reads_all,
             is_partial=bool(self._loaded),
             has_all_files=bool(because) or len(due) == len(files),
@@ -189,6 +191,18 @@ class FileChoice:
         if settings.renamed_files != "add":
             refuse_second_version(seen)
         return changed, find_renamed(self._route, self._source, new, gone)
+
+    def _may_be_other_files(self, due: Sequence[Seen]) -> bool:
+        """As when each day's export is saved over the last. A dated name says which it is."""
+        settings, rows = self._route.job.settings, self._own.rows if self._own else 0
+        if not self._is_labelled or settings.changed_files or self._rotated_away:
+            return False
+        changed = [each for each in due if each.known and each.has_new_content]
+        return (
+            len(changed) == sum(bool(file.digest) for file in self._loaded)
+            and rows >= _TELLING_ROWS * len(changed)
+            and not any(dated_name(each.file.name) for each in changed)
+        )
 
     def _has_lost_files(self, seen: Sequence[Seen], gone: Sequence[LoadedFile], mode: Mode) -> bool:
         if any(file.digest for file in gone) or self._rotated_away:
