@@ -569,7 +569,7 @@ def test_a_workbook_beside_the_csv_that_was_saved_from_it(desk):
         book.active.append(row)
     book.save(desk.folder / "jan.xlsx")
     desk.write("jan.csv", "id,v\n1,a\n")
-    assert "would be doubled" in arriving(desk, desk.store, path="*").attempt().error
+    assert "would be doubled" in arriving(desk, desk.store, path="*", key="id").attempt().error
     assert arriving(desk, desk.store, path="*.xlsx").run().rows == 1
 
 
@@ -605,6 +605,31 @@ def test_no_file_borrows_an_order_of_dates_that_others_lack(desk, at_once):
     loads.settings["date_order"] = "day_first"
     loads.run()
     assert [day.isoformat()[5:] for _, day in pairs(loads)] == ["01-25", "02-03", "02-14"]
+
+
+def test_a_file_borrows_an_order_only_from_those_with_its_delimiter(desk):
+    loads = arriving(desk, desk.store, mode="append")
+    desk.write("de_1.csv", "id;v\n1;25/01/2025")
+    desk.write("us_1.csv", "id,v\n2,02/03/2025")
+    assert "us_1.csv can be read either way" in loads.attempt().error
+    desk.write("us_2.csv", "id,v\n3,02/14/2025")
+    loads.run()
+    desk.write("de_2.csv", "id;v\n4;02/03/2025")
+    loads.run(verify=True)
+    assert [day.isoformat()[5:] for _, day in pairs(loads)] == ["01-25", "02-03", "02-14", "03-02"]
+
+
+def test_large_files_from_two_countries_and_a_column_that_stays_as_written(desk):
+    for name, head, line in (
+        ("de.csv", "d;a;b;x", "25/01/2025;0,25;1.234,5;"),
+        ("us.csv", "d,a,b,x", "01/25/2025,0.25,1234.50,"),
+    ):
+        desk.write(name, f"{head}\n" + f"{line}{'x' * 200}\n" * 15_000)
+    columns = {"a": {"rename": "total"}, "b": {"type": "text"}}
+    arriving(desk, desk.store, mode="append", columns=columns).run(verify=True)
+    assert desk.store.sql("SELECT DISTINCT d, total, b FROM t ORDER BY b") == [
+        (date(2025, 1, 25), Decimal("0.25"), text) for text in ("1.234,5", "1234.50")
+    ]
 
 
 def test_booleans_in_other_words_verify(desk):

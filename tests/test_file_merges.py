@@ -4,21 +4,25 @@ import os
 
 import pytest
 
+from tests.conftest import SQL_ENGINES
 from tests.files import arriving, pairs
 from tests.loads import Loads
 
 DAY = 86_400
 
 
-def winner(desk, names, times):
-    for name, time in zip(names, times, strict=True):
+def merging(desk, names, step):
+    for at, name in enumerate(names):
+        time = 100 * DAY + at * step
         os.utime(desk.write(name, f"id,v\n1,{name}\n"), (time, time))
-    loads = arriving(desk, desk.store, mode="merge", key="id")
-    loads.run()
-    [(_, first)] = pairs(loads)
-    loads.run(full_refresh=True)
-    assert pairs(loads) == [(1, first)]
-    return first
+    return arriving(desk, desk.store, mode="merge", key="id")
+
+
+def assert_the_last_wins(desk, names, step):
+    loads = merging(desk, names, step)
+    for options in ({}, {"full_refresh": True}):
+        loads.run(**options)
+        assert pairs(loads) == [(1, names[-1])]
 
 
 @pytest.mark.parametrize("step", [DAY, 0, -DAY], ids=["in turn", "together", "backwards"])
@@ -28,15 +32,13 @@ def winner(desk, names, times):
         ["p_12-31-2024.csv", "p_01-02-2025.csv"],
         ["p_31.01.2025.csv", "p_1.2.2025.csv"],
         ["full_2025-01-01.csv", "delta_2025-01-02.csv"],
-        ["part2.csv", "part10.csv"],
-        ["9_start.csv", "10_fix.csv"],
-        ["Q4 2024.csv", "Q1 2025.csv"],
-        ["12-2024.csv", "01-2025.csv"],
+        ["p_31-Jan-2026.csv", "p_02-Feb-2026.csv"],
+        ["P January 28 2026.csv", "P 3 February 2026.csv"],
     ],
     ids=" ".join,
 )
-def test_names_that_tell_their_order(desk, names, step):
-    assert winner(desk, names, [10 * DAY, 10 * DAY + step]) == names[-1]
+def test_dates_in_names_tell_the_order(desk, names, step):
+    assert_the_last_wins(desk, names, step)
 
 
 @pytest.mark.parametrize("step", [DAY, 0], ids=["in turn", "together"])
@@ -47,11 +49,15 @@ def test_names_that_tell_their_order(desk, names, step):
         ["prices.csv", "prices-2.csv"],
         ["Jan.csv", "February.csv", "Mar.csv", "Apr.csv"],
         ["Dec 2024.csv", "Jan 2025.csv"],
+        ["part2.csv", "part10.csv"],
+        ["9_start.csv", "10_fix.csv"],
+        ["Q4 2024.csv", "Q1 2025.csv"],
+        ["12-2024.csv", "01-2025.csv"],
     ],
     ids=" ".join,
 )
 def test_names_that_suggest_their_order(desk, names, step):
-    assert winner(desk, names, [step * at for at in range(len(names))]) == names[-1]
+    assert_the_last_wins(desk, names, step)
 
 
 @pytest.mark.parametrize(
@@ -61,12 +67,38 @@ def test_names_that_suggest_their_order(desk, names, step):
         ["export (1).csv", "export.csv"],
         ["Dec.csv", "Jan.csv"],
         ["p_02-01-2025.csv", "p_01-02-2025.csv"],
+        ["p_31.01.26.csv", "p_02.02.26.csv"],
         ["part-9f3a.csv", "part-1b2c.csv"],
     ],
     ids=" ".join,
 )
 def test_other_files_go_by_their_times(desk, names):
-    assert winner(desk, names, [DAY, 2 * DAY]) == names[-1]
+    assert_the_last_wins(desk, names, DAY)
+
+
+@pytest.mark.parametrize(
+    ("names", "step"),
+    [
+        (["week52.csv", "week01.csv"], DAY),
+        (["part2.csv", "part10.csv"], -DAY),
+        (["R 2026-01-05 9.30 AM.csv", "R 2026-01-05 2.15 PM.csv"], DAY),
+        (["p_09-01-2026.csv", "p_03-02-2026.csv"], 0),
+        (["a_backup.csv", "a.csv"], 0.1),
+    ],
+    ids=str,
+)
+def test_an_order_that_is_in_doubt_stops_a_merge_only_if_it_matters(desk, names, step):
+    loads = merging(desk, names, step)
+    assert "leave their order in doubt" in loads.attempt().error
+    loads.settings["key"] = "v"
+    assert loads.run(verify=True).inserted == 2
+
+
+def test_a_download_that_equals_an_earlier_one_undoes_those_between(desk):
+    loads = merging(desk, ["a.csv", "a (1).csv"], DAY)
+    desk.write("a (2).csv", "id,v\n1,a.csv\n")
+    loads.run()
+    assert pairs(loads) == [(1, "a.csv")]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +107,9 @@ def test_other_files_go_by_their_times(desk, names):
         (["9/28/24 9:00", "10/15/24 10:00"], {"format": "%m/%d/%y %H:%M"}),
         (["10/01/2025", "03/02/2025"], {"format": "day_first"}),
         (["9", "10", "NULL"], None),
+        (["12/31/2025 10:00 AM EST", "01/02/2026 09:00 AM EST"], None),
+        (["12/2025", "01/2026"], None),
+        (["Dec 2025", "Apr 2026"], None),
         (["28/01/2025", "02/14/2025"], None),
     ],
 )
@@ -91,20 +126,31 @@ def test_a_cursor_of_text_that_sorts_well(desk):
     assert desk.load(text, key="id", cursor="at").rows == [(1, "2025-01-02 00:00:00.123456789")]
 
 
-@pytest.mark.parametrize("blank", ["", '""'])
+@pytest.mark.parametrize("blank", ["", '""', " "])
 def test_rows_with_no_key_are_not_merged_into_one(desk, blank):
     text = f"email,name\na@example.com,Ann\n{blank},Bob\n"
     assert len(desk.load(text, mode="merge", key="email").rows) == 2
     text += f"{blank},Cy\n"
     assert "line 3 and t.csv, line 4 have no" in desk.error(text, mode="merge", key="email")
-    assert len(desk.load(text, mode="merge", key="email", where="email <> ''").rows) == 1
+    assert len(desk.load(text, mode="merge", key="email", where="trim(email) <> ''").rows) == 1
     assert len(desk.load(text, mode="merge", key=["email", "name"]).rows) == 3
 
 
-def test_nor_those_of_a_database_that_come_in_different_runs(postgres, duckdb):
-    postgres.sql("CREATE TABLE t (email text UNIQUE, n int)", "INSERT INTO t VALUES (NULL, 1)")
-    loads = Loads(postgres, duckdb, key="email", cursor="n", lookback=0)
+def test_nor_those_of_files_that_come_in_different_runs(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    desk.write("1.csv", "id,v\n1,a\n,b\n")
     loads.run()
-    postgres.sql("INSERT INTO t VALUES (NULL, 5000)")
+    desk.write("2.csv", "id,v\n,c\n")
+    assert "no value in the key id" in loads.attempt().error
+
+
+@pytest.mark.parametrize("blank", ["NULL", "''"])
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_nor_those_of_a_database(new_store, duckdb, engine, blank):
+    source = new_store(engine)
+    source.sql("CREATE TABLE t (email varchar(9), n int)", f"INSERT INTO t VALUES ({blank}, 1)")
+    loads = Loads(source, duckdb, key="email", cursor="n", lookback=0)
+    loads.run()
+    source.sql(f"INSERT INTO t VALUES ({blank}, 5000)")
     assert "2 rows have no value in the key email" in loads.attempt().error
-    assert duckdb.rows("t") == [(None, 1)]
+    assert [n for _, n in duckdb.rows("t")] == [1]

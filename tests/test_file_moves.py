@@ -468,16 +468,17 @@ def export(desk, ids, name="export.csv"):
 @pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES, *WAREHOUSES, *GENERIC])
 def test_the_next_days_export_does_not_delete_the_last(desk, new_store, engine):
     loads = arriving(desk, new_store(engine), mode="append")
-    for ids in (range(5), range(4, 10)):
+    export(desk, [0], "history.csv")
+    for ids in (range(1, 6), range(3, 10)):
         export(desk, ids)
         loads.run()
-        assert loads.ids() == list(ids)
-    for ids in ([], range(10, 15)):
+        assert loads.ids() == [0, *ids]
+    for ids in ([], range(9, 15), range(10, 15)):
         export(desk, ids)
-        assert "none of its earlier rows" in loads.attempt().error
+        assert "export.csv has changed so that most" in loads.attempt().error
     loads.settings["changed_files"] = "add"
     loads.run()
-    assert loads.ids() == list(range(4, 15))
+    assert loads.ids() == [0, *range(3, 15)]
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,10 @@ def test_a_parameter_may_be_repeated(duckdb):
 
 def accounts(path, params, headers):
     """The records of `b` are older than those of `a`."""
-    is_b = "=b" in f"{params.get('account')} {params['q']} {headers['Account']}"
+    is_b = (
+        "=b"
+        in f"{params.get('account')} {params.get('projectKey')} {params['q']} {headers['Account']}"
+    )
     since = int(params["q"].rpartition(">=")[2])
     return [{"id": n} for n in ((1, 2) if is_b else (8, 9)) if n >= since]
 
@@ -177,6 +180,7 @@ BY_ID = {"cursor_param": "q", "cursor_value": "id>={cursor}", "start": "0"}
         ("?account==b", {}, True),
         ("", {"params": {"account": "=b"}}, True),
         ("", {"headers": {"Account": "=b"}}, True),
+        ("", {"params": {"projectKey": "=b"}}, True),
         ("", {"cursor_value": "account=b and id>={cursor}"}, True),
         ("?api_key=renewed", {"params": {"token": "renewed"}, "token": "renewed"}, False),
         ("", {"headers": {"Authorization": "renewed", "X-Api-Key": "renewed"}}, False),

@@ -57,7 +57,7 @@ def comparable_rows(store):
         {"cursor": "c", "key": "id", "deletes": "hard", "max_deletes": "100%"},
         {"cursor": "c", "key": "id", "deletes": "soft", "max_deletes": "100%"},
         {"cursor": "c", "key": ["id", "p"], "columns": {"n": {"update": "max"}}},
-        {"cursor": "c", "key": "p"},
+        {"cursor": "c", "key": "p", "where": "p IS NOT NULL OR id = 0"},
         {"cursor": "c", "mode": "append"},
         {"cursor": "c", "mode": "append", "key": "id"},
         {"mode": "merge", "key": "id"},

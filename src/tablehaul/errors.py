@@ -5,12 +5,6 @@ import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-ANOTHER_FILE = (
-    "a file has changed so that none of its earlier rows is left, and those would be deleted. If "
-    "each new file comes under the same name, set `changed_files: add`; if it is a correction, "
-    "`changed_files: replace`."
-)
-
 
 class TablehaulError(Exception):
     """The root. Its message names the cause and, where there is one, the cure."""

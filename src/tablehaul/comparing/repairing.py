@@ -142,7 +142,7 @@ class Repair:
             may_be_older=False,
             ranked_by=(),
             displaced=(),
-            must_recur=(),
+            overwrite=None,
             window=None,
             relaxed=(),
             index=(),

@@ -1,14 +1,11 @@
 """How an HTTP source is asked."""
 
-import re
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, SecretStr
 
 from tablehaul.config.base import Settings, Text
-from tablehaul.config.secrets import names_a_secret
-
-_LOGIN_HEADER = re.compile("(?i)auth|cookie|session|jwt")
+from tablehaul.config.secrets import names_a_login
 
 
 def _as_values(value: object) -> object:
@@ -57,11 +54,11 @@ class HttpSettings(Settings):
     @property
     def question(self) -> tuple[object, ...]:
         """All that may choose other records, but for the login, which may be new on each run."""
-        params = {name: values for name, values in self.params.items() if not names_a_secret(name)}
+        params = {name: values for name, values in self.params.items() if not names_a_login(name)}
         headers = {
             name: value.get_secret_value()
             for name, value in self.headers.items()
-            if not (names_a_secret(name) or _LOGIN_HEADER.search(name))
+            if not names_a_login(name)
         }
         cursor = self.cursor_param and (self.cursor_param, self.cursor_value, self.cursor_format)
         return params, self.start, *filter(None, (headers, cursor))

@@ -12,6 +12,10 @@ _SECRET_NAME = (
 )
 SECRET_OPTION = re.compile(rf"(?i)([?&][\w.-]*{_SECRET_NAME}=)([^&]*)")
 _OPTION_PASSWORD = re.compile(rf"(?i)([?&][\w.-]*{_SECRET_NAME}=)[^&\s]+")
+_LOGIN = re.compile(
+    r"(?i)(authorization|auth|cookie|session|jwt)$"
+    r"|(^|api|app|access|auth|secret|private|client|subscription|functions)[-_]?key$"
+)
 
 # Passwords this short match ordinary words, so hiding them would point at them.
 _SHORTEST_HIDDEN_PASSWORD = 5
@@ -21,6 +25,12 @@ _known_passwords: set[str] = set()
 
 def names_a_secret(option: str) -> bool:
     return re.search(rf"(?i){_SECRET_NAME}$", option) is not None
+
+
+def names_a_login(name: str) -> bool:
+    """Of a parameter or a header. `project_key` is hidden like a secret, but chooses records."""
+    is_key = name.lower().endswith("key")
+    return bool(_LOGIN.search(name)) or (names_a_secret(name) and not is_key)
 
 
 def remember_password(password: str) -> None:

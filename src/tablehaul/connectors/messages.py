@@ -97,6 +97,10 @@ class LoadedFile:
     run: str  # the number of the commit that loaded it, and its run's id
 
 
+# By column, each delimiter and order of dates that its files have shown together.
+DateOrders = Mapping[str, Sequence[Sequence[str]]]
+
+
 @frozen
 class RecordSelection:
     """What a source with no types of its own needs to know."""
@@ -109,7 +113,8 @@ class RecordSelection:
     order: tuple[str, ...] = ()
     is_fixed: bool = False  # the table is someone else's, so its types are not ours to choose
     merged_by: tuple[str, ...] = ()  # the key of a merge
-    date_orders: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `State`
+    has_other_files: bool = False  # the table has rows of files that are not read now
+    date_orders: DateOrders = field(default_factory=dict)
     has_labels: bool = False  # the rows get FILE_COLUMN
     needs_like_files: bool = False  # else FilesDiffer is raised
     is_thorough: bool = False  # every record is looked at before any is typed
@@ -241,8 +246,7 @@ class State:
     unmarked: Unmarked | None = None  # but for these
     position: Mapping[str, Any] | None = None
     gathers: bool = False  # it merges or appends, so it may have rows that the source has not
-    # By column, whether the files so far had dates with the day first, the month first, or both.
-    date_orders: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    date_orders: DateOrders = field(default_factory=dict)
 
     @property
     def cursor(self) -> str | None:
@@ -325,6 +329,20 @@ class Twins:
 
 
 @frozen
+class Overwrite:
+    """An append stops if most rows of one of these files do not come again: it may be another."""
+
+    labels: tuple[str, ...]
+    compared: tuple[str, ...]  # with FILE_COLUMN
+    fewest_rows: int = 5  # of fewer, a correction may well change most
+    complaint: str = (
+        "{} has changed so that most of its earlier rows would be deleted. If that is right, write "
+        "out `changed_files: replace`. If each new file comes under this name, `changed_files: "
+        "add` keeps all their rows, and `mode: merge` with a `key` the latest."
+    )
+
+
+@frozen
 class Load:
     """What one table's load will do to the destination. Columns go by their names there."""
 
@@ -339,6 +357,7 @@ class Load:
     cursor: str | None = None
     # What to do if a key is staged twice. `last` stages ORDER_COLUMN, and the last row wins.
     repeats: Literal["impossible", "refuse", "last"] = "impossible"
+    unordered: str = ""  # names two files, if their order is why repeats are refused
     rules: Mapping[str, UpdateRule] = field(default_factory=dict)
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
     by_whole_rows: bool = False  # an append's key is every column that is read, but for `fill`
@@ -353,8 +372,7 @@ class Load:
     ranked_by: tuple[str, ...] = ()  # what tells a key's latest row, before ORDER_COLUMN does
     absent: tuple[str, ...] = ()  # columns that the staged rows lack, and so have no value in
     displaced: tuple[str, ...] = ()  # the rows of the files with these labels are replaced
-    # Unless some staged row equals one of the table's in these columns, that is refused.
-    must_recur: tuple[str, ...] = ()
+    overwrite: Overwrite | None = None
     removes: bool = False  # it stages the keys of rows that are deleted; see `Removal`
     may_replace_others: bool = False  # `mode: replace` was written out
     alongside: frozenset[TableName] = frozenset()  # tables that the same transaction replaces

@@ -20,6 +20,7 @@ from tablehaul.connectors.messages import (
     Chunk,
     Commit,
     Cursor,
+    DateOrders,
     Existing,
     Horizon,
     Load,
@@ -104,7 +105,7 @@ class Snapshot(ABC):
         """Of the files that were looked at."""
         return []
 
-    def date_orders(self) -> Mapping[str, Sequence[str]]:
+    def date_orders(self) -> DateOrders:
         """For the next `State`."""
         return {}
 
@@ -282,6 +283,9 @@ class DatabaseSource(Source):
     def open_transactions(self) -> set[str]:
         """Names for all of them, if it shows them."""
         return set()
+
+    def may_be_empty_text(self, column: Column) -> bool:
+        return column.type.is_text and column.type.kind in (None, "padded")
 
     def query_bounds(
         self, kind: OrderKind, old: str | None, new: str | None

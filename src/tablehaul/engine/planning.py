@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from tablehaul.connectors.messages import (
     DELETED_COLUMN,
+    FILE_COLUMN,
     Existing,
     Load,
+    Overwrite,
     State,
     StateKey,
     Twins,
@@ -96,6 +98,7 @@ def plan_comparison(route: Route, reading: Reading, snapshot: Snapshot, existing
     """A load of all rows that is never published as it is, and so harms no one's rows."""
     if reading.selection.records and not snapshot.table.columns:
         raise NothingToLoad
+    reading = replace(reading, unordered="")
     return _Planner(route, reading, snapshot, existing, False).plan(is_comparison=True)
 
 
@@ -283,7 +286,8 @@ class _Planner:
             ranked_by=tuple(names[name] for name in reading.ranked_by),
             absent=self._absent(columns),
             displaced=reading.displaced,
-            must_recur=self._must_recur(columns, (*lacking, *cleared)),
+            overwrite=self._overwrite(columns, (*lacking, *cleared)),
+            unordered=reading.unordered,
             may_replace_others=self._settings.mode == "replace",
             alongside=route.alongside,
             window=self._window_to_delete(columns),
@@ -332,11 +336,11 @@ class _Planner:
             return None
         return twins_to_refuse(self._reading, self._settings, columns, key, unknown)
 
-    def _must_recur(self, columns: list[ColumnPlan], unknown: tuple[str, ...]) -> tuple[str, ...]:
-        if not (self._reading.may_be_other_files and self._reading.displaced):
-            return ()
-        comparable = (c for c in columns if c.is_read and c.change == "keep")
-        return tuple(c.target.name for c in comparable if c.target.name not in unknown)
+    def _overwrite(self, columns: list[ColumnPlan], unknown: tuple[str, ...]) -> Overwrite | None:
+        labels = tuple(set(self._reading.doubted_files).intersection(self._reading.displaced))
+        comparable = (c.target.name for c in columns if c.is_read and c.change == "keep")
+        compared = tuple(name for name in comparable if name not in unknown)
+        return Overwrite(labels, compared) if labels and FILE_COLUMN in compared else None
 
     def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
         old = self._old.columns if self._old else ()
@@ -462,7 +466,8 @@ class _Planner:
     def _repeats(self) -> Literal["impossible", "refuse", "last"]:
         if self._reading.mode != "merge" or self._reading.key_is_unique:
             return "impossible"
-        return "last" if self._reading.selection.order else "refuse"
+        is_ordered = self._reading.selection.order and not self._reading.unordered
+        return "last" if is_ordered else "refuse"
 
     def _needs_index(self, indexed: tuple[str, ...], columns: list[ColumnPlan]) -> bool:
         if not self._claim.ours or (self._old and set(self._old.key) == set(indexed)):

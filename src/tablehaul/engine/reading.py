@@ -45,7 +45,8 @@ class Reading:
     ranked_by: tuple[str, ...] = ()  # if the source does not sort a key's rows itself
     files: tuple[LoadedFile, ...] = ()  # to record
     displaced: tuple[str, ...] = ()  # see `Load`
-    may_be_other_files: bool = False  # those that displace them have only their names in common
+    doubted_files: tuple[str, ...] = ()  # see `Overwrite`
+    unordered: str = ""  # see `Load`
     forgets_files: bool = False
     is_partial: bool = False  # the table has rows of other files
     has_lost_later_files: bool = False  # than one that is still there

@@ -179,13 +179,15 @@ class _Chooser:
 
     def _refuse_rows_without_key(self, reading: Reading) -> None:
         """In all the table, since they may come in different runs."""
-        if not all(column.nullable for column in self._table.columns if column.name in reading.key):
-            return
-        everything = reading.everything or reading.selection
-        conditions = [f"{self._source.quoting.quote(name)} IS NULL" for name in reading.key]
-        where = " AND ".join([f"({everything.where}\n)"] * bool(everything.where) + conditions)
-        if (count := self._source.count(replace(everything, where=where))) > 1:
-            raise DataError(missing_keys(reading.key, f"{count:,} rows"))
+        key = [column for column in self._table.columns if column.name in reading.key]
+        everything, source = reading.everything or reading.selection, self._source
+        tests = ["IS NULL"] * all(column.nullable for column in key)
+        tests += ["= ''"] * all(source.may_be_empty_text(column) for column in key)
+        for test in tests:
+            conditions = [f"{source.quoting.quote(column.name)} {test}" for column in key]
+            where = " AND ".join([f"({everything.where}\n)"] * bool(everything.where) + conditions)
+            if (count := source.count(replace(everything, where=where))) > 1:
+                raise DataError(missing_keys(reading.key, f"{count:,} rows"))
 
     def _mode_and_cursors(self) -> tuple[Mode, tuple[str, ...]]:
         job = self._job

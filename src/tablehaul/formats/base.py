@@ -33,6 +33,7 @@ class Cells:
     type: ValueType | None = None
     # Among several kinds, which need quotes to be JSON.
     is_string: pa.Array | None = None
+    as_written: pa.Array | None = None  # if `values` have been spelled otherwise
 
 
 @frozen
@@ -61,6 +62,7 @@ class Records:
                 c,
                 values=c.values.filter(keep),
                 is_string=None if c.is_string is None else c.is_string.filter(keep),
+                as_written=None if c.as_written is None else c.as_written.filter(keep),
             )
             for name, c in self.columns.items()
         }

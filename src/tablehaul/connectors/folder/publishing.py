@@ -1,6 +1,7 @@
 """Working out a table's files after a load: which stay, which are rewritten, and which are new."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,9 +14,8 @@ from tablehaul.connectors.folder.comparing import IS_NEW, comparing, with_column
 from tablehaul.connectors.folder.log import CommitLog, Head
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.parts import PartWriter
-from tablehaul.connectors.messages import FILE_COLUMN, DataFile, Load, Removal, Staging
+from tablehaul.connectors.messages import FILE_COLUMN, DataFile, Load, Overwrite, Removal, Staging
 from tablehaul.errors import (
-    ANOTHER_FILE,
     CancelledError,
     DataError,
     TransientError,
@@ -109,11 +109,8 @@ class StagedTable:
             # One empty file, so that readers still find the columns.
             return [], staged or self.write("empty", (), at_least_one=True)
         earlier = list(head.files.values())
-        rows = sum(file.rows for file in staged)
-        if load.must_recur and not (
-            rows and self._count_new(staged, earlier, load.must_recur) < rows
-        ):
-            raise DataError(ANOTHER_FILE)
+        if load.overwrite:
+            self._refuse_overwrite(load.overwrite, staged, earlier)
         stale = earlier if rewrites(load) else list(filter(self._has_displaced_rows, earlier))
         if stale:
             kept = (
@@ -165,6 +162,27 @@ class StagedTable:
         if removed != removal.rows:
             raise unmatched_removal(removal.rows, removed)
         return lasting
+
+    def _refuse_overwrite(
+        self, overwrite: Overwrite, staged: list[DataFile], earlier: list[DataFile]
+    ) -> None:
+        def by_label(batches: Iterable[pa.RecordBatch]) -> Counter[str]:
+            counts: Counter[str] = Counter()
+            for batch in batches:
+                for pair in batch.column(FILE_COLUMN).value_counts().to_pylist():
+                    counts[pair["values"]] += pair["counts"]
+            return counts
+
+        load = replace(self._load, key=overwrite.compared)
+        had, again = by_label(chain.from_iterable(map(self._read, earlier))), Counter[str]()
+        if any(file.rows for file in staged):
+            with comparing(load, map(self._read, staged), map(self._read, earlier)) as comparison:
+                pairs = zip(staged, comparison.marks_of_new_rows(), strict=True)
+                marked = (b for file, marks in pairs for b in with_columns(self._read(file), marks))
+                again = by_label(batch.filter(pc.invert(batch.column(IS_NEW))) for batch in marked)
+        for label in overwrite.labels:
+            if had[label] >= overwrite.fewest_rows and 2 * again[label] < had[label]:
+                raise DataError(overwrite.complaint.format(label))
 
     def _is_displaced(self, batch: pa.RecordBatch) -> pa.Array:
         return pc.is_in(batch.column(FILE_COLUMN), pa.array(self._load.displaced, pa.string()))

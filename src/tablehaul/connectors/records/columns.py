@@ -46,7 +46,7 @@ class RecordColumn:
         self.name, self._is_key = name, is_key
         self._is_label = is_key or names_a_label(name)
         self.survey = Survey(may_be_versions=not names_an_amount(name))
-        self.has_values = False
+        self.has_values, self.example = False, ""
         self._is_declared = False
         self._format, self._zone = settings.format, settings.timezone
         self._kinds: set[Kind] = set()
@@ -63,6 +63,8 @@ class RecordColumn:
         if cells.type is not None:
             self._typed.add(_narrowed(cells))
             return
+        if not self.example and values.null_count < len(values):
+            self.example = str(values.drop_null()[0])
         self._kinds |= cells.kinds
         self._has_blank_strings |= "string" in cells.kinds and some(
             pc.equal(pc.utf8_trim_whitespace(values), "")
@@ -86,9 +88,9 @@ class RecordColumn:
         )
 
     @property
-    def is_written(self) -> bool:
-        """Whether all its values are text, in a spelling that is for us to find."""
-        return not (self._format or self._typed) and self._kinds <= {"written", "string"}
+    def is_untyped(self) -> bool:
+        """Whether its spelling is for us to find."""
+        return not (self._format or self._typed or "nested" in self._kinds)
 
     @property
     def has_numbers_as_text(self) -> bool:
@@ -259,8 +261,8 @@ class RecordColumn:
             return numbers.has_room(arrow, *self.survey.digits(self.verdict.format))
         return bool(pa.types.is_date32(own) and arrow == LOCAL_TIME)
 
-    def text(self, cells: Cells, wanted: ValueType) -> pa.Array:
-        values = cells.values
+    def text(self, cells: Cells, wanted: ValueType, *, as_written: bool = True) -> pa.Array:
+        values = cells.as_written if as_written and cells.as_written is not None else cells.values
         if wanted == BINARY or (pa.types.is_binary(values.type) and not wanted.is_text):
             return values if pa.types.is_binary(values.type) else as_text(values).cast(pa.binary())
         return json_text(cells) if "nested" in self._kinds else as_text(values)
@@ -286,7 +288,9 @@ class RecordColumn:
             return values, []
         if values.null_count == len(values):
             return pa.nulls(len(values), type.arrow), []
-        text = self.text(cells, type if type.is_text else MEASURED_TEXT)
+        text = self.text(
+            cells, type if type.is_text else MEASURED_TEXT, as_written=is_plain_text(type)
+        )
         if type.is_text and type.length is None and (type.kind is None or type == _JSON):
             return text, []
         if is_sample and cells.type is None and is_number(type.arrow):

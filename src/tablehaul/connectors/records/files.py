@@ -18,6 +18,7 @@ from tablehaul.connectors.messages import Catalog, Chunk, LoadedFile, Selection,
 from tablehaul.connectors.protocols import Context, FileSource, Snapshot
 from tablehaul.connectors.records.sifting import (
     ABOUT_THE_DATA,
+    but_for_later_downloads,
     find_copies,
     find_strangers,
     may_be_hidden_data,
@@ -206,7 +207,8 @@ class Files(FileSource):
         if not (is_named or settings.all_files):
             refuse_lake_table(self._storage, entries, hidden)
         entries = self._sifted(entries, settings, place.pattern)
-        if not (settings.all_files or settings.pick == "latest" or settings.key):
+        is_merged = settings.mode == "merge" or bool(settings.cursor and not settings.mode)
+        if not (settings.all_files or settings.pick == "latest" or is_merged):
             refuse_sheet_beside_its_export(entries)
         if not entries and (required or not (settings.path or "*" in self._path)):
             self._refuse_missing(place.pattern)
@@ -216,6 +218,8 @@ class Files(FileSource):
         inside = "".join(f"#{value}" for value in part.values())
         candidates = [] if settings.all_files else entries
         copies = find_copies(candidates, self._storage.content_digest, self._unpacked_digests)
+        if is_merged:
+            copies = but_for_later_downloads(copies, candidates)
         return [
             SourceFile(
                 self._storage.address(e.path) + inside,

@@ -1,5 +1,7 @@
 """Making sure that records can be told apart by their key, and ranked by their cursor."""
 
+import re
+
 import pyarrow as pa
 
 from tablehaul import compute as pc
@@ -7,7 +9,10 @@ from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.records.columns import RecordColumn
 from tablehaul.errors import ConfigError
 from tablehaul.formats.base import Records
+from tablehaul.spelling.arrays import trimmed
 from tablehaul.spelling.survey import FINER_THAN_MICROSECONDS
+
+_YEAR_NOT_FIRST = re.compile(r"(\d\d?[-/. ]|[A-Z][a-z]{2,8},? ).*\b(19|20)\d\d\b")
 
 
 def refuse_cursor_of_text(column: RecordColumn, settings: TableSettings) -> None:
@@ -19,10 +24,15 @@ def refuse_cursor_of_text(column: RecordColumn, settings: TableSettings) -> None
     if remark and remark != FINER_THAN_MICROSECONDS:
         why = "give it a `format` or a `type`" if settings.hidden_names else remark
         raise ConfigError(f"the cursor {column.name!r} would be sorted as text: {why}")
-    if column.has_numbers_as_text or (not remark and column.survey.has_other_dates and dates.seen):
+    if (
+        column.has_numbers_as_text
+        or _YEAR_NOT_FIRST.match(column.example)
+        or (not remark and column.survey.has_other_dates and dates.seen)
+    ):
         what = "numbers" if column.has_numbers_as_text else "dates"
         raise ConfigError(
-            f"the cursor {column.name!r} has {what} as text, which sort otherwise; give it a `type`"
+            f"the cursor {column.name!r} has {what} as text, which sort otherwise; give it a "
+            "`format` or a `type`"
         )
 
 
@@ -31,7 +41,7 @@ def rows_without_key(records: Records, key: list[str]) -> list[int]:
     columns = [records.columns[name].values for name in key if name in records.columns]
     is_blank = pa.repeat(True, len(records.numbers))
     for values in columns:
-        is_empty = pc.equal(values, "") if pa.types.is_string(values.type) else values.is_null()
-        is_blank = pc.and_(is_blank, is_empty.fill_null(True))
+        is_text = pa.types.is_string(values.type)
+        is_blank = pc.and_(is_blank, (trimmed(values) if is_text else values).is_null())
     found: list[int] = records.numbers.filter(is_blank)[:2].to_pylist()
     return found

@@ -20,6 +20,7 @@ _COPY_MARK = re.compile(
     r"|( ?\(\d{1,2}\)|( - |[ _-])(copy|kopie|copie|copia|backup|bak|old)( ?\d+| \(\d+\))?)"
     r"(?=(\.\w+)+$)"
 )
+_DOWNLOAD = re.compile(r" ?\(\d{1,2}\)(?=(\.\w+)+$)")
 _LAKE_LOG = re.compile(r"/(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
 _ARCHIVE = re.compile(r"(?i)archive[ds]?|backups?|bak|done|old|processed|loaded")
 
@@ -67,13 +68,14 @@ def refuse_lake_table(storage: Storage, entries: Sequence[Entry], hidden: Sequen
 
 
 def refuse_sheet_beside_its_export(entries: Sequence[Entry]) -> None:
-    kinds = {(stem_of(entry.path), split_extension(entry.path)[1]): entry for entry in entries}
-    for (stem, kind), entry in kinds.items():
-        if kind == "xlsx" and (saved := kinds.get((stem, "csv")) or kinds.get((stem, "tsv"))):
+    kinds = {entry.path: split_extension(entry.path)[1] for entry in entries}
+    books = {stem_of(path): path for path, kind in kinds.items() if kind == "xlsx"}
+    for path in (path for path, kind in kinds.items() if books and kind in ("csv", "tsv")):
+        # Google Sheets adds the sheet's name.
+        if book := books.get(stem := stem_of(path)) or books.get(stem.rpartition(" - ")[0]):
             raise DataError(
-                f"{basename(saved.path)} may have been saved from {basename(entry.path)}, and "
-                "their rows would be doubled. Give `path` one extension, or if their rows differ, "
-                "rename one."
+                f"{basename(path)} may have been saved from {basename(book)}, and their rows would "
+                "be doubled. Take away the one that came last, or if their rows differ, rename it."
             )
 
 
@@ -107,6 +109,20 @@ def find_copies(
         for path in (entry.path, *_originals_of(entry.path))
         for other in by_stem.get(stem_of(path), ())
         if is_copy(entry, other)
+    }
+
+
+def but_for_later_downloads(
+    copies: dict[Entry, Entry], entries: Sequence[Entry]
+) -> dict[Entry, Entry]:
+    """In a merge, `a (2)` that equals `a` has to undo an `a (1)` that does not."""
+    changed = {
+        _DOWNLOAD.sub("", e.path) for e in entries if e not in copies and _DOWNLOAD.search(e.path)
+    }
+    return {
+        copy: original
+        for copy, original in copies.items()
+        if not (_DOWNLOAD.search(copy.path) and _DOWNLOAD.sub("", copy.path) in changed)
     }
 
 

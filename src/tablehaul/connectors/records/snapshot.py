@@ -3,7 +3,7 @@
 import copy
 import re
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import accumulate, chain, islice, pairwise
@@ -13,11 +13,18 @@ import pyarrow as pa
 
 from tablehaul import compute as pc
 from tablehaul.config.tables import ColumnSettings, TableSettings
-from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Selection, SourceFile, Window
+from tablehaul.connectors.messages import (
+    FILE_COLUMN,
+    Chunk,
+    DateOrders,
+    Selection,
+    SourceFile,
+    Window,
+)
 from tablehaul.connectors.protocols import Reader, Snapshot
 from tablehaul.connectors.records.columns import RecordColumn
 from tablehaul.connectors.records.ranking import refuse_cursor_of_text, rows_without_key
-from tablehaul.connectors.records.respelling import Formats, formats_by_file, respelled
+from tablehaul.connectors.records.respelling import Respelling
 from tablehaul.errors import ConfigError, DataError, FilesDiffer, SampleMisled, missing_keys
 from tablehaul.formats.base import Cells, Input, Piece, Records
 from tablehaul.formats.naming import ColumnNames, refuse_width
@@ -84,8 +91,7 @@ class RecordSnapshot(Snapshot, Reader):
         self._filter: Filter | None = None
         self.has_records = False
 
-        self._formats: Formats = {}
-        self._date_orders = dict(self._sought.date_orders)
+        self._respelling = Respelling(settings, self._sought.date_orders)
         self._keyless: list[str] = []  # where rows with no key were seen
 
         self._names = ColumnNames(
@@ -107,14 +113,14 @@ class RecordSnapshot(Snapshot, Reader):
         sample = self._survey(is_thorough)
         self._is_sample = sample is not None and self._has_more
         self._decide()
-        if self._is_sample and self._is_in_doubt():
+        if self._is_sample and (self._is_in_doubt() or self._torn()):
             self._is_sample, sample = False, self._survey(True)
             self._decide()
-        if torn := self._torn_columns():
+        if torn := self._torn():
             self._parts.close()
-            self._formats = formats_by_file(self._each_piece(), torn, self._settings)
+            self._respelling.study(((p.input, p.records()) for p in self._new_parts()), torn)
             self._parts, self._columns = self._new_parts(), {}
-            self._is_sample, sample = False, self._survey(True)
+            sample = self._survey(True)
             self._decide()
         is_ranked = self._selection.order or self._selection.window
         for name in self._columns.keys() & (self._settings.cursor or ()) if is_ranked else ():
@@ -124,35 +130,26 @@ class RecordSnapshot(Snapshot, Reader):
         self._waiting: Iterator[Part] = chain(sample or (), self._parts)
         self.table = Table(self._selection.table, tuple(self._table_columns()))
 
-    def _torn_columns(self) -> list[str]:
-        """Those whose files may not agree on the order of dates, or on the decimal mark."""
-        delimiters = {file.found.get("delimiter") for file in self._inputs.values()} - {None}
-        torn = []
-        for name, column in self._columns.items():
-            survey = column.survey
-            if orders := survey.dates.proven.union(self._date_orders.get(name, ())):
-                self._date_orders[name] = sorted(orders)
-            has_two_marks = len(survey.numbers.proven) == 2 or (
-                survey.numbers.differ and len(delimiters) > 1
-            )
-            is_torn = (len(orders) == 2 and not survey.dates.strays) or (
-                has_two_marks and not survey.numbers.strays
-            )
-            if is_torn and column.is_written and name not in self._settings.columns:
-                torn.append(name)
-        return torn if len(self._inputs) > 1 or self._sought.date_orders else []
+    def _torn(self) -> list[str]:
+        may_differ = len(self._inputs) > 1 or self._sought.date_orders
+        return (
+            self._respelling.torn(self._columns.values(), self._inputs.values())
+            if may_differ
+            else []
+        )
 
-    def date_orders(self) -> Mapping[str, Sequence[str]]:
-        return self._date_orders
-
-    def _each_piece(self) -> Iterator[tuple[Input, Records]]:
-        return ((part.input, part.records()) for part in self._new_parts())
+    def date_orders(self) -> DateOrders:
+        return self._respelling.date_orders(self._columns.values(), self._inputs.values())
 
     def _parts_of(self, parts: Parts, selection: Selection) -> Generator[Part, None, None]:
         with closing(parts(selection, self._names)) as found:
             for part in found:
-                formats = self._formats.get(part.input.name)
-                yield replace(part, piece=respelled(part.records(), formats)) if formats else part
+                if self._respelling.concerns(part.input):
+                    yield replace(
+                        part, piece=self._respelling.respelled(part.input, part.records())
+                    )
+                else:
+                    yield part
 
     def _glance_at_later_files(self, parts: Parts) -> None:
         """Until each column that the settings name has been seen."""
@@ -443,6 +440,10 @@ class RecordSnapshot(Snapshot, Reader):
                 self._keyless += map(place, keyless)
             if len(self._keyless) > 1:
                 raise DataError(missing_keys(key, f"{self._keyless[0]} and {self._keyless[1]}"))
+            if self._sought.has_other_files:
+                raise DataError(
+                    missing_keys(key, f"{self._keyless[0]}, and perhaps earlier files' rows,")
+                )
 
         # A row that cannot be taken apart may hold any column's value.
         may_be_kept = len(columns) >= len(self.table.columns) and not any(

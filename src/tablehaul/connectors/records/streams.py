@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 
 import pyarrow as pa
 
-from tablehaul.config.secrets import names_a_secret
+from tablehaul.config.secrets import names_a_login
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Selection, Window
@@ -46,7 +46,7 @@ class Streams(StreamSource):
     def origin_of(address: Address) -> str:
         """An option may choose the account. It is not spelled out, since it may be a secret too."""
         options = parse_qsl(address.query) or address.options.items()
-        chosen = sorted(option for option in options if not names_a_secret(option[0]))
+        chosen = sorted(option for option in options if not names_a_login(option[0]))
         return f"{address}?{digest(chosen, size=8)}" if chosen else str(address)
 
     def tables(self) -> Iterable[str]:

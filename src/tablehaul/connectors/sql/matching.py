@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from tablehaul.connectors.messages import DELETED_COLUMN, ORDER_COLUMN, TAG_COLUMN, Twins, Unmarked
+from tablehaul.connectors.messages import (
+    DELETED_COLUMN,
+    FILE_COLUMN,
+    ORDER_COLUMN,
+    TAG_COLUMN,
+    Overwrite,
+    Twins,
+    Unmarked,
+)
 from tablehaul.connectors.sql.steps import Step
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX
@@ -278,14 +286,26 @@ class Matching:
         compared, *ids = ([*map(self._load.column, each)] for each in (twins.compared, *twins.ids))
         return [self._alike_only_in(each, compared, self._sql.own_rows()) for each in ids]
 
-    def none_recurs(self) -> str:
-        compared = [*map(self._load.column, self._load.must_recur)]
-        rows = f"SELECT {self._staged_as_target()} FROM {self._sql.staging} s"
-        on_both_sides = (
-            f"SELECT 1 AS one FROM {self._signed(rows, self._sql.own_rows(), compared)} "
-            f"GROUP BY {self._exactly(compared, 'u.')} HAVING max({_SIGN}) > min({_SIGN})"
+    def overwritten(self, overwrite: Overwrite, labels: Sequence[str]) -> str:
+        compared, file = (
+            [*map(self._load.column, overwrite.compared)],
+            self._dialect.quote(FILE_COLUMN),
         )
-        return f"SELECT n FROM (SELECT count(*) AS n FROM ({on_both_sides}) g) c WHERE n = 0"
+        rows = f"SELECT {self._staged_as_target()} FROM {self._sql.staging} s"
+        own = [
+            f"{file} IN ({', '.join(map(self._dialect.literal, labels))})",
+            *self._sql.own_rows(),
+        ]
+        groups = (
+            f"SELECT min(u.{file}) AS label, sum(CASE WHEN {_SIGN} < 0 THEN 1 ELSE 0 END) AS had, "
+            f"max({_SIGN}) AS side FROM {self._signed(rows, own, compared)} "
+            f"GROUP BY {self._exactly(compared, 'u.')}"
+        )
+        return self._dialect.limited(
+            f"SELECT label FROM ({groups}) g GROUP BY label "
+            f"HAVING sum(had) >= {overwrite.fewest_rows} AND sum(had * side) < 0",
+            1,
+        )
 
     def _alike_only_in(
         self, alike: list[ColumnPlan], compared: list[ColumnPlan], conditions: list[str]

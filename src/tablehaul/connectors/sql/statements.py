@@ -17,7 +17,6 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.steps import Step
-from tablehaul.errors import ANOTHER_FILE
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, digest
 from tablehaul.schema.tables import Column
@@ -118,10 +117,19 @@ class Statements:
     def refuse_repeats(self) -> list[Step]:
         if self.load.repeats != "refuse":
             return []
-        names = (name.replace("{", "{{").replace("}", "}}") for name in self.load.key)
+        *names, files = (
+            text.replace("{", "{{").replace("}", "}}")
+            for text in (*self.load.key, self.load.unordered)
+        )
+        cure = (
+            f"The names and times of {files} leave their order in doubt. Put dates like 2025-01-31 "
+            "in the files' names, or set"
+            if files
+            else "Set a unique `key`, or"
+        )
         complaint = (
             f"several source rows have the key {', '.join(f'{name}={{}}' for name in names)}. "
-            "Set a unique `key`, or a `cursor` that tells which is the latest."
+            f"{cure} a `cursor` that tells which is the latest."
         )
         return [Step(self.matching(self).repeated_key(), "refuse", complaint=complaint)]
 
@@ -166,8 +174,12 @@ class Statements:
         if load.mode == "merge":
             lacking = self._still_lacking(matching.unmatched())
             return [*steps, *self._updates_due(matching), *self.merge(matching), *lacking]
-        if load.must_recur:
-            steps.append(Step(matching.none_recurs(), "refuse", complaint=ANOTHER_FILE))
+        if overwrite := load.overwrite:
+            for start in range(0, len(overwrite.labels), _LABELS_AT_ONCE):
+                sql = matching.overwritten(
+                    overwrite, overwrite.labels[start : start + _LABELS_AT_ONCE]
+                )
+                steps.append(Step(sql, "refuse", complaint=overwrite.complaint))
         for start in range(0, len(load.displaced), _LABELS_AT_ONCE):
             labels = ", ".join(
                 map(self.dialect.literal, load.displaced[start : start + _LABELS_AT_ONCE])

@@ -94,6 +94,9 @@ class SqliteSource(SqlSource[SqliteSession]):
             kind = next((kind for kind, test in tests.items() if is_met(test)), usual)
         return Cursor(column.name, kind, self._dialect.ordered(column, kind))
 
+    def may_be_empty_text(self, column: Column) -> bool:
+        return True
+
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
         """With one writer at a time, rows commit in the order in which they were written."""
         return Horizon(highest, "".join(file_identity(self._path)), safe=highest)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import Existing, LoadedFile, SourceFile
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.files.chronology import as_they_came
+from tablehaul.engine.files.chronology import as_they_came, doubt_about
 from tablehaul.engine.files.copies import A_COPY, Copies
 from tablehaul.engine.files.merge_order import in_merging_order
 from tablehaul.engine.files.renames import (
@@ -16,7 +16,12 @@ from tablehaul.engine.files.renames import (
     refuse_second_version,
     refuse_zips_beside_files,
 )
-from tablehaul.engine.files.rotation import find_rotated_away, oldest_first, refuse_unfollowed
+from tablehaul.engine.files.rotation import (
+    find_rotated_away,
+    live_logs,
+    oldest_first,
+    refuse_unfollowed,
+)
 from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
@@ -26,7 +31,6 @@ from tablehaul.errors import DataError
 from tablehaul.storage.patterns import natural_order
 
 _ALWAYS_DIGESTED_BYTES = 16 << 20
-_TELLING_ROWS = 5  # in a file with fewer, a correction may well change them all
 # In a folder that tablehaul writes, such a file has the rows of others that are now gone.
 _REWRITTEN = re.compile(r"(^|/)part-[0-9a-f]{12}-(earlier|filled|rest)-")
 # In place of the commit that loaded a file, if it lay before `start_at`.
@@ -77,6 +81,8 @@ class FileChoice:
         self._is_shared = is_shared(route, existing)
         self._is_labelled = False  # each row says which file it is from
         self._keeps_order = False  # which alone decides between a key's rows
+        settings = route.job.settings
+        self._goes_by_names = settings.adopt or settings.all_files or settings.start_at
         self._passed: dict[str, LoadedFile] = {}
         self._rewound: set[str] = set()
         self._rotated_away: set[str] = set()
@@ -149,6 +155,7 @@ class FileChoice:
             later_files=tuple(f for f in files if f.address in unread)
             if because or not self._own
             else (),
+            has_other_files=not reads_all and any(f.address not in chosen for f in self._loaded),
             needs_like_files=mode == "merge" and not is_one_step,
         )
         return replace(
@@ -159,7 +166,8 @@ class FileChoice:
             displaced=tuple(map(_label_of, replaced + renamed))
             if self._is_labelled and not again.is_next_run
             else (),
-            may_be_other_files=not because and self._may_be_other_files(due),
+            doubted_files=() if because else self._may_be_other_files(due),
+            unordered=self._unordered(due),
             forgets_files=self._starts_over or reads_all,
             is_partial=bool(self._loaded),
             has_all_files=bool(because) or len(due) == len(files),
@@ -192,17 +200,26 @@ class FileChoice:
             refuse_second_version(seen)
         return changed, find_renamed(self._route, self._source, new, gone)
 
-    def _may_be_other_files(self, due: Sequence[Seen]) -> bool:
+    def _may_be_other_files(self, due: Sequence[Seen]) -> tuple[str, ...]:
         """As when each day's export is saved over the last. A dated name says which it is."""
-        settings, rows = self._route.job.settings, self._own.rows if self._own else 0
-        if not self._is_labelled or settings.changed_files or self._rotated_away:
-            return False
-        changed = [each for each in due if each.known and each.has_new_content]
-        return (
-            len(changed) == sum(bool(file.digest) for file in self._loaded)
-            and rows >= _TELLING_ROWS * len(changed)
-            and not any(dated_name(each.file.name) for each in changed)
+        if not self._is_labelled or self._route.job.settings.changed_files:
+            return ()
+        live = live_logs({each.file.address for each in due} | {f.address for f in self._loaded})
+        return tuple(
+            each.known.label
+            for each in due
+            if each.known and each.known.digest and each.has_new_content
+            if not (dated_name(each.file.name) or each.file.address in live)
         )
+
+    def _unordered(self, due: Sequence[Seen]) -> str:
+        """Two new files, of which either may be the later."""
+        if not self._keeps_order or self._goes_by_names:
+            return ""
+        live = live_logs({each.file.address for each in due})
+        new = [e.file for e in due if e.has_new_content and not e.is_replayed]
+        pair = doubt_about([file for file in new if file.address not in live])
+        return " and ".join(file.name for file in pair or ())
 
     def _has_lost_files(self, seen: Sequence[Seen], gone: Sequence[LoadedFile], mode: Mode) -> bool:
         if any(file.digest for file in gone) or self._rotated_away:
@@ -227,8 +244,7 @@ class FileChoice:
         if settings.pick == "latest" and files:
             originals = (file for file in files if not file.copy_of)
             files = [max(originals, key=lambda file: (file.modified, natural_order(file.name)))]
-        # Another tool's job, and a position, go by names.
-        if mode == "merge" and not (settings.adopt or settings.all_files or settings.start_at):
+        if mode == "merge" and not self._goes_by_names:
             files = as_they_came(files)
         if mode == "replace" and settings.start_at:
             files = [file for file in files if self._place(file) > settings.start_at]

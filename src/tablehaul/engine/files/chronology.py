@@ -1,28 +1,26 @@
 """Which of several files that are all there came first, by their names and their times."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from posixpath import basename
 
 from tablehaul.connectors.messages import SourceFile
-from tablehaul.engine.files.sightings import dated_name
 from tablehaul.formats.registry import stem_of
 from tablehaul.storage.patterns import natural_order
 
 _YEAR = r"(?P<y>(?:19|20)\d\d)"
 _MONTH, _DAY = r"(?P<m>0[1-9]|1[0-2])", r"(?P<d>0[1-9]|[12]\d|3[01])"
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_NAME = rf"(?P<m>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|t?ember|ober)?"
+_MONTH_NAME = re.compile(rf"(?i)(?<![a-z]){_NAME}(?![a-z])")
 # With the year first, so that the order is beyond doubt.
 YEAR_FIRST = re.compile(rf"(?<!\d){_YEAR}\D?{_MONTH}\D?{_DAY}")
-_YEAR_LAST = [
-    re.compile(rf"(?<!\d){first}\D?{second}\D?{_YEAR}(?!\d)")
-    for first, second in ((_DAY, _MONTH), (_MONTH, _DAY))
-]
-_ANY_YEAR = re.compile(rf"(?<!\d){_YEAR}(?!\d)")
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH_NAME = re.compile(
-    rf"(?i)(?<![a-z])({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|t?ember|ober)?(?![a-z])"
+_DAY_FIRST, _MONTH_FIRST, *_WITH_A_NAME = (
+    re.compile(rf"(?i)(?<!\d){first}\D?{second}\D{{0,2}}{_YEAR}(?!\d)")
+    for first, second in ((_DAY, _MONTH), (_MONTH, _DAY), (_DAY, _NAME), (_NAME, _DAY))
 )
+_ANY_YEAR = re.compile(rf"(?<!\d){_YEAR}(?!\d)")
+_MAY_BE_A_DATE = re.compile(r"(?<!\d)\d\d?(\D)\d\d?\1\d\d(\d\d)?(?!\d)")
 # What comes before a number that is no part of a random name.
 _SERIES = re.compile(r"(\D*)\d{1,9}(?![\dA-Za-z])")
 # Files that were copied or unpacked together are written within this of each other.
@@ -30,50 +28,69 @@ _TOGETHER_SECONDS = 1
 
 
 def as_they_came(files: Sequence[SourceFile]) -> list[SourceFile]:
-    """By their times; but among dated files, or the numbered ones of a series, by their names."""
+    """By the dates in their names; else by their times or, if written together, their names."""
     spells: list[list[SourceFile]] = []
     for file in sorted(files, key=lambda file: file.modified):
         if not spells or file.modified - spells[-1][-1].modified > _TOGETHER_SECONDS:
             spells.append([])
         spells[-1].append(file)
     ordered = [file for spell in spells for file in sorted(spell, key=_by_name)]
-    for ranks in _ranks_by_name(files):
-        places = [at for at, file in enumerate(ordered) if file.address in ranks]
-        in_turn = sorted((ordered[at] for at in places), key=lambda file: ranks[file.address])
-        for at, file in zip(places, in_turn, strict=True):
-            ordered[at] = file
-    return ordered
+    days = _days(files)
+    dated = iter(sorted((f for f in ordered if f.address in days), key=lambda f: days[f.address]))
+    return [next(dated) if file.address in days else file for file in ordered]
 
 
-def _by_name(file: SourceFile) -> tuple[object, ...]:
+def doubt_about(ordered: Sequence[SourceFile]) -> tuple[SourceFile, SourceFile] | None:
+    """Two whose names and times disagree. A copy has a new time, and week 1 follows week 52."""
+    days = _days(ordered)
+    last_of: dict[object, SourceFile] = {}
+    for before, file in zip([None, *ordered], ordered, strict=False):
+        day, series = days.get(file.address), _series(file)
+        is_unread = not day and _MAY_BE_A_DATE.search(file.name)
+        earlier = last_of.get((day, series)) if series is not None else None
+        last_of[day, series] = file
+        if earlier and not is_unread and _by_name(earlier) > _by_name(file):
+            return earlier, file
+        if not before or (day and days.get(before.address, day) != day):
+            continue
+        is_told_by_numbers = earlier is before and not is_unread
+        gap = file.modified - before.modified
+        if not is_told_by_numbers and abs(gap) <= _TOGETHER_SECONDS and (gap < 0 or is_unread):
+            return before, file
+    return None
+
+
+def _series(file: SourceFile) -> str | None:
+    found = _SERIES.match(file.name)
+    return found[1] if found else None
+
+
+def _by_name(file: SourceFile) -> tuple[list[str], list[str | int]]:
     stem = stem_of(file.name)
-    numbered = _MONTH_NAME.sub(lambda name: f" {_MONTHS.index(name[1].lower()) + 1} ", stem)
+    numbered = _MONTH_NAME.sub(lambda name: f" {_month(name['m'])} ", stem)
     return _ANY_YEAR.findall(stem)[:1], natural_order(numbered)
 
 
-def _ranks_by_name(files: Sequence[SourceFile]) -> list[Mapping[str, Any]]:
-    """For each set of files whose names tell their order, what to sort them by."""
-    readings = [{file.address: _day(file, form) for file in files} for form in _YEAR_LAST]
-    dated = [file for file in files if any(days[file.address] for days in readings)]
-    series: dict[str, dict[str, object]] = defaultdict(dict)
-    for file in files:
-        is_dated = any(days[file.address] for days in readings)
-        if (
-            not is_dated
-            and (found := _SERIES.match(file.name))
-            and not _MONTH_NAME.search(found[1])
-        ):
-            series[found[1]][file.address] = _by_name(file)
-    rankings = [
-        {file.address: (days[file.address], _by_name(file)) for file in dated}
-        for days in readings
-        if all(days[file.address] for file in dated)
+def _month(text: str) -> int:
+    return int(text) if text.isdecimal() else _MONTHS.index(text.lower()) + 1
+
+
+def _days(files: Sequence[SourceFile]) -> dict[str, tuple[int, int, int]]:
+    """By address. Empty if reading the day or the month first gives two orders."""
+    readings = [
+        {file.address: day for file in files if (day := _day(file, form))}
+        for form in (_DAY_FIRST, _MONTH_FIRST)
     ]
-    orders = {tuple(sorted(ranks, key=ranks.__getitem__)) for ranks in rankings}
-    return [*series.values(), *rankings[: len(orders) == 1]]
+    whole = [days for days in readings if len(days) == len(readings[0] | readings[1])]
+    orders = {tuple(sorted(days, key=days.__getitem__)) for days in whole}
+    return whole[0] if len(orders) == 1 else {}
 
 
-def _day(file: SourceFile, year_last: re.Pattern[str]) -> tuple[str, ...]:
-    padded = re.sub(r"(?<!\d)(\d)(?!\d)", r"0\1", dated_name(file.name))
-    found = YEAR_FIRST.search(padded) or year_last.search(padded)
-    return found.group("y", "m", "d") if found else ()
+def _day(file: SourceFile, year_last: re.Pattern[str]) -> tuple[int, int, int] | None:
+    stem = stem_of(file.name)
+    for part in (basename(stem), stem):
+        padded = re.sub(r"(?<!\d)(\d)(?!\d)", r"0\1", part)
+        for form in (YEAR_FIRST, *_WITH_A_NAME, year_last):
+            if found := form.search(padded):
+                return int(found["y"]), _month(found["m"]), int(found["d"])
+    return None
