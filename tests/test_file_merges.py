@@ -108,6 +108,7 @@ def test_a_download_that_equals_an_earlier_one_undoes_those_between(desk):
         (["10/01/2025", "03/02/2025"], {"format": "day_first"}),
         (["9", "10", "NULL"], None),
         (["12/31/2025 10:00 AM EST", "01/02/2026 09:00 AM EST"], None),
+        (["v9", "v10"], None),
         (["12/2025", "01/2026"], None),
         (["Dec 2025", "Apr 2026"], None),
         (["28/01/2025", "02/14/2025"], None),

@@ -12,6 +12,7 @@ from tablehaul.formats.base import Records
 from tablehaul.spelling.arrays import trimmed
 from tablehaul.spelling.survey import FINER_THAN_MICROSECONDS
 
+_SHORT_COUNT = re.compile(r"[A-Za-z]{1,3}[-_ ]?[1-9]\d?")  # v10 sorts before v9
 _YEAR_NOT_FIRST = re.compile(r"(\d\d?[-/. ]|[A-Z][a-z]{2,8},? ).*\b(19|20)\d\d\b")
 
 
@@ -24,12 +25,10 @@ def refuse_cursor_of_text(column: RecordColumn, settings: TableSettings) -> None
     if remark and remark != FINER_THAN_MICROSECONDS:
         why = "give it a `format` or a `type`" if settings.hidden_names else remark
         raise ConfigError(f"the cursor {column.name!r} would be sorted as text: {why}")
-    if (
-        column.has_numbers_as_text
-        or _YEAR_NOT_FIRST.match(column.example)
-        or (not remark and column.survey.has_other_dates and dates.seen)
-    ):
-        what = "numbers" if column.has_numbers_as_text else "dates"
+    has_numbers = column.has_numbers_as_text or _SHORT_COUNT.fullmatch(column.example)
+    has_dates = not remark and column.survey.has_other_dates and dates.seen
+    if has_numbers or has_dates or _YEAR_NOT_FIRST.match(column.example):
+        what = "numbers" if has_numbers else "dates"
         raise ConfigError(
             f"the cursor {column.name!r} has {what} as text, which sort otherwise; give it a "
             "`format` or a `type`"
