@@ -123,6 +123,18 @@ def try_nulls(
         raise ConfigError(_LOSES_NULLS.format(cursor.column))
 
 
+def holds_back(source: DatabaseSource, between: Between, window: Window, top: str | None) -> bool:
+    """Whether `cursor.new` keeps out rows in the future, which move no position."""
+    kind = window.cursor.kind
+    if top is None or kind not in ordering.TIME_KINDS:
+        return False
+    if (unbounded := between(window.low, None)) == between(window.low, top):
+        return False
+    day = timedelta(days=-1)
+    start = ordering.minus(kind, top, day) if kind == "date" else ordering.just_above(kind, top)
+    return source.count(replace(unbounded, window=Window(window.cursor, start, exact=True))) > 0
+
+
 def _two_values(kind: ordering.OrderKind, top: str | None) -> tuple[str, str]:
     """They are printed in as many words, so numbers have one sign."""
     if kind == "text":

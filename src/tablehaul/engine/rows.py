@@ -17,9 +17,11 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine import starting
+from tablehaul.engine.blank_keys import refuse_blank_keys
 from tablehaul.engine.bounds import (
     PAUSE_FACTOR,
     SLOW_SECONDS,
+    holds_back,
     try_bounds,
     try_missing_bounds,
     try_nulls,
@@ -44,7 +46,7 @@ from tablehaul.engine.sampling import Sampler, steady_columns
 from tablehaul.engine.source_hooks import check_source_hooks
 from tablehaul.engine.templates import Bound, Scope, render
 from tablehaul.engine.watermarks import find_watermark, wait_for_writers
-from tablehaul.errors import ConfigError, ConnectorError, DataError, TransientError, missing_keys
+from tablehaul.errors import ConfigError, ConnectorError, TransientError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import digest
 from tablehaul.schema.tables import Table
@@ -161,7 +163,7 @@ class _Chooser:
         elif not self._job.settings.cursor_query:
             _refuse_idle_bounds(self._job, self._source, self._scope)
         if mode == "merge" and cursors and not unique:
-            self._refuse_rows_without_key(reading)
+            refuse_blank_keys(self._source, self._table, reading)
             selection, everything = reading.selection, reading.everything
             reading = replace(
                 reading,
@@ -176,18 +178,6 @@ class _Chooser:
             self._require_loaded("cursor", cursors)
         cursor = cursors[0] if cursors else None
         return replace(reading, cursor=cursor, notes=tuple(self._notes))
-
-    def _refuse_rows_without_key(self, reading: Reading) -> None:
-        """In all the table, since they may come in different runs."""
-        key = [column for column in self._table.columns if column.name in reading.key]
-        everything, source = reading.everything or reading.selection, self._source
-        tests = ["IS NULL"] * all(column.nullable for column in key)
-        tests += ["= ''"] * all(source.may_be_empty_text(column) for column in key)
-        for test in tests:
-            conditions = [f"{source.quoting.quote(column.name)} {test}" for column in key]
-            where = " AND ".join([f"({everything.where}\n)"] * bool(everything.where) + conditions)
-            if (count := source.count(replace(everything, where=where))) > 1:
-                raise DataError(missing_keys(reading.key, f"{count:,} rows"))
 
     def _mode_and_cursors(self) -> tuple[Mode, tuple[str, ...]]:
         job = self._job
@@ -372,8 +362,9 @@ class _Chooser:
             top = ordering.just_above(cursor.kind, top)
         bounds = cursor.kind, before.low, top if limit is None else limit
         selection = replace(self._between(*bounds), window=window)
-        if limit is None and self._has_rows_above(top, window):
-            selection = replace(self._between(cursor.kind, before.low, None), window=window)
+        between = partial(self._between, cursor.kind)
+        if limit is None and not settings.adopt and holds_back(self._source, between, window, top):
+            selection = replace(between(before.low, None), window=window)
         if before.done and before.done[0] == before.low:
             selection = self._without_done(selection, before.done)
         selection = self._with_cuts(selection, window, horizon.highest)
@@ -388,20 +379,6 @@ class _Chooser:
             continues=before is not fresh,
             reused=reuse.taken and f"{cursor.column}={reuse.taken}",
             doubts_keys=reuse.doubts_keys,
-        )
-
-    def _has_rows_above(self, top: str | None, window: Window) -> bool:
-        """Times in the future move no position, but a query's `cursor.new` must let them pass."""
-        kind, low = window.cursor.kind, window.low
-        if top is None or kind not in ordering.TIME_KINDS or self._job.settings.adopt:
-            return False
-        if (unbounded := self._between(kind, low, None)) == self._between(kind, low, top):
-            return False
-        day = timedelta(days=-1)
-        start = ordering.minus(kind, top, day) if kind == "date" else ordering.just_above(kind, top)
-        return (
-            self._source.count(replace(unbounded, window=Window(window.cursor, start, exact=True)))
-            > 0
         )
 
     def _try_bounds(self, cursor: Cursor, before: Position, highest: str | None) -> float:
