@@ -331,5 +331,6 @@ db.executemany("INSERT INTO t VALUES (?)", [[n] for n in range(50_000)])
 os._exit(0)"""
     subprocess.run([sys.executable, "-c", writer], check=True)
     assert sqlite.path.with_name(sqlite.path.name + "-journal").exists()
+    assert isinstance(Loads(sqlite, duckdb, to="u").attempt().exception, tablehaul.TransientError)
     assert loads.state().rows == 1
     assert tablehaul.status(loads.pipeline).ok

@@ -9,7 +9,13 @@ from typing import TypeVar
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.connectors.waiting import wait_for
-from tablehaul.errors import BAD_VALUE_CURE, DISK_FULL_CURE, ConnectorError, TablehaulError
+from tablehaul.errors import (
+    BAD_VALUE_CURE,
+    DISK_FULL_CURE,
+    ConnectorError,
+    TablehaulError,
+    TransientError,
+)
 
 T = TypeVar("T")
 
@@ -64,6 +70,10 @@ class SqliteSession(Session):
         code = getattr(error, "sqlite_errorcode", None)
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
             return ConnectorError(f"cannot write {self._path}; is the disk full? {DISK_FULL_CURE}")
+        if code == sqlite3.SQLITE_READONLY_ROLLBACK:
+            return TransientError(
+                f"a writer died within a transaction in {self._path}, which the next one will undo."
+            )
         if code == sqlite3.SQLITE_NOTADB:
             return ConnectorError(
                 f"{self._path} is not a SQLite database. If it is DuckDB's, write duckdb:///path."
