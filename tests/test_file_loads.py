@@ -563,16 +563,6 @@ def test_more_names_of_a_copy(desk, name):
     assert "is a copy of jan.csv" in loads.run().notes[0] and pairs(loads) == [(1, "a")]
 
 
-def test_a_workbook_beside_the_csv_that_was_saved_from_it(desk):
-    book = openpyxl.Workbook()
-    for row in (["id", "v"], [1, "a"]):
-        book.active.append(row)
-    book.save(desk.folder / "jan.xlsx")
-    desk.write("jan.csv", "id,v\n1,a\n")
-    assert "would be doubled" in arriving(desk, desk.store, path="*", key="id").attempt().error
-    assert arriving(desk, desk.store, path="*.xlsx").run().rows == 1
-
-
 @pytest.mark.parametrize("at_once", [False, True])
 @pytest.mark.parametrize(
     ("texts", "values"),

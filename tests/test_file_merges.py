@@ -83,7 +83,7 @@ def test_other_files_go_by_their_times(desk, names):
         (["part2.csv", "part10.csv"], -DAY),
         (["R 2026-01-05 9.30 AM.csv", "R 2026-01-05 2.15 PM.csv"], DAY),
         (["p_09-01-2026.csv", "p_03-02-2026.csv"], 0),
-        (["a_backup.csv", "a.csv"], 0.1),
+        (["north.csv", "east.csv"], 0.1),
     ],
     ids=str,
 )

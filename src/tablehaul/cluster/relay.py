@@ -18,7 +18,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tablehaul.connectors.messages import DataFile, RawBlock, Receipt, Selection
-from tablehaul.connectors.records.snapshot import Part
+from tablehaul.connectors.records.parts import Part
 from tablehaul.errors import TablehaulError, TransientError, file_errors
 from tablehaul.formats.base import Input
 from tablehaul.formats.naming import ColumnNames

@@ -203,8 +203,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """In an append, whether a changed file's rows take the place of its earlier ones, as they do
     by default unless it looks like a rotated log. With `all`, each run reads every file."""
     renamed_files: Literal["fail", "replace", "add"] = "fail"
-    """In an append, what becomes of a file that may be an earlier one [under another
-    name](files.md#files-that-keep-arriving)."""
+    """What becomes of a file that may be an earlier one [under another
+    name](files.md#files-that-keep-arriving). `add` also loads what may be a
+    [version](files.md#copies-and-versions) of another."""
     allow_empty: bool = False
     """In a replace, no file or an empty one empties the table."""
     function: Callable[..., Any] | Text | None = None

@@ -140,6 +140,10 @@ class Selection:
     def files(self) -> tuple[SourceFile, ...]:
         return (self.records and self.records.files) or ()
 
+    def of_files(self, files: Sequence[SourceFile]) -> "Selection":
+        assert self.records is not None
+        return replace(self, records=replace(self.records, files=tuple(files)))
+
 
 @frozen
 class Watch:

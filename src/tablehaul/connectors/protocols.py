@@ -341,6 +341,11 @@ class FileSource(Source):
     def digests_of_starts(self, file: SourceFile, sizes: Sequence[int]) -> list[str]: ...
 
     @abstractmethod
+    def first_with_shared_rows(
+        self, selection: Selection, pairs: Sequence[tuple[SourceFile, SourceFile]]
+    ) -> tuple[SourceFile, SourceFile] | None: ...
+
+    @abstractmethod
     def is_there(self, file: LoadedFile) -> bool: ...
 
     @abstractmethod

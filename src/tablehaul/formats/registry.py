@@ -56,6 +56,11 @@ def stem_of(name: str) -> str:
     return split_extension(name.removesuffix(".zip"))[0]
 
 
+def are_in_other_formats(one: str, other: str) -> bool:
+    formats = {split_extension(name.removesuffix(".zip"))[1] for name in (one, other)}
+    return len(formats - {None}) == 2
+
+
 @cache
 def _plugins() -> frozenset[str]:
     return frozenset(plugins.installed("format"))

@@ -7,15 +7,19 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from posixpath import dirname
 from typing import IO
+
+import pyarrow as pa
 
 from tablehaul.config.files import ReadSettings
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Chunk, LoadedFile, Selection, SourceFile
 from tablehaul.connectors.protocols import Context, FileSource, Snapshot
+from tablehaul.connectors.records.likeness import leading_rows, share_rows
+from tablehaul.connectors.records.parts import Part, names_for
 from tablehaul.connectors.records.sifting import (
     ABOUT_THE_DATA,
     but_for_later_downloads,
@@ -23,10 +27,9 @@ from tablehaul.connectors.records.sifting import (
     find_strangers,
     may_be_hidden_data,
     refuse_lake_table,
-    refuse_sheet_beside_its_export,
     without_links,
 )
-from tablehaul.connectors.records.snapshot import Part, RecordSnapshot
+from tablehaul.connectors.records.snapshot import RecordSnapshot
 from tablehaul.connectors.records.unpacking import blaming, contents, tables_in, unpacked
 from tablehaul.errors import CancelledError, ConfigError, ConnectorError, did_you_mean, file_errors
 from tablehaul.formats.base import Input, spooled
@@ -207,9 +210,6 @@ class Files(FileSource):
         if not (is_named or settings.all_files):
             refuse_lake_table(self._storage, entries, hidden)
         entries = self._sifted(entries, settings, place.pattern)
-        is_merged = settings.mode == "merge" or bool(settings.cursor and not settings.mode)
-        if not (settings.all_files or settings.pick == "latest" or is_merged):
-            refuse_sheet_beside_its_export(entries)
         if not entries and (required or not (settings.path or "*" in self._path)):
             self._refuse_missing(place.pattern)
         part = {
@@ -218,7 +218,7 @@ class Files(FileSource):
         inside = "".join(f"#{value}" for value in part.values())
         candidates = [] if settings.all_files else entries
         copies = find_copies(candidates, self._storage.content_digest, self._unpacked_digests)
-        if is_merged:
+        if settings.mode == "merge" or (settings.cursor and not settings.mode):
             copies = but_for_later_downloads(copies, candidates)
         return [
             SourceFile(
@@ -267,6 +267,21 @@ class Files(FileSource):
         with self._storage.open(entry) as stream, blaming(name), file_errors(name):
             file = Input(name, stream, ReadSettings.model_construct(), ColumnNames())
             return [found for each in unpacked(file) for found in digests_of_starts(each, sizes)]
+
+    def first_with_shared_rows(
+        self, selection: Selection, pairs: Sequence[tuple[SourceFile, SourceFile]]
+    ) -> tuple[SourceFile, SourceFile] | None:
+        names = names_for(selection)
+        by_address = {file.address: file for pair in pairs for file in pair}
+
+        @lru_cache(maxsize=4)
+        def rows_of(address: str) -> pa.Table:
+            return leading_rows(self._parts(selection.of_files([by_address[address]]), names))
+
+        # The original is read first, since only it may have a header.
+        return next(
+            ((a, b) for a, b in pairs if share_rows(rows_of(b.address), rows_of(a.address))), None
+        )
 
     @contextmanager
     def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:

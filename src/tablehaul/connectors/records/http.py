@@ -19,8 +19,8 @@ from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.records.overlap import Overlap
 from tablehaul.connectors.records.paging import Pages, first_url, is_scroll
+from tablehaul.connectors.records.parts import Part
 from tablehaul.connectors.records.replies import document_in, has_left_out_records, refuse_failure
-from tablehaul.connectors.records.snapshot import Part
 from tablehaul.connectors.records.streams import Since, Streams
 from tablehaul.connectors.records.unpacking import blaming, contents
 from tablehaul.errors import (

@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 import pyarrow as pa
 
 from tablehaul.config.tables import TableSettings
-from tablehaul.connectors.records.snapshot import Part
+from tablehaul.connectors.records.parts import Part
 from tablehaul.errors import TransientError
 from tablehaul.formats.base import Records
 from tablehaul.schema.names import digest

@@ -3,26 +3,19 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from posixpath import basename
 
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
 from tablehaul.formats.registry import split_extension, stem_of
 from tablehaul.storage.base import Entry, Storage, within
+from tablehaul.storage.kinship import DOWNLOAD, originals_of
 from tablehaul.storage.patterns import is_hidden
 
 ABOUT_THE_DATA = re.compile(
     r"(?i)(readme|license|notice|changelog|manifest)([-_.].*)?|.*\.(md5|sha\d+|crc)"
 )
 _ROTATED = re.compile(r"[.-]\d[\d-]*$")
-_COPY_MARK = re.compile(
-    r"(?i)^(copy|kopie|copie|copia)( \(\d+\))? (of|von|de|di) "
-    r"|( ?\(\d{1,2}\)|( - |[ _-])(copy|kopie|copie|copia|backup|bak|old)( ?\d+| \(\d+\))?)"
-    r"(?=(\.\w+)+$)"
-)
-_DOWNLOAD = re.compile(r" ?\(\d{1,2}\)(?=(\.\w+)+$)")
 _LAKE_LOG = re.compile(r"/(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
-_ARCHIVE = re.compile(r"(?i)archive[ds]?|backups?|bak|done|old|processed|loaded")
 
 
 def find_strangers(entries: Sequence[Entry], format: str | None, pattern: str) -> list[Entry]:
@@ -67,18 +60,6 @@ def refuse_lake_table(storage: Storage, entries: Sequence[Entry], hidden: Sequen
         )
 
 
-def refuse_sheet_beside_its_export(entries: Sequence[Entry]) -> None:
-    kinds = {entry.path: split_extension(entry.path)[1] for entry in entries}
-    books = {stem_of(path): path for path, kind in kinds.items() if kind == "xlsx"}
-    for path in (path for path, kind in kinds.items() if books and kind in ("csv", "tsv")):
-        # Google Sheets adds the sheet's name.
-        if book := books.get(stem := stem_of(path)) or books.get(stem.rpartition(" - ")[0]):
-            raise DataError(
-                f"{basename(path)} may have been saved from {basename(book)}, and their rows would "
-                "be doubled. Take away the one that came last, or if their rows differ, rename it."
-            )
-
-
 def without_links(entries: Sequence[Entry]) -> list[Entry]:
     """Such as latest.csv, beside the file that it leads to."""
     links_first = sorted(entries, key=lambda entry: not os.path.islink(entry.path))
@@ -106,7 +87,7 @@ def find_copies(
     return {
         entry: other
         for entry in entries
-        for path in (entry.path, *_originals_of(entry.path))
+        for path in (entry.path, *originals_of(entry.path))
         for other in by_stem.get(stem_of(path), ())
         if is_copy(entry, other)
     }
@@ -117,22 +98,14 @@ def but_for_later_downloads(
 ) -> dict[Entry, Entry]:
     """In a merge, `a (2)` that equals `a` has to undo an `a (1)` that does not."""
     changed = {
-        _DOWNLOAD.sub("", e.path) for e in entries if e not in copies and _DOWNLOAD.search(e.path)
+        DOWNLOAD.sub("", e.path) for e in entries if e not in copies and DOWNLOAD.search(e.path)
     }
     return {
         copy: original
         for copy, original in copies.items()
-        if not (_DOWNLOAD.search(copy.path) and _DOWNLOAD.sub("", copy.path) in changed)
+        if not (DOWNLOAD.search(copy.path) and DOWNLOAD.sub("", copy.path) in changed)
     }
 
 
 def _is_packed(entry: Entry) -> bool:
     return bool(split_suffix(entry.path)[1]) or entry.path.endswith(".zip")
-
-
-def _originals_of(path: str) -> list[str]:
-    *folders, name = path.split("/")
-    originals = [[*folders[:at], name] for at, f in enumerate(folders) if _ARCHIVE.fullmatch(f)]
-    if (plain := _COPY_MARK.sub("", name)) != name:
-        originals.append([*folders, plain])
-    return list(map("/".join, originals))

@@ -12,64 +12,38 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tablehaul import compute as pc
-from tablehaul.config.tables import ColumnSettings, TableSettings
+from tablehaul.config.tables import ColumnSettings
 from tablehaul.connectors.messages import (
     FILE_COLUMN,
     Chunk,
     DateOrders,
     Selection,
-    SourceFile,
     Window,
 )
 from tablehaul.connectors.protocols import Reader, Snapshot
 from tablehaul.connectors.records.columns import RecordColumn
+from tablehaul.connectors.records.findings import Findings
+from tablehaul.connectors.records.parts import Part, Parts, mentioned_columns, names_for
 from tablehaul.connectors.records.ranking import refuse_cursor_of_text, rows_without_key
 from tablehaul.connectors.records.respelling import Respelling
 from tablehaul.errors import ConfigError, DataError, FilesDiffer, SampleMisled, missing_keys
-from tablehaul.formats.base import Cells, Input, Piece, Records
-from tablehaul.formats.naming import ColumnNames, refuse_width
-from tablehaul.frozen import frozen
+from tablehaul.formats.base import Cells, Records
+from tablehaul.formats.naming import ColumnNames
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.shapes import name_of
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import TEXT, ValueType
 from tablehaul.schema.values import BadCell, BadRow, Batch
-from tablehaul.spelling import numbers
 from tablehaul.spelling.printing import as_text
 from tablehaul.spelling.reading import Spelling, read_values
-from tablehaul.spelling.survey import Habits
 
 if TYPE_CHECKING:
     from tablehaul.connectors.records.filtering import Filter
 
 _SAMPLE_BYTES = 1 << 20
 _CHUNK_BYTES = 256 << 20
-_MOST_FILE_NOTES = 5
 _LONGEST_VALUE_SHOWN = 40
-
-
-@frozen
-class Part:
-    piece: Piece
-    input: Input
-    file: SourceFile | None = None
-
-    def records(self) -> Records:
-        try:
-            records = self.piece() if callable(self.piece) else self.piece
-        except DataError as error:
-            raise DataError(f"{self.input.name}: {error}") from error
-        copies = {
-            name: records.columns[own.copy_of]
-            for name, own in getattr(self.input.settings, "columns", {}).items()
-            if own.copy_of in records.columns
-        }
-        return replace(records, columns={**records.columns, **copies}) if copies else records
-
-
-# Gives the same parts each time that it is called.
-Parts = Callable[[Selection, ColumnNames], Generator[Part, None, None]]
 
 
 class RecordSnapshot(Snapshot, Reader):
@@ -80,12 +54,9 @@ class RecordSnapshot(Snapshot, Reader):
         self._selection, self._sought = selection, selection.records
         self._settings = settings = self._sought.settings
         self.readers = readers
-        self._columns: dict[str, RecordColumn] = {}
-        self._named: set[str] = set()
-        self._inputs: dict[str, Input] = {}
+        self._found = Findings(settings)
         # None for a file whose records each name their own.
         self._columns_by_file: dict[str, set[str] | None] = {}
-        self._surveyed: dict[str, set[str]] = {}
         self._lock = threading.Lock()
         self._highest: Any = None
         self._filter: Filter | None = None
@@ -94,9 +65,7 @@ class RecordSnapshot(Snapshot, Reader):
         self._respelling = Respelling(settings, self._sought.date_orders)
         self._keyless: list[str] = []  # where rows with no key were seen
 
-        self._names = ColumnNames(
-            _mentioned(settings), self._sought.order, is_fixed=self._sought.is_fixed
-        )
+        self._names = names_for(selection)
         self._new_parts: Callable[[], Generator[Part, None, None]] = lambda: self._parts_of(
             parts, self._selection
         )
@@ -109,19 +78,23 @@ class RecordSnapshot(Snapshot, Reader):
             self.close()
             raise
 
+    @property
+    def _columns(self) -> dict[str, RecordColumn]:
+        return self._found.columns
+
     def _look_at(self, is_thorough: bool) -> None:
         sample = self._survey(is_thorough)
         self._is_sample = sample is not None and self._has_more
-        self._decide()
-        if self._is_sample and (self._is_in_doubt() or self._torn()):
+        self._found.decide()
+        if self._is_sample and (self._found.are_in_doubt or self._torn()):
             self._is_sample, sample = False, self._survey(True)
-            self._decide()
+            self._found.decide()
         if torn := self._torn():
             self._parts.close()
             self._respelling.study(((p.input, p.records()) for p in self._new_parts()), torn)
-            self._parts, self._columns = self._new_parts(), {}
+            self._parts, self._found.columns = self._new_parts(), {}
             sample = self._survey(True)
-            self._decide()
+            self._found.decide()
         is_ranked = self._selection.order or self._selection.window
         for name in self._columns.keys() & (self._settings.cursor or ()) if is_ranked else ():
             refuse_cursor_of_text(self._columns[name], self._settings)
@@ -131,15 +104,15 @@ class RecordSnapshot(Snapshot, Reader):
         self.table = Table(self._selection.table, tuple(self._table_columns()))
 
     def _torn(self) -> list[str]:
-        may_differ = len(self._inputs) > 1 or self._sought.date_orders
+        may_differ = len(self._found.inputs) > 1 or self._sought.date_orders
         return (
-            self._respelling.torn(self._columns.values(), self._inputs.values())
+            self._respelling.torn(self._columns.values(), self._found.inputs.values())
             if may_differ
             else []
         )
 
     def date_orders(self) -> DateOrders:
-        return self._respelling.date_orders(self._columns.values(), self._inputs.values())
+        return self._respelling.date_orders(self._columns.values(), self._found.inputs.values())
 
     def _parts_of(self, parts: Parts, selection: Selection) -> Generator[Part, None, None]:
         with closing(parts(selection, self._names)) as found:
@@ -153,14 +126,14 @@ class RecordSnapshot(Snapshot, Reader):
 
     def _glance_at_later_files(self, parts: Parts) -> None:
         """Until each column that the settings name has been seen."""
-        missing = set(_mentioned(self._settings)) - self._columns.keys()
+        missing = self._found.unseen_columns
         for file in self._sought.later_files:
             if not missing:
                 return
-            one = replace(self._selection, records=replace(self._sought, files=(file,)))
-            with closing(parts(one, ColumnNames(_mentioned(self._settings)))) as its_parts:
+            alone = ColumnNames(mentioned_columns(self._settings))
+            with closing(parts(self._selection.of_files([file]), alone)) as its_parts:
                 for part in islice(its_parts, 1):
-                    self._surveyed[part.input.name] = names = set(part.records().columns)
+                    self._found.names_by_file[part.input.name] = names = set(part.records().columns)
                     missing -= names
 
     def close(self) -> None:
@@ -177,19 +150,7 @@ class RecordSnapshot(Snapshot, Reader):
             self.has_records = True
             self._note_columns(part, records)
             self.absent_is_null |= records.are_keyed
-            self._inputs[part.input.name] = part.input
-            self._named |= records.columns.keys() - records.unnamed
-            if part.file:
-                self._surveyed.setdefault(part.input.name, set()).update(records.columns)
-            for name, cells in records.columns.items():
-                if name not in self._columns:
-                    self._columns[name] = RecordColumn(
-                        name,
-                        self._settings.columns.get(name, ColumnSettings()),
-                        is_key=name in (self._settings.key or ()),
-                    )
-                self._columns[name].add(cells)
-            refuse_width(len(self._columns))
+            self._found.add(part, records)
             size += records.size
             if sample is not None:
                 sample.append(replace(part, piece=records))
@@ -209,30 +170,8 @@ class RecordSnapshot(Snapshot, Reader):
             raise FilesDiffer(self._selection.files.index(part.file))
         self._columns_by_file[part.file.address] = names
 
-    def _decide(self) -> None:
-        settings = self._settings
-        proven = [c.survey.numbers.proven for c in self._columns.values() if c.speaks_for_its_file]
-        marks = set().union(*proven)
-        stated = numbers.stated(settings.decimal_mark)
-        delimiters = {file.found.get("delimiter") for file in self._inputs.values()}
-        likely = ";" in delimiters or (numbers.COMMA in marks and "," not in delimiters)
-        others_mark = marks.pop() if len(marks) == 1 else None
-        habits = Habits(stated, settings.date_order, others_mark, likely, "," not in delimiters)
-        for column in self._columns.values():
-            column.decide(habits)
-
-    def _is_in_doubt(self) -> bool:
-        is_open = any(c.verdict.is_open and c.survey.has_values for c in self._columns.values())
-        return (
-            is_open
-            or bool(set(_mentioned(self._settings)) - self._columns.keys())
-            or bool(self._settings.where and not all(c.has_values for c in self._columns.values()))
-        )
-
     def _table_columns(self) -> Iterator[Column]:
-        for name, column in self._columns.items():
-            if name in self._named or not column.survey.is_blank:
-                yield Column(name, column.type, is_written=True, is_respelled=column.is_respelled)
+        yield from self._found.table_columns()
         if not self._columns:
             for name in self._sought.columns:
                 self._columns[name] = RecordColumn(name, ColumnSettings())
@@ -259,45 +198,17 @@ class RecordSnapshot(Snapshot, Reader):
         return replace(column, type=own.type, is_respelled=own.is_respelled)
 
     def remarks(self, columns: Sequence[ColumnPlan]) -> list[str]:
-        of_files = {
-            note: name for name, file in reversed(self._inputs.items()) for note in file.notes
-        }
-        remarks = [f"{name}: {note}" for note, name in of_files.items()][:_MOST_FILE_NOTES]
-        for plan in columns:
-            column = self._columns.get(plan.source.name)
-            if (
-                column
-                and column.verdict.remark
-                and not plan.shape
-                and column.type is column.verdict.type
-                and not self._settings.columns.get(column.name, ColumnSettings()).type
-            ):
-                remarks.append(f"column {column.name!r} is kept as text: {column.verdict.remark}")
-            if column and column.has_borrowed_mark and not plan.shape:
-                remarks.append(
-                    f"column {column.name!r} was read as {column.verdict.format}, like the "
-                    f"others; `format` sets this"
-                )
-        return remarks
+        return self._found.remarks(columns)
 
     def partial_columns(self) -> set[str]:
         sets = [names for names in self._columns_by_file.values() if names is not None]
         return {name for name in self._columns if any(name not in names for names in sets)}
 
     def columns_by_file(self) -> list[set[str]]:
-        return list(self._surveyed.values())
+        return list(self._found.names_by_file.values())
 
     def found_settings(self) -> dict[str, Any]:
-        first, *others = [file.found for file in self._inputs.values()] or [{}]
-        common = {
-            key: value for key, value in first.items() if all(o.get(key) == value for o in others)
-        }
-        formats = {
-            name: {"format": c.verdict.format}
-            for name, c in self._columns.items()
-            if c.verdict.format
-        }
-        return {**common, "columns": formats}
+        return self._found.as_settings()
 
     def highest(self) -> tuple[ordering.OrderKind, str] | None:
         if self._highest is None:
@@ -327,15 +238,17 @@ class RecordSnapshot(Snapshot, Reader):
         shared._settings = self._settings.without_secrets(is_stream=not self._sought.files)
         shared._sought = replace(self._sought, settings=shared._settings)
         shared._selection = replace(self._selection, records=shared._sought)
-        shared._inputs, shared._surveyed, shared._filter, shared.workers = {}, {}, None, 0
+        shared._found = Findings(shared._settings)
+        shared._found.columns = self._columns
+        shared._filter, shared.workers = None, 0
         del shared._parts, shared._new_parts, shared._waiting
         return shared
 
     def open_for(self, chunk: Chunk, parts: Parts) -> None:
         """Of one that was shared."""
         start, end = map(int, chunk.condition.split(":")) if chunk.condition else (0, None)
-        sought = replace(self._sought, files=self._selection.files[start:end])
-        self._new_parts = lambda: self._parts_of(parts, replace(self._selection, records=sought))
+        own = self._selection.of_files(self._selection.files[start:end])
+        self._new_parts = lambda: self._parts_of(parts, own)
         self._waiting = self._parts = self._new_parts()
 
     def all_parts(self) -> Iterator[Part]:
@@ -343,7 +256,7 @@ class RecordSnapshot(Snapshot, Reader):
 
     def explain(self, columns: Sequence[ColumnPlan]) -> str:
         self._passes(Records({}, pa.array([], pa.int64())))
-        names = list(self._inputs)
+        names = list(self._found.inputs)
         found = ", ".join(
             f"{key}: {value!r}" for key, value in self.found_settings().items() if key != "columns"
         )
@@ -363,7 +276,7 @@ class RecordSnapshot(Snapshot, Reader):
                 part = next(self._waiting, None)
                 if part is None:
                     return
-                self._inputs[part.input.name] = part.input
+                self._found.inputs[part.input.name] = part.input
             records = part.records()
             self._note_columns(part, records)
             yield self._batch(part, records, columns)
@@ -504,14 +417,3 @@ def _bad_cell(row: int, at: int, text: str, type: ValueType, spelling: Spelling)
         text,
         cure=None,
     )
-
-
-def _mentioned(settings: TableSettings) -> list[str]:
-    own = [name for name, c in settings.columns.items() if not (c.adds_a_column or c.file_name)]
-    listed = [
-        *(settings.key or ()),
-        *(settings.cursor or ()),
-        *(settings.select or ()),
-        *settings.exclude,
-    ]
-    return [*own, *(name for name in listed if "*" not in name)]

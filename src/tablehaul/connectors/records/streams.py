@@ -21,7 +21,8 @@ from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Selection, Window
 from tablehaul.connectors.protocols import Context, Snapshot, StreamSource
-from tablehaul.connectors.records.snapshot import Part, RecordSnapshot
+from tablehaul.connectors.records.parts import Part
+from tablehaul.connectors.records.snapshot import RecordSnapshot
 from tablehaul.connectors.records.unpacking import blaming
 from tablehaul.errors import CancelledError, ConnectorError, TablehaulError, file_errors
 from tablehaul.formats.base import MOST_LEVELS, Input, Records

@@ -23,6 +23,7 @@ from tablehaul.engine.files.rotation import (
     refuse_unfollowed,
 )
 from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
+from tablehaul.engine.files.versions import refuse_versions
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.route import Route
@@ -130,6 +131,9 @@ class FileChoice:
         due = [e for e in seen if reads_all or self._is_due(e, mode, bool(because), overtaken)]
         if mode != "replace" and settings.member and settings.renamed_files != "add":
             refuse_zips_beside_files(seen, gone)
+        if not (settings.all_files or settings.renamed_files == "add"):
+            news = [each.file for each in due if each.is_news]
+            refuse_versions(self._source, reading.selection, mode, files, news)
         if self._is_labelled:
             pairs = [(each.file, each.digest) for each in seen if each.is_news]
             self._rotated_away = find_rotated_away(self._source, pairs, self._loaded, files)

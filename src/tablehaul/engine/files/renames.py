@@ -9,10 +9,13 @@ from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
+from tablehaul.formats.registry import are_in_other_formats, stem_of
+from tablehaul.storage.kinship import without_words
 from tablehaul.storage.local import is_same_time, size_and_time_in
 
 # Of the files that are gone, only the last to be written are likely to have grown.
 _MOST_THAT_GREW = 200
+_A_VERSION = "is named like a version of"
 
 
 def find_renamed(
@@ -27,9 +30,11 @@ def find_renamed(
     renamed: dict[str, LoadedFile] = {}
     doubts = []
     for old, file, likeness in _lookalikes(source, new, candidates):
-        if old.address in renamed or (source.is_there(old) and not _is_repacked(old, file)):
+        is_converted = _is_repacked(old, file) or are_in_other_formats(old.name, file.name)
+        if old.address in renamed or (source.is_there(old) and not is_converted):
             continue
-        if choice == "replace" or kept_its_time(old, file) or _is_repacked(old, file):
+        is_sure = likeness != _A_VERSION and (kept_its_time(old, file) or _is_repacked(old, file))
+        if choice == "replace" or is_sure:
             renamed[old.address] = old
         elif choice == "fail":
             doubts.append((old, file, likeness))
@@ -93,10 +98,18 @@ def _lookalikes(
     yield from with_the_content(source, new, gone)
     by_stem: dict[str, list[LoadedFile]] = {}
     for old in gone:
-        by_stem.setdefault(split_suffix(old.address)[0], []).append(old)
+        by_stem.setdefault(without_words(stem_of(old.name)), []).append(old)
     for file, _ in new:
-        for old in by_stem.get(split_suffix(file.address)[0], ()):
-            yield old, file, "has, but for its packing, the name of"
+        stem = without_words(stem_of(file.name))
+        for old in by_stem.get(stem, ()):
+            if split_suffix(old.address)[0] == split_suffix(file.address)[0]:
+                yield old, file, "has, but for its packing, the name of"
+            elif old.name != file.name:
+                yield old, file, _A_VERSION
+        # Google Sheets adds the sheet's name.
+        for old in by_stem.get(stem.rpartition(" - ")[0], ()):
+            if are_in_other_formats(old.name, file.name):
+                yield old, file, _A_VERSION
 
 
 def with_the_content(
