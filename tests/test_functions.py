@@ -172,3 +172,19 @@ def test_a_value_that_comes_again_in_a_wider_form_is_not_doubled(new_store, engi
         )
         assert result.raise_for_failure().tables[0].table_rows == len(values)
     assert len(destination.rows("t")) == len(runs[-1])
+
+
+@pytest.mark.parametrize(("account", "expected"), [(None, None), ("ours", 7)])
+def test_a_token_among_the_options_is_a_login(duckdb, account, expected):
+    asked = []
+
+    def orders(since, token):
+        asked.append(since)
+        yield {"id": 7}
+
+    for token in ("first", "second"):
+        settings = {"options": {"token": token}, "account": account}
+        tablehaul.copy(
+            orders, duckdb.url, cursor="id", key="id", settings=settings
+        ).raise_for_failure()
+    assert asked == [None, expected]

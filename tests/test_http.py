@@ -182,8 +182,7 @@ BY_ID = {"cursor_param": "q", "cursor_value": "id>={cursor}", "start": "0"}
         ("", {"headers": {"Account": "=b"}}, True),
         ("", {"params": {"projectKey": "=b"}}, True),
         ("", {"cursor_value": "account=b and id>={cursor}"}, True),
-        ("?api_key=renewed", {"params": {"token": "renewed"}, "token": "renewed"}, False),
-        ("", {"headers": {"Authorization": "renewed", "X-Api-Key": "renewed"}}, False),
+        ("", {"password": "hunter2", "timeout": 5}, False),
     ],
 )
 def test_another_question_gets_a_position_of_its_own(duckdb, query, http, is_other):
@@ -194,6 +193,32 @@ def test_another_question_gets_a_position_of_its_own(duckdb, query, http, is_oth
         loads.settings["http"] = BY_ID | http
         assert bool(loads.run().notes) == is_other
     assert loads.ids() == [1, 2] * is_other + [8, 9]
+
+
+@pytest.mark.parametrize("account", [None, "ours"])
+@pytest.mark.parametrize(
+    ("query", "login"),
+    [
+        ("?api_key=new", {}),
+        ("", {"token": "new"}),
+        ("", {"user": "new"}),
+        ("", {"password": "a-key-that-was-generated-by-them"}),
+        ("", {"params": {"access_token": "new"}}),
+        ("", {"headers": {"X-Api-Key": "new"}}),
+    ],
+)
+def test_another_login_may_be_another_account(duckdb, query, login, account):
+    with serving(accounts) as api:
+        loads = Loads(api, duckdb, cursor="id", key="id", http=BY_ID, account=account)
+        loads.run()
+        loads.url += f"/{query}"
+        loads.settings["http"] = BY_ID | login
+        assert ("its login has changed" in str(loads.run().notes)) == (account is None)
+        assert not loads.run().notes
+        loads.settings["account"] = "theirs"
+        assert "its `account` has changed" in str(loads.run().notes)
+    bounds = [re.search(r"q=id%3E%3D(\d)", query)[1] for query in api.queries]
+    assert bounds == ["0", "9" if account else "0", "9", "0"]
 
 
 def test_shards_may_differ_only_in_a_parameter(duckdb):

@@ -53,7 +53,7 @@ class HttpSettings(Settings):
 
     @property
     def question(self) -> tuple[object, ...]:
-        """All that may choose other records, but for the login, which may be new on each run."""
+        """All that may choose other records, but for the login."""
         params = {name: values for name, values in self.params.items() if not names_a_login(name)}
         headers = {
             name: value.get_secret_value()

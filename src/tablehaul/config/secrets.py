@@ -19,6 +19,7 @@ _LOGIN = re.compile(
 
 # Passwords this short match ordinary words, so hiding them would point at them.
 _SHORTEST_HIDDEN_PASSWORD = 5
+_SHORTEST_GENERATED_KEY = 24
 
 _known_passwords: set[str] = set()
 
@@ -31,6 +32,11 @@ def names_a_login(name: str) -> bool:
     """Of a parameter or a header. `project_key` is hidden like a secret, but chooses records."""
     is_key = name.lower().endswith("key")
     return bool(_LOGIN.search(name)) or (names_a_secret(name) and not is_key)
+
+
+def may_be_guessed(name: str, value: str) -> bool:
+    """A password that someone chose, of which even a short digest would help to try guesses."""
+    return re.search("(?i)pass|pwd", name) is not None and len(value) < _SHORTEST_GENERATED_KEY
 
 
 def remember_password(password: str) -> None:

@@ -210,6 +210,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """In a replace, no file or an empty one empties the table."""
     function: Callable[..., Any] | Text | None = None
     """A [Python function](apis.md) that gives the rows."""
+    account: Text | None = None
+    """Any name for the account of an API or a function. Its login can then be
+    [renewed](apis.md#cursors) without a whole read."""
     http: HttpSettings = Field(default_factory=HttpSettings.model_construct)
     """How an API is [asked](#http)."""
     format: Text | None = None

@@ -356,6 +356,10 @@ class FileSource(Source):
 class StreamSource(Source):
     """It is asked for rows from a cursor value up, and then tells how far they went."""
 
+    @abstractmethod
+    def account(self, settings: TableSettings) -> str:
+        """A short digest, which changes when the rows may be another account's."""
+
 
 class Destination(Connector):
     types: TypeMap

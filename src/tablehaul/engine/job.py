@@ -4,6 +4,7 @@ import hmac
 from functools import cached_property
 
 from tablehaul.config.files import ReadSettings
+from tablehaul.config.secrets import names_a_login
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.wildcards import covers, wildcard
 from tablehaul.engine.templates import read_query
@@ -62,6 +63,8 @@ class Job:
             reading = {
                 name: getattr(s, name) for name in sorted(s.model_fields_set & _READING_KEYS)
             }
+            if "options" in reading:
+                reading["options"] = {n: v for n, v in s.options.items() if not names_a_login(n)}
             asked = (s.path, *s.http.question, *[s.function] * isinstance(s.function, str))
             return digest(
                 s.table or self.label,

@@ -20,6 +20,7 @@ _RECORD_KEYS = {
     "pick",
     "function",
     "http",
+    "account",
     "path_pattern",
     "all_files",
     "max_files",

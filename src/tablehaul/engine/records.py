@@ -11,7 +11,7 @@ from tablehaul.connectors.messages import (
     Selection,
     Window,
 )
-from tablehaul.connectors.protocols import FileSource
+from tablehaul.connectors.protocols import FileSource, StreamSource
 from tablehaul.engine.columns import source_names
 from tablehaul.engine.cursors import FEW_MINUTES, Position, check_lookback
 from tablehaul.engine.files.arrivals import FileChoice
@@ -23,6 +23,10 @@ from tablehaul.errors import ConfigError
 from tablehaul.schema import ordering
 
 _MONTH = timedelta(days=30).total_seconds()
+_OTHER_LOGIN = (
+    "its login has changed, and may be another account's. If it is often renewed, give the "
+    "table an `account`"
+)
 
 
 def choose_records(run: Run, route: Route, existing: Existing, again: Rereading) -> Reading:
@@ -90,7 +94,12 @@ def _with_window(
     stored = again.whole_because or (None if reloads else stored_position(route, existing))
     if settings.deletes != "ignore" and reading.mode == "merge" and not again.is_next_run:
         stored = None  # only all the records tell which are gone
+    assert isinstance(route.source, StreamSource)
+    account = route.source.account(settings)
+    if isinstance(stored, Position) and stored.identity not in (None, account):
+        stored = _OTHER_LOGIN if settings.account is None else "its `account` has changed"
     before = stored if isinstance(stored, Position) else Position(name, "text")
+    before = replace(before, identity=account)
     versions = tuple(column for column in settings.cursor or () if column not in reading.key)
     return replace(
         reading,
@@ -140,7 +149,7 @@ def position_after_stream(
         safe = str(min(Decimal(highest), Decimal(int(run.started_at.timestamp()) * ticks)))
         lookback = Decimal(FEW_MINUTES.seconds * ticks) if lookback is None else lookback
     low = ordering.minus(kind, safe, lookback) if lookback else safe
-    earlier = before if before.kind == kind else Position(before.column, kind)
+    earlier = before if before.kind == kind else replace(before, kind=kind, highest=None, low=None)
     if kind == "text":
         return replace(
             earlier, highest=max(highest, earlier.highest or ""), low=max(low, earlier.low or "")

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 
 import pyarrow as pa
 
-from tablehaul.config.secrets import names_a_login
+from tablehaul.config.secrets import may_be_guessed, names_a_login
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Selection, Window
@@ -46,9 +46,21 @@ class Streams(StreamSource):
     @staticmethod
     def origin_of(address: Address) -> str:
         """An option may choose the account. It is not spelled out, since it may be a secret too."""
-        options = parse_qsl(address.query) or address.options.items()
-        chosen = sorted(option for option in options if not names_a_login(option[0]))
+        chosen = sorted(option for option in _options(address) if not names_a_login(option[0]))
         return f"{address}?{digest(chosen, size=8)}" if chosen else str(address)
+
+    def account(self, settings: TableSettings) -> str:
+        address, http = self.address, settings.http
+        secrets = {"token": http.token, "password": http.password, **http.headers}
+        given = [
+            *_options(address),
+            ("password", address.password),
+            *((name, value.get_secret_value()) for name, value in secrets.items() if value),
+            *((name, value) for name, values in http.params.items() for value in values),
+            *((name, value) for name, value in settings.options.items() if isinstance(value, str)),
+        ]
+        logins = sorted(v for n, v in given if v and names_a_login(n) and not may_be_guessed(n, v))
+        return digest(settings.account or (http.user or address.user, logins), size=6)
 
     def tables(self) -> Iterable[str]:
         """With none, any name is one."""
@@ -94,6 +106,10 @@ class Streams(StreamSource):
             closing(RecordSnapshot(selection, parts, 1, is_thorough=True)) as snapshot,
         ):
             yield snapshot
+
+
+def _options(address: Address) -> Iterable[tuple[str, str]]:
+    return parse_qsl(address.query) or address.options.items()
 
 
 def _since(window: Window | None) -> Since:
