@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import tablehaul
-from tablehaul.connectors.messages import STATE_FORMAT
+from tablehaul.connectors.state import STATE_FORMAT
 from tablehaul.storage.paths import file_identity
 from tests.lakes import DeltaStore
 from tests.stores import ParquetStore, SqliteStore

@@ -3,7 +3,7 @@
 from tablehaul.config.files import WriteSettings
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
-from tablehaul.connectors import messages
+from tablehaul.connectors import messages, state
 from tablehaul.connectors.folder.destination import FolderDestination
 from tablehaul.connectors.protocols import (
     Context,
@@ -57,4 +57,5 @@ __all__ = [
     "messages",
     "of_batch",
     "of_objects",
+    "state",
 ]

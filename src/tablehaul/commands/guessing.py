@@ -7,8 +7,8 @@ from tablehaul.commands.previewing import looking
 from tablehaul.commands.scaffold import scalar
 from tablehaul.config.references import escape
 from tablehaul.config.urls import Url
-from tablehaul.connectors.messages import Existing
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.planning import Plan
 from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.results import Result, TableResult

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tablehaul.config.secrets import redact
-from tablehaul.connectors.messages import Chunk, Existing, Window
+from tablehaul.connectors.messages import Chunk, Window
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.choosing import choose_reading, rereading
 from tablehaul.engine.chunking import choose_chunks
 from tablehaul.engine.loading import creating_statements

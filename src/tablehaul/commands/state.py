@@ -3,7 +3,8 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from tablehaul.connectors.messages import Existing, Load, Staging, State
+from tablehaul.connectors.messages import Load, Staging
+from tablehaul.connectors.state import Existing, State
 from tablehaul.engine.choosing import choose_reading
 from tablehaul.engine.cursors import Position
 from tablehaul.engine.ownership import choose_tag

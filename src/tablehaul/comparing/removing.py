@@ -7,7 +7,7 @@ from tablehaul.comparing.ledger import Basis, Ledger, open_ledger
 from tablehaul.comparing.sides import Sides
 from tablehaul.connectors.messages import Chunk, Load, Removal
 from tablehaul.connectors.protocols import Snapshot
-from tablehaul.engine.planning import NeedsAllRows
+from tablehaul.engine.earlier_rows import NeedsAllRows
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run

@@ -13,15 +13,9 @@ from tablehaul.comparing.repairing import Repair
 from tablehaul.comparing.sides import Method, Sides
 from tablehaul.config.secrets import describe_error
 from tablehaul.config.tables import UpdateRule
-from tablehaul.connectors.messages import (
-    DELETED_COLUMN,
-    FILE_COLUMN,
-    TAG_COLUMN,
-    Chunk,
-    Existing,
-    Window,
-)
+from tablehaul.connectors.messages import DELETED_COLUMN, FILE_COLUMN, TAG_COLUMN, Chunk, Window
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.choosing import choose_reading
 from tablehaul.engine.events import TableStarted
 from tablehaul.engine.loading import load_together

@@ -20,24 +20,20 @@ from tablehaul.connectors.messages import (
     Chunk,
     Commit,
     Cursor,
-    DateOrders,
-    Existing,
     Horizon,
     Load,
-    LoadedFile,
     Published,
     RawBlock,
     Receipt,
     Selection,
     SourceFile,
     Staging,
-    State,
-    StateKey,
     Unfinished,
     Watch,
     Window,
 )
 from tablehaul.connectors.runs import RunHistory
+from tablehaul.connectors.state import DateOrders, Existing, LoadedFile, State, StateKey
 from tablehaul.errors import UnsupportedError
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, TypeMap

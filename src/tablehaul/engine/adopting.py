@@ -7,7 +7,8 @@ state keeps the cursor values among which its older rows lie.
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from tablehaul.connectors.messages import TAG_COLUMN, Cursor, Existing, State, Unmarked
+from tablehaul.connectors.messages import TAG_COLUMN, Cursor
+from tablehaul.connectors.state import Existing, State, Unmarked
 from tablehaul.engine import starting
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tablehaul.connectors.messages import Existing
 from tablehaul.connectors.protocols import DatabaseSource
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.route import Route
 from tablehaul.engine.rows import choose_rows

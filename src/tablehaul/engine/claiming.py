@@ -2,13 +2,8 @@
 
 from dataclasses import replace
 
-from tablehaul.connectors.messages import (
-    TAG_COLUMN,
-    Existing,
-    Load,
-    State,
-    Unmarked,
-)
+from tablehaul.connectors.messages import TAG_COLUMN, Load
+from tablehaul.connectors.state import Existing, State, Unmarked
 from tablehaul.engine import adopting, ownership
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route

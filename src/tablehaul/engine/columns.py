@@ -6,13 +6,8 @@ from datetime import datetime
 
 from tablehaul.config.tables import ColumnSettings, TableSettings
 from tablehaul.config.wildcards import wildcard
-from tablehaul.connectors.messages import (
-    DELETED_COLUMN,
-    FILE_COLUMN,
-    ORDER_COLUMN,
-    TAG_COLUMN,
-    Existing,
-)
+from tablehaul.connectors.messages import DELETED_COLUMN, FILE_COLUMN, ORDER_COLUMN, TAG_COLUMN
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.column_shapes import shaped
 from tablehaul.engine.conventions import completed
 from tablehaul.engine.job import Job

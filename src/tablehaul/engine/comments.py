@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tablehaul.connectors.messages import State
+from tablehaul.connectors.state import State
 from tablehaul.schema.names import digest
 from tablehaul.schema.tables import Table
 

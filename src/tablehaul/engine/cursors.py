@@ -6,7 +6,8 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, TypedDict
 
-from tablehaul.connectors.messages import Horizon, State
+from tablehaul.connectors.messages import Horizon
+from tablehaul.connectors.state import State
 from tablehaul.errors import ConfigError
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from tablehaul.connectors.messages import Existing
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.choosing import choose_reading, rereading
 from tablehaul.engine.events import Publishing
 from tablehaul.engine.progress import Phase

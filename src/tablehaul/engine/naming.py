@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tablehaul.config.tables import PLACEHOLDER
-from tablehaul.connectors.messages import State
 from tablehaul.connectors.protocols import Destination
+from tablehaul.connectors.state import State
 from tablehaul.engine.job import Job
 from tablehaul.errors import ConfigError
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest, split_name

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from tablehaul.connectors.messages import TAG_COLUMN, Existing, State
+from tablehaul.connectors.messages import TAG_COLUMN
+from tablehaul.connectors.state import Existing, State
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError, UnsupportedError
 from tablehaul.schema.names import digest

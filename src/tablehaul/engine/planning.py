@@ -5,30 +5,25 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal
 
-import pyarrow as pa
-
 from tablehaul.connectors.messages import (
     DELETED_COLUMN,
     FILE_COLUMN,
-    Existing,
     Load,
     Overwrite,
-    State,
-    StateKey,
     Twins,
     Window,
 )
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.connectors.state import Existing, State, StateKey
 from tablehaul.engine import adopting, own_sql, ownership
 from tablehaul.engine.claiming import Claim
 from tablehaul.engine.columns import choose_columns, settings_of
 from tablehaul.engine.comments import comment_changes, comment_digests
+from tablehaul.engine.earlier_rows import EarlierRows
 from tablehaul.engine.evolution import (
     Fitting,
     describe_changes,
     describe_names,
-    refuse_changed_key,
-    refuse_mixed_spellings,
 )
 from tablehaul.engine.hiding import (
     exposed_columns,
@@ -40,20 +35,16 @@ from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.reading import NothingToLoad, Reading
 from tablehaul.engine.route import Route
 from tablehaul.engine.twins import twins_to_refuse
-from tablehaul.errors import ConfigError, DataError, ReadAgain, did_you_mean, reused_ids
+from tablehaul.errors import ConfigError, DataError, reused_ids
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan, Wanted
 from tablehaul.schema.names import digest
 from tablehaul.schema.shapes import Shape
 from tablehaul.schema.tables import Column
-from tablehaul.schema.types import INSTANT, TEXT, ValueType, is_plain_text
+from tablehaul.schema.types import INSTANT, TEXT, ValueType
 
 _BUT_NOT_THE_PAST = "but not from free space, old files or backups"
-
-
-class NeedsAllRows(ReadAgain):
-    """A window will not do. Its text is the reason."""
 
 
 @frozen
@@ -193,16 +184,6 @@ class _Planner:
         loaded = self._loaded.without_values(retyped)
         return replace(self._earlier, key=self._route.state_key, loaded=loaded)
 
-    def _keeps_old_digits(self, column: ColumnPlan) -> bool:
-        """Rows would keep the zeros that a decimal column gave them, or the errors of a float."""
-        if self._reading.selection.records or column.change != "widen" or not self._old:
-            return False
-        [was] = [c.type.arrow for c in self._old.columns if c.name == column.target.name]
-        new = column.target.type
-        if pa.types.is_floating(was):
-            return not pa.types.is_floating(new.arrow)
-        return new.is_text and bool(pa.types.is_decimal(was))
-
     def _describe_dropped(self, load: Load) -> list[str]:
         """A field that some files or pages lack has not been dropped."""
         dropped = [] if self._reading.selection.records else self._dropped(load.columns)
@@ -242,15 +223,10 @@ class _Planner:
     def _load(self, columns: list[ColumnPlan], raw: bool, cleared: tuple[str, ...]) -> Load:
         route, reading, old = self._route, self._reading, self._old
         names = {column.source.name: column.target.name for column in columns}
-        lacking = tuple(
-            c.target.name
-            for c in columns
-            if old
-            and (self._loaded.lacks(c) or self._keeps_old_digits(c))
-            and c.target.name != DELETED_COLUMN
-        )
-        key = self._key(columns, names, lacking)
-        fill = self._fill(columns, lacking, key)
+        earlier = EarlierRows(self._settings, reading, self._claim, self._loaded, self._reloads)
+        lacking = earlier.lacking(columns)
+        key = earlier.key(columns, lacking, self._snapshot.table.key)
+        fill = earlier.to_fill(columns, lacking, key)
         cursor = names.get(reading.cursor or "")
         indexed = self._indexed(key, cursor)
         comments = self._comments(columns)
@@ -303,31 +279,6 @@ class _Planner:
             layout=choose_layout(route, columns, key or self._snapshot.table.key),
         )
 
-    def _fill(
-        self, columns: list[ColumnPlan], lacking: tuple[str, ...], key: tuple[str, ...]
-    ) -> tuple[str, ...]:
-        reading = self._reading
-        if self._mode == "replace" or reading.is_range:
-            return ()
-        if reading.selection.records:
-            # Earlier records had no value for a column that is new, so only a new shape counts.
-            reshaped = [c.target.name for c in columns if self._loaded.is_reshaped(c)]
-            is_whole = reading.has_all_files and (reading.is_whole or reading.is_partial)
-            becoming_text = self._becoming_text(columns)
-            if reading.has_lost_files or reading.continues:
-                refuse_mixed_spellings(becoming_text, self._settings, self._loaded)
-            if becoming_text and reading.selection.files and not is_whole:
-                # Earlier rows would have the type's spelling, such as `true`, and not their file's.
-                raise NeedsAllRows(f"column {becoming_text[0].target.name!r} becomes text")
-            if reshaped and not is_whole:
-                raise NeedsAllRows(f"column {reshaped[0]!r} is shaped anew")
-            if self._mode == "append" and reading.selection.window and not reading.key:
-                return lacking if key else ()  # or a record that comes again would differ
-            return tuple(reshaped) if key and reading.selection.window else ()
-        if lacking and key and not reading.is_whole:
-            raise NeedsAllRows(f"column {lacking[0]!r} is new, or shaped anew")
-        return lacking if key else ()
-
     def _twins(
         self, columns: list[ColumnPlan], key: tuple[str, ...], unknown: tuple[str, ...]
     ) -> Twins | None:
@@ -341,12 +292,6 @@ class _Planner:
         comparable = (c.target.name for c in columns if c.is_read and c.change == "keep")
         compared = tuple(name for name in comparable if name not in unknown)
         return Overwrite(labels, compared) if labels and FILE_COLUMN in compared else None
-
-    def _becoming_text(self, columns: list[ColumnPlan]) -> list[ColumnPlan]:
-        old = self._old.columns if self._old else ()
-        typed = {column.name for column in old if not is_plain_text(column.type)}
-        widened = (column for column in columns if column.change == "widen")
-        return [c for c in widened if is_plain_text(c.target.type) and c.target.name in typed]
 
     def _absent(self, columns: list[ColumnPlan]) -> tuple[str, ...]:
         if not (self._old and self._snapshot.absent_is_null and self._mode == "merge"):
@@ -415,53 +360,6 @@ class _Planner:
         if self._reading.mode == "merge":
             return key
         return (cursor,) if cursor and self._reading.after else ()
-
-    def _key(
-        self, columns: list[ColumnPlan], names: dict[str, str], lacking: tuple[str, ...]
-    ) -> tuple[str, ...]:
-        reading = self._reading
-        cursor = reading.cursor if reading.selection.records else None
-        needed = (*reading.key, *reading.ranked_by, cursor)
-        if name := next((name for name in needed if name and name not in names), None):
-            role = "key" if name in reading.key else "cursor"
-            raise ConfigError(
-                f"the {role} column {name!r} must be among those that are "
-                f"loaded.{did_you_mean(name, names)}"
-            )
-        key = tuple(names[name] for name in reading.key)
-        if reading.mode == "replace":
-            # A row may have moved into the range from outside it.
-            primary = self._snapshot.table.key
-            distinct = {
-                c.source.name for c in columns if not c.shape or c.shape.keeps_values_distinct
-            }
-            key = (
-                tuple(map(names.__getitem__, primary))
-                if reading.is_range and set(primary) <= distinct
-                else ()
-            )
-            if self._old:
-                refuse_changed_key(columns, key, self._loaded, self._old)
-            return key
-        if reading.mode == "append":
-            if (reading.selection.window is None and not reading.repeats_rows) or self._reloads:
-                return ()
-            read = tuple(column.target.name for column in columns if column.is_read)
-            changed = [c.target.name for c in columns if self._loaded.is_reshaped(c)]
-            is_of_files = reading.selection.records and not reading.selection.window
-            unknown = changed if is_of_files else lacking
-            key = key or tuple(name for name in read if name not in unknown) or read
-        earlier = self._earlier
-        has_rows = earlier.rows > 0 if earlier else not self._claim.shared
-        if self._old and has_rows and self._mode != "replace":
-            # Records have a new column only in new rows.
-            given = [
-                c
-                for c in columns
-                if reading.key or not reading.selection.records or not self._loaded.lacks(c)
-            ]
-            refuse_changed_key(given, key, self._loaded, self._old)
-        return key
 
     def _repeats(self) -> Literal["impossible", "refuse", "last"]:
         if self._reading.mode != "merge" or self._reading.key_is_unique:

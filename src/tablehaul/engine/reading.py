@@ -1,11 +1,8 @@
 """What a run has decided to read of a table, from a database or from records."""
 
 from tablehaul.config.tables import Mode
-from tablehaul.connectors.messages import (
-    Existing,
-    LoadedFile,
-    Selection,
-)
+from tablehaul.connectors.messages import Selection
+from tablehaul.connectors.state import Existing, LoadedFile
 from tablehaul.engine.cursors import Position
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run

@@ -4,14 +4,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from tablehaul.connectors.messages import (
-    Cursor,
-    Existing,
-    RecordSelection,
-    Selection,
-    Window,
-)
+from tablehaul.connectors.messages import Cursor, RecordSelection, Selection, Window
 from tablehaul.connectors.protocols import FileSource, StreamSource
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.columns import source_names
 from tablehaul.engine.cursors import FEW_MINUTES, Position, check_lookback
 from tablehaul.engine.files.arrivals import FileChoice

@@ -6,7 +6,8 @@ New rows then lie below the position, or have the key of a loaded row, and would
 from dataclasses import replace
 from decimal import Decimal
 
-from tablehaul.connectors.messages import Cursor, Horizon, State
+from tablehaul.connectors.messages import Cursor, Horizon
+from tablehaul.connectors.state import State
 from tablehaul.engine.cursors import Position, Sample
 from tablehaul.engine.route import Route
 from tablehaul.engine.sampling import AT_EACH_END, MOST_ROWS_A_VALUE, Rows, Sampler, is_below

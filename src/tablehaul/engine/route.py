@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from tablehaul.connectors.messages import TAG_COLUMN, Existing, State, StateKey
+from tablehaul.connectors.messages import TAG_COLUMN
 from tablehaul.connectors.protocols import DatabaseSource, Destination, Source
+from tablehaul.connectors.state import Existing, State, StateKey
 from tablehaul.engine.job import Job
 from tablehaul.engine.results import TableResult
 from tablehaul.errors import ConfigError, ReadAgain, TablehaulError

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tablehaul.config.tables import PLACEHOLDER
 from tablehaul.config.wildcards import wildcard
-from tablehaul.connectors.messages import State
 from tablehaul.connectors.protocols import DatabaseSource, Destination
+from tablehaul.connectors.state import State
 from tablehaul.engine.job import Job
 from tablehaul.engine.jobs import Failure, find_jobs, may_offer
 from tablehaul.engine.naming import choose_targets, literal_target

@@ -7,15 +7,9 @@ from datetime import timedelta
 from functools import partial
 
 from tablehaul.config.tables import Mode
-from tablehaul.connectors.messages import (
-    Cursor,
-    Existing,
-    Horizon,
-    Selection,
-    Watch,
-    Window,
-)
+from tablehaul.connectors.messages import Cursor, Horizon, Selection, Watch, Window
 from tablehaul.connectors.protocols import DatabaseSource
+from tablehaul.connectors.state import Existing
 from tablehaul.engine import starting
 from tablehaul.engine.blank_keys import refuse_blank_keys
 from tablehaul.engine.bounds import (

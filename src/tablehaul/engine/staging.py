@@ -9,7 +9,6 @@ from functools import partial
 from tablehaul.connectors.messages import (
     FILE_COLUMN,
     Commit,
-    Existing,
     Hooks,
     Load,
     Published,
@@ -18,6 +17,7 @@ from tablehaul.connectors.messages import (
     Staging,
 )
 from tablehaul.connectors.protocols import Snapshot, StreamSource, TakeSnapshot
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.checks import run_checks
 from tablehaul.engine.chunking import Work, begin_work, choose_chunks
 from tablehaul.engine.cursors import Position

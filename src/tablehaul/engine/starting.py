@@ -5,8 +5,9 @@ from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 
-from tablehaul.connectors.messages import Cursor, Existing, Selection, Window
+from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import Quoting
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.columns import destination_column
 from tablehaul.engine.cursors import Position
 from tablehaul.engine.route import Route

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from tablehaul.connectors.messages import Existing, Selection
+from tablehaul.connectors.messages import Selection
 from tablehaul.connectors.protocols import DatabaseSource
+from tablehaul.connectors.state import Existing
 from tablehaul.engine import starting
 from tablehaul.engine.cursors import DEFAULT_LOOKBACKS, Position, check_lookback
 from tablehaul.engine.route import Route

@@ -14,9 +14,10 @@ import pytest
 
 import tablehaul
 from tablehaul.config.urls import Url
-from tablehaul.connectors.messages import Commit, Load, Staging, State, StateKey
+from tablehaul.connectors.messages import Commit, Load, Staging
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.registry import destination_class
+from tablehaul.connectors.state import State, StateKey
 from tablehaul.engine.events import Event, Inline, Publishing, RowsRead
 from tablehaul.schema.fitting import Wanted, fit_columns
 from tablehaul.schema.names import TableName

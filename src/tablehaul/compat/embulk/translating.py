@@ -18,8 +18,8 @@ from tablehaul.compat.translation import (
     origin_of,
     verbatim,
 )
-from tablehaul.connectors.messages import Existing
 from tablehaul.connectors.protocols import Destination
+from tablehaul.connectors.state import Existing
 from tablehaul.engine.results import Result
 from tablehaul.errors import ConfigError
 from tablehaul.schema.names import TableName, digest, split_name

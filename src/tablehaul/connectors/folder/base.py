@@ -8,8 +8,8 @@ from functools import partial
 
 from tablehaul.config.urls import Address
 from tablehaul.connectors.folder.runs import FolderRunHistory
-from tablehaul.connectors.messages import Existing, LoadedFile, State, StateKey
 from tablehaul.connectors.protocols import Context, Destination
+from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey
 from tablehaul.connectors.waiting import wait_for_other_run
 from tablehaul.errors import ConflictError
 from tablehaul.schema.names import TableName

@@ -21,17 +21,14 @@ from tablehaul.connectors.folder.snapshot import FilesSnapshot, has_label, store
 from tablehaul.connectors.messages import (
     FILE_COLUMN,
     Commit,
-    Existing,
     Load,
-    LoadedFile,
     Published,
     Receipt,
     Staging,
-    State,
-    StateKey,
     Window,
 )
 from tablehaul.connectors.protocols import Context, Snapshot
+from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey
 from tablehaul.errors import (
     CancelledError,
     ConfigError,

@@ -9,14 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import (
-    STATE_FORMAT,
-    DataFile,
-    LoadedFile,
-    Rejected,
-    State,
-    StateKey,
-)
+from tablehaul.connectors.messages import DataFile, Rejected
+from tablehaul.connectors.state import STATE_FORMAT, LoadedFile, State, StateKey
 from tablehaul.errors import ConflictError, DataError
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest

@@ -18,19 +18,9 @@ from tablehaul.connectors.folder.parts import Draft
 from tablehaul.connectors.folder.publishing import schema_of
 from tablehaul.connectors.folder.runs import FolderRunHistory
 from tablehaul.connectors.folder.snapshot import FilesSnapshot, stored_rows
-from tablehaul.connectors.messages import (
-    Commit,
-    Existing,
-    Load,
-    LoadedFile,
-    Published,
-    Receipt,
-    Staging,
-    State,
-    StateKey,
-    Window,
-)
+from tablehaul.connectors.messages import Commit, Load, Published, Receipt, Staging, Window
 from tablehaul.connectors.protocols import Context, Destination, Snapshot
+from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey
 from tablehaul.errors import ConfigError, DataError, UnsupportedError, file_errors
 from tablehaul.formats.compression import split_suffix, suffix_of
 from tablehaul.formats.registry import split_extension

@@ -14,12 +14,13 @@ from tablehaul.connectors.generic.session import GenericSession, new_engine
 from tablehaul.connectors.generic.source import GenericSource
 from tablehaul.connectors.generic.statements import GenericStatements
 from tablehaul.connectors.generic.values import to_arrow
-from tablehaul.connectors.messages import Load, Receipt, Staging, StateKey
+from tablehaul.connectors.messages import Load, Receipt, Staging
 from tablehaul.connectors.protocols import Context, Source
 from tablehaul.connectors.sql.delivering import exactly_as
 from tablehaul.connectors.sql.destination import foreign_key_error
 from tablehaul.connectors.sql.journaled import JournaledDestination
 from tablehaul.connectors.sql.journaled_statements import PART_COLUMN
+from tablehaul.connectors.state import StateKey
 from tablehaul.errors import ConfigError, DataError
 from tablehaul.schema.names import TableName
 from tablehaul.schema.types import ValueType

@@ -10,7 +10,8 @@ from typing import Any
 
 from tablehaul.connectors.folder.log import states_from_json, states_to_json
 from tablehaul.connectors.lake.tables import Change, LakeTable
-from tablehaul.connectors.messages import STATE_FORMAT, LoadedFile, Rejected, State
+from tablehaul.connectors.messages import Rejected
+from tablehaul.connectors.state import STATE_FORMAT, LoadedFile, State
 from tablehaul.errors import DataError
 from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.storage.base import Storage, within

@@ -21,10 +21,9 @@ from tablehaul.connectors.messages import (
     Receipt,
     Removal,
     Staging,
-    State,
-    StateKey,
 )
 from tablehaul.connectors.protocols import Context
+from tablehaul.connectors.state import State, StateKey
 from tablehaul.errors import TransientError, file_errors
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, TableName

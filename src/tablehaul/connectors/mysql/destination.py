@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tablehaul.config.urls import Address
-from tablehaul.connectors.messages import Commit, Existing, Load, Published, Staging, State
+from tablehaul.connectors.messages import Commit, Load, Published, Staging
 from tablehaul.connectors.mysql import types
 from tablehaul.connectors.mysql.dialect import ILLEGAL_IN_NAMES, MysqlDialect
 from tablehaul.connectors.mysql.sending import READ_FROM_LINES, send_rows
@@ -18,6 +18,7 @@ from tablehaul.connectors.sql.base_destination import STAGING_PREFIX
 from tablehaul.connectors.sql.destination import SqlDestination, foreign_key_error
 from tablehaul.connectors.sql.publication import Publication
 from tablehaul.connectors.sql.steps import Step
+from tablehaul.connectors.state import Existing, State
 from tablehaul.errors import ConfigError, ConnectorError, DataError, TablehaulError, TransientError
 from tablehaul.schema.names import NameRules, TableName, digest
 

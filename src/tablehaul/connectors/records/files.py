@@ -16,7 +16,7 @@ import pyarrow as pa
 from tablehaul.config.files import ReadSettings
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
-from tablehaul.connectors.messages import Catalog, Chunk, LoadedFile, Selection, SourceFile
+from tablehaul.connectors.messages import Catalog, Chunk, Selection, SourceFile
 from tablehaul.connectors.protocols import Context, FileSource, Snapshot
 from tablehaul.connectors.records.likeness import leading_rows, share_rows
 from tablehaul.connectors.records.parts import Part, names_for
@@ -31,6 +31,7 @@ from tablehaul.connectors.records.sifting import (
 )
 from tablehaul.connectors.records.snapshot import RecordSnapshot
 from tablehaul.connectors.records.unpacking import blaming, contents, tables_in, unpacked
+from tablehaul.connectors.state import LoadedFile
 from tablehaul.errors import CancelledError, ConfigError, ConnectorError, did_you_mean, file_errors
 from tablehaul.formats.base import Input, spooled
 from tablehaul.formats.hive import with_partitions

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from tablehaul import compute as pc
 from tablehaul.config.tables import TableSettings
-from tablehaul.connectors.messages import DateOrders
 from tablehaul.connectors.records.columns import RecordColumn
+from tablehaul.connectors.state import DateOrders
 from tablehaul.errors import DataError
 from tablehaul.formats.base import Cells, Input, Records
 from tablehaul.spelling import moments, numbers

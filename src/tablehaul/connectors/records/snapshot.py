@@ -13,19 +13,14 @@ import pyarrow as pa
 
 from tablehaul import compute as pc
 from tablehaul.config.tables import ColumnSettings
-from tablehaul.connectors.messages import (
-    FILE_COLUMN,
-    Chunk,
-    DateOrders,
-    Selection,
-    Window,
-)
+from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Selection, Window
 from tablehaul.connectors.protocols import Reader, Snapshot
 from tablehaul.connectors.records.columns import RecordColumn
 from tablehaul.connectors.records.findings import Findings
 from tablehaul.connectors.records.parts import Part, Parts, mentioned_columns, names_for
 from tablehaul.connectors.records.ranking import refuse_cursor_of_text, rows_without_key
 from tablehaul.connectors.records.respelling import Respelling
+from tablehaul.connectors.state import DateOrders
 from tablehaul.errors import ConfigError, DataError, FilesDiffer, SampleMisled, missing_keys
 from tablehaul.formats.base import Cells, Records
 from tablehaul.formats.naming import ColumnNames

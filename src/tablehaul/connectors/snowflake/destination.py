@@ -10,7 +10,7 @@ from typing import IO
 import pyarrow as pa
 
 from tablehaul.config.urls import Address
-from tablehaul.connectors.messages import Commit, Existing, Load, Receipt, Staging
+from tablehaul.connectors.messages import Commit, Load, Receipt, Staging
 from tablehaul.connectors.protocols import Context, Source
 from tablehaul.connectors.snowflake import types
 from tablehaul.connectors.snowflake.dialect import ORDINARY_NAME, LoadingDialect
@@ -21,6 +21,7 @@ from tablehaul.connectors.snowflake.statements import (
     SnowflakeStatements,
     changes_in_place,
 )
+from tablehaul.connectors.state import Existing
 from tablehaul.connectors.warehouse.destination import WarehouseDestination
 from tablehaul.errors import ConnectorError, DataError
 from tablehaul.schema.names import NameRules, TableName

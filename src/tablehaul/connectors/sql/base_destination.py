@@ -15,14 +15,10 @@ from tablehaul.connectors.messages import (
     FILE_COLUMN,
     TAG_COLUMN,
     Commit,
-    Existing,
     Load,
-    LoadedFile,
     Published,
     Selection,
     Staging,
-    State,
-    StateKey,
     Window,
 )
 from tablehaul.connectors.protocols import Context, Destination, Snapshot, Source
@@ -35,6 +31,7 @@ from tablehaul.connectors.sql.rows import Columns
 from tablehaul.connectors.sql.session import Pool, S
 from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
+from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey
 from tablehaul.errors import (
     DataError,
     TablehaulError,

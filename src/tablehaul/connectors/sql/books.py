@@ -7,10 +7,11 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import Commit, LoadedFile, Rejected, State, StateKey
+from tablehaul.connectors.messages import Commit, Rejected
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.rows import Columns, Rows
 from tablehaul.connectors.sql.session import Row, Session
+from tablehaul.connectors.state import LoadedFile, State, StateKey
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest
 from tablehaul.schema.types import TEXT, ValueType
 

@@ -9,14 +9,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import (
-    Load,
-    RawBlock,
-    Receipt,
-    Staging,
-    StateKey,
-    Unfinished,
-)
+from tablehaul.connectors.messages import Load, RawBlock, Receipt, Staging, Unfinished
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.base_destination import STAGING_PREFIX, BaseSqlDestination
 from tablehaul.connectors.sql.dialect import Dialect
@@ -24,6 +17,7 @@ from tablehaul.connectors.sql.keyed_books import KeyedBooks
 from tablehaul.connectors.sql.rows import Columns, definition
 from tablehaul.connectors.sql.session import S
 from tablehaul.connectors.sql.statements import Statements
+from tablehaul.connectors.state import StateKey
 from tablehaul.connectors.waiting import wait_for_other_run
 from tablehaul.errors import (
     CancelledError,

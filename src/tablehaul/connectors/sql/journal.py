@@ -8,19 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from tablehaul.connectors.messages import (
-    STATE_FORMAT,
-    Commit,
-    LoadedFile,
-    Rejected,
-    State,
-    StateKey,
-)
+from tablehaul.connectors.messages import Commit, Rejected
 from tablehaul.connectors.sql import books
 from tablehaul.connectors.sql.books import FILES, ID, NUMBER, REJECTS, STATE, UNPUBLISHED
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.rows import Columns, Rows, definition
 from tablehaul.connectors.sql.session import Pool, Row, Session
+from tablehaul.connectors.state import STATE_FORMAT, LoadedFile, State, StateKey
 from tablehaul.errors import ConflictError, TransientError
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest
 

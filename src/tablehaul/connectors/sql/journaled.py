@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import ClassVar
 
-from tablehaul.connectors.messages import Commit, Load, Published, Receipt, Staging, State, StateKey
+from tablehaul.connectors.messages import Commit, Load, Published, Receipt, Staging
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.base_destination import STAGING_PREFIX, BaseSqlDestination
 from tablehaul.connectors.sql.books import FILE_COLUMNS
@@ -22,6 +22,7 @@ from tablehaul.connectors.sql.rows import Columns
 from tablehaul.connectors.sql.session import S
 from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
+from tablehaul.connectors.state import State, StateKey
 from tablehaul.errors import ConflictError, ConnectorError, TablehaulError, TransientError
 from tablehaul.schema.names import OWN_PREFIX, TableName
 

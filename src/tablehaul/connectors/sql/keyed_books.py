@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from tablehaul.connectors.messages import STATE_FORMAT, Commit, LoadedFile, Receipt, State, StateKey
+from tablehaul.connectors.messages import Commit, Receipt
 from tablehaul.connectors.sql import books
 from tablehaul.connectors.sql.books import (
     FILES,
@@ -17,6 +17,7 @@ from tablehaul.connectors.sql.books import (
 )
 from tablehaul.connectors.sql.rows import Columns, definition
 from tablehaul.connectors.sql.session import Row, Session
+from tablehaul.connectors.state import STATE_FORMAT, LoadedFile, State, StateKey
 from tablehaul.errors import ConflictError
 from tablehaul.schema.names import OWN_PREFIX, digest
 from tablehaul.schema.types import TEXT

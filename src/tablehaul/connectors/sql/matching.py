@@ -10,9 +10,9 @@ from tablehaul.connectors.messages import (
     TAG_COLUMN,
     Overwrite,
     Twins,
-    Unmarked,
 )
 from tablehaul.connectors.sql.steps import Step
+from tablehaul.connectors.state import Unmarked
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX
 

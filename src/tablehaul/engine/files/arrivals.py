@@ -6,8 +6,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from tablehaul.config.tables import Mode
-from tablehaul.connectors.messages import Existing, LoadedFile, SourceFile
+from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.connectors.state import Existing, LoadedFile
 from tablehaul.engine.files.chronology import as_they_came, doubt_about
 from tablehaul.engine.files.copies import A_COPY, Copies
 from tablehaul.engine.files.merge_order import in_merging_order

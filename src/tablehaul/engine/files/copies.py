@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from posixpath import basename
 
-from tablehaul.connectors.messages import LoadedFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.renames import has_content_of
 from tablehaul.engine.files.sightings import Seen
 from tablehaul.formats.registry import stem_of

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from posixpath import basename
 
-from tablehaul.connectors.messages import LoadedFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.chronology import YEAR_FIRST
 from tablehaul.engine.files.renames import has_content_of, kept_its_time
 from tablehaul.engine.files.rotation import live_logs

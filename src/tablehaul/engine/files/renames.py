@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
-from tablehaul.connectors.messages import LoadedFile, SourceFile
+from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from posixpath import basename, dirname, join, splitext
 
-from tablehaul.connectors.messages import LoadedFile, SourceFile
+from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.renames import with_the_content
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix

@@ -3,7 +3,8 @@
 import re
 from posixpath import basename
 
-from tablehaul.connectors.messages import LoadedFile, SourceFile
+from tablehaul.connectors.messages import SourceFile
+from tablehaul.connectors.state import LoadedFile
 from tablehaul.formats.registry import stem_of
 from tablehaul.frozen import frozen
 from tablehaul.storage.patterns import natural_order
