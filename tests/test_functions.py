@@ -4,6 +4,8 @@ import pickle
 import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
+from urllib.parse import quote
 
 import pyarrow as pa
 import pytest
@@ -25,7 +27,7 @@ def test_a_function_with_a_cursor_loses_no_tie_and_repeats_no_row(new_store, eng
     for more in ([], [], [{"n": 2}, {"n": 3, "note": "new"}], [{"n": 4}], []):
         log += more
         tablehaul.copy(t, destination.url, cursor="n", mode="append").raise_for_failure()
-    assert asked == [None, 2, 2, 3, 4]
+    assert asked == [None, 2, 2, None, 3, 4]
     assert destination.rows("t") == [(1, None), *[(2, None)] * 3, (3, "new"), (4, None)]
 
 
@@ -188,3 +190,94 @@ def test_a_token_among_the_options_is_a_login(duckdb, account, expected):
             orders, duckdb.url, cursor="id", key="id", settings=settings
         ).raise_for_failure()
     assert asked == [None, expected]
+
+
+def load(function, destination, **settings):
+    [table] = tablehaul.copy(function, destination.url, to="t", settings=settings).tables
+    return table
+
+
+def accounts(since, token):
+    """Those of `b` have the same ids, and are older."""
+    name = "b" if "--b" in str(token) else "a"
+    days = {"a": [7, 8], "b": [1, 2, 3]}[name]
+    return [{"id": id, "day": day, "v": name} for id, day in enumerate(days, 1)]
+
+
+@pytest.mark.parametrize("login", [str, lambda name: {"key": name}, lambda name: ["me", name]])
+def test_in_a_whole_read_the_source_wins(duckdb, login):
+    for name in "ab":
+        options = {"token": login(f"--{name}")}
+        assert not load(accounts, duckdb, cursor="day", key="id", options=options).error
+    assert duckdb.rows("t") == [(n, n, "b") for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(("cure", "rows"), [("add", 4), ("ignore", 2)])
+def test_an_append_stops_at_another_accounts_rows_under_the_same_ids(duckdb, cure, rows):
+    ids = {"a": [1, 2], "b": [0]}
+
+    def events(token):
+        return [{"id": id, "v": token} for id in ids[token]]
+
+    def append(token, **more):
+        keys = {"cursor": "id", "key": "id", "mode": "append", "options": {"token": token}}
+        return load(events, duckdb, **keys, **more).error
+
+    assert not append("a") and not append("b")
+    ids["b"] = [1, 2]
+    assert "under the same ids" in append("b")
+    assert not append("b", on_reused_cursor=cure) and len(duckdb.rows("t")) == rows + 1
+
+
+def test_a_position_that_is_set_by_hand_keeps_its_account(duckdb):
+    table = {"function": accounts, "cursor": "day", "key": "id", "options": {"token": "--a"}}
+    pipeline = {"destination": duckdb.url, "sources": {"s": {"tables": {"t": table}}}}
+    tablehaul.run(pipeline).raise_for_failure()
+    tablehaul.set_position(pipeline, "7", tables="t").raise_for_failure()
+    table["options"] = {"token": "--b"}
+    assert "its login has changed" in tablehaul.run(pipeline).tables[0].notes[0]
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+def test_a_new_field_is_filled_in_earlier_records(duckdb, mode):
+    records, asked = [{"id": 1}, {"id": 2}], []
+
+    def t(since):
+        asked.append(since)
+        return [record for record in records if record["id"] >= (since or 0)]
+
+    load(t, duckdb, cursor="id", key="id", mode=mode)
+    records[:] = [record | {"v": "x"} for record in records]
+    for more in ([], [{"id": 3}], [], [{"id": 4, "v": "y"}]):
+        records += more
+        assert not load(t, duckdb, cursor="id", key="id", mode=mode).error
+    assert duckdb.rows("t") == [(1, "x"), (2, "x"), (3, None), (4, "y")]
+    assert asked.count(None) == 2
+
+
+def test_another_function_or_lookback_starts_over(duckdb):
+    asked = []
+
+    def one(region, since):
+        asked.append(since)
+        return [{"id": 7}]
+
+    def other(region, since):
+        return one(region, since)
+
+    for function, region, lookback in [
+        (one, "eu", None),
+        (one, "eu", None),
+        (one, "us", None),
+        (other, "us", None),
+        (other, "us", 5),
+    ]:
+        load(partial(function, region), duckdb, cursor="id", key="id", lookback=lookback)
+    assert asked == [None, 7, None, None, None]
+
+
+def test_a_login_among_the_options_is_in_no_error(duckdb):
+    def t(auth):
+        raise ValueError(f"401 for https://example.com/?t={quote(auth['key'], safe='')}")
+
+    assert "?t=***" in load(t, duckdb, options={"auth": {"key": "s3/cr+et"}}).error

@@ -182,7 +182,7 @@ BY_ID = {"cursor_param": "q", "cursor_value": "id>={cursor}", "start": "0"}
         ("", {"headers": {"Account": "=b"}}, True),
         ("", {"params": {"projectKey": "=b"}}, True),
         ("", {"cursor_value": "account=b and id>={cursor}"}, True),
-        ("", {"password": "hunter2", "timeout": 5}, False),
+        ("", {"timeout": 5}, False),
     ],
 )
 def test_another_question_gets_a_position_of_its_own(duckdb, query, http, is_other):
@@ -202,7 +202,7 @@ def test_another_question_gets_a_position_of_its_own(duckdb, query, http, is_oth
         ("?api_key=new", {}),
         ("", {"token": "new"}),
         ("", {"user": "new"}),
-        ("", {"password": "a-key-that-was-generated-by-them"}),
+        ("", {"password": "new"}),
         ("", {"params": {"access_token": "new"}}),
         ("", {"headers": {"X-Api-Key": "new"}}),
     ],
@@ -255,7 +255,7 @@ def test_the_jira_example(tmp_path):
         }
         return {"id": str(10000 + number), "key": f"TH-{number}", "fields": fields}
 
-    issues = [issue(n, n + 1, {"accountId": "5b10"}) for n in range(5)]
+    issues = [issue(n, n + 1, {"accountId": "5b10"} if n < 4 else None) for n in range(5)]
 
     def search(path, params, headers):
         if path != "/rest/api/3/search/jql" or headers["Authorization"] != basic(
@@ -383,3 +383,32 @@ def test_no_content_ends_the_pages_unless_the_total_is_short(duckdb):
         assert loads.run().rows == 7
         page["n"] = 9
         assert "`total` is 9" in loads.attempt().error
+
+
+def test_paging_that_is_added_later_fetches_the_older_pages(duckdb):
+    def newest_first(path, params, headers):
+        ids = [n for n in (4, 3, 2, 1) if n >= int(params.get("since", 0))]
+        return [{"id": n} for n in ids[int(params.get("offset", 0)) :][:2]]
+
+    with serving(newest_first) as api:
+        loads = Loads(api, duckdb, cursor="id", key="id", http={"cursor_param": "since"})
+        loads.run()
+        loads.settings["http"] |= {"paging": "offset", "page_param": "offset"}
+        loads.run()
+    assert loads.ids() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("variable", ["BOT_TOKEN", "GITHUB_PAT"])
+def test_a_key_within_the_path_is_not_shown_or_stored(sqlite, tmp_path, variable):
+    key, replies = f"k3y-of-the-bot-in-{variable}", [[{"id": 1}], (404, {}, "")]
+    with serving(lambda *_: replies[0]) as api:
+        source = {"url": f"{api.url}/bot${{{variable}}}/x", "tables": {"t": {"cursor": "id"}}}
+        source["tables"]["t"]["key"] = "id"
+        file = tmp_path / "pipeline.yml"
+        file.write_text(json.dumps({"destination": sqlite.url, "sources": {"s": source}}))
+        for status in (0, 1):
+            for command in ("run", "plan", "check"):
+                done = run_command(command, file, "--json", env={variable: key})
+                assert done.status == status and key not in done.out + done.err
+            replies.pop(0)
+    assert sqlite.rows("t") == [(1,)] and key.encode() not in sqlite.path.read_bytes()

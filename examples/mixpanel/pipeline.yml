@@ -13,6 +13,8 @@ sources:
         cursor: properties_time
         # Phones send their events late.
         lookback: 5 days
+        # New properties come often, and old events do not get them.
+        backfill: false
         columns:
           properties_time: {format: "%s"}
           properties_distinct_id: {type: text}

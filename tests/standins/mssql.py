@@ -39,6 +39,7 @@ CREATE VIEW sys.indexes AS SELECT indrelid::int AS object_id, CASE WHEN indispri
 CREATE VIEW sys.index_columns AS SELECT object_id, index_id, column_id::int, key_ordinal
   FROM sys.indexes, unnest(indkey) WITH ORDINALITY AS k(column_id, key_ordinal);
 CREATE FUNCTION sys.object_id(text) RETURNS int RETURN to_regclass($1)::oid::int;
+CREATE FUNCTION sys.object_definition(int) RETURNS text RETURN pg_get_viewdef($1::oid);
 CREATE FUNCTION sys.type_name(text) RETURNS text RETURN $1;
 CREATE FUNCTION sys.schema_name(int = 1) RETURNS text RETURN 'dbo';
 CREATE FUNCTION sys.db_name() RETURNS text RETURN current_database();

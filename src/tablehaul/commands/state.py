@@ -66,7 +66,10 @@ def _position_at(run: Run, route: Route, existing: Existing, value: str) -> Posi
     if found is None:
         raise ConfigError("it has no `cursor`, and so no position")
     value = spell_exactly(found.kind, value)
-    return Position(found.column, found.kind, highest=value, low=value, revision=found.revision)
+    position = Position(found.column, found.kind, highest=value, low=value, revision=found.revision)
+    if route.job.reads_records:  # whose identity is their account
+        return replace(position, identity=found.identity, reached=found.reached)
+    return position
 
 
 def _result(route: Route, states: list[State]) -> TableResult:

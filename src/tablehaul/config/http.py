@@ -61,4 +61,5 @@ class HttpSettings(Settings):
             if not names_a_login(name)
         }
         cursor = self.cursor_param and (self.cursor_param, self.cursor_value, self.cursor_format)
-        return params, self.start, *filter(None, (headers, cursor))
+        pages = self.paging != "none" and (self.paging, self.page_param, self.next, self.total)
+        return params, self.start, *filter(None, (headers, cursor, pages))

@@ -1,25 +1,28 @@
 """Keeping passwords out of every message."""
 
 import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote
 
 from tablehaul.errors import TablehaulError
 
 _URL_PASSWORD = re.compile(r"(://?[^:/\s]*:)\S+@")
 # How their names end. An ODBC string holds the password, and `sslkey` only names a file.
 _SECRET_NAME = (
-    r"(?:password|passwd|(?<![a-z])pass|pwd|passphrase|secret|token|credential|sig|signature|odbc_connect"
-    r"|(?<!ssl)(?<!ssl[-_])key)"
+    r"(?:password|passwd|(?<![a-z])(?:pass|pat)|pwd|passphrase|secret|token|credential|sig"
+    r"|signature|odbc_connect|(?<!ssl)(?<!ssl[-_])key)"
 )
 SECRET_OPTION = re.compile(rf"(?i)([?&][\w.-]*{_SECRET_NAME}=)([^&]*)")
 _OPTION_PASSWORD = re.compile(rf"(?i)([?&][\w.-]*{_SECRET_NAME}=)[^&\s]+")
 _LOGIN = re.compile(
-    r"(?i)(authorization|auth|cookie|session|jwt)$"
+    r"(?i)(authorization|auth|cookie|session|jwt|credentials)$"
     r"|(^|api|app|access|auth|secret|private|client|subscription|functions)[-_]?key$"
 )
 
 # Passwords this short match ordinary words, so hiding them would point at them.
 _SHORTEST_HIDDEN_PASSWORD = 5
-_SHORTEST_GENERATED_KEY = 24
+# One this long is no part of another word, so it is hidden wherever it stands.
+_SHORTEST_KEY = 16
 
 _known_passwords: set[str] = set()
 
@@ -34,19 +37,26 @@ def names_a_login(name: str) -> bool:
     return bool(_LOGIN.search(name)) or (names_a_secret(name) and not is_key)
 
 
-def may_be_guessed(name: str, value: str) -> bool:
-    """A password that someone chose, of which even a short digest would help to try guesses."""
-    return re.search("(?i)pass|pwd", name) is not None and len(value) < _SHORTEST_GENERATED_KEY
+def logins_in(value: object, *, is_login: bool = False) -> Iterator[str]:
+    """The texts, at any depth, under names such as `token`."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from logins_in(item, is_login=is_login or names_a_login(str(name)))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from logins_in(item, is_login=is_login)
+    elif is_login and value and isinstance(value, str):
+        yield value
 
 
 def remember_password(password: str) -> None:
     if len(password) >= _SHORTEST_HIDDEN_PASSWORD:
-        # As it is, and as it stands in SQL or in an error that quotes it.
+        # As it is, and as it stands in SQL, in a URL or in an error that quotes it.
         doubled = password.replace("'", "''")
         escaped = password.replace("\\", "\\\\")
         _known_passwords.update(
-            [password, doubled, repr(password)[1:-1]],
-            (escaped.replace("'", quote) for quote in ("''", "\\'")),
+            [password, doubled, repr(password)[1:-1], quote(password, safe="")],
+            (escaped.replace("'", mark) for mark in ("''", "\\'")),
         )
 
 
@@ -54,7 +64,10 @@ def redact(text: str) -> str:
     """A second line of defence: no message is built from a password in the first place."""
     text = _OPTION_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
     for password in sorted(_known_passwords, key=len, reverse=True):
-        text = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", text)
+        if len(password) >= _SHORTEST_KEY:
+            text = text.replace(password, "***")
+        else:
+            text = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", text)
     return text
 
 

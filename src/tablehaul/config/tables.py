@@ -213,6 +213,8 @@ class TableSettings(ReadSettings, TakeoverSettings):
     account: Text | None = None
     """Any name for the account of an API or a function. Its login can then be
     [renewed](apis.md#cursors) without a whole read."""
+    backfill: bool = True
+    """When an API or a function gives a new field, its earlier records are read again."""
     http: HttpSettings = Field(default_factory=HttpSettings.model_construct)
     """How an API is [asked](#http)."""
     format: Text | None = None

@@ -297,6 +297,10 @@ class DatabaseSource(Source):
         """Changes when the table's values may have been rewritten with no change of a cursor."""
         return ""
 
+    def definition(self, view: TableName) -> str:
+        """Its SQL, if the source shows that."""
+        return ""
+
     def first_values(
         self, selection: Selection, within: Window, count: int, *, from_top: bool = False
     ) -> list[str]:

@@ -93,8 +93,10 @@ class EarlierRows:
         if self._mode == "replace" or reading.is_range:
             return ()
         if reading.selection.records:
-            # Earlier records had no value for a column that is new, so only a new shape counts.
             reshaped = [c.target.name for c in columns if self._loaded.is_reshaped(c)]
+            if reading.selection.window and self._old and self._settings.backfill:
+                # Unlike earlier files, an API's earlier records may have got the field too.
+                reshaped += [c.target.name for c in columns if c.is_read and self._loaded.is_new(c)]
             is_whole = reading.has_all_files and (reading.is_whole or reading.is_partial)
             becoming_text = self._becoming_text(columns)
             if reading.has_lost_files or reading.continues:
@@ -103,7 +105,7 @@ class EarlierRows:
                 # Earlier rows would have the type's spelling, such as `true`, and not their file's.
                 raise NeedsAllRows(f"column {becoming_text[0].target.name!r} becomes text")
             if reshaped and not is_whole:
-                raise NeedsAllRows(f"column {reshaped[0]!r} is shaped anew")
+                raise NeedsAllRows(f"column {reshaped[0]!r} is new, or shaped anew")
             if self._mode == "append" and reading.selection.window and not reading.key:
                 return lacking if key else ()  # or a record that comes again would differ
             return tuple(reshaped) if key and reading.selection.window else ()

@@ -1,7 +1,7 @@
 """One source table, and all that the pipeline says about it."""
 
 import hmac
-from functools import cached_property
+from functools import cached_property, partial
 
 from tablehaul.config.files import ReadSettings
 from tablehaul.config.secrets import names_a_login
@@ -12,6 +12,15 @@ from tablehaul.frozen import frozen
 from tablehaul.schema.names import TableName, digest
 
 _READING_KEYS = ReadSettings.model_fields.keys() - {"max_record_size", "max_expansion"}
+
+
+def _name_of(function: object) -> object:
+    if isinstance(function, partial):
+        given = [*function.args, *(v for n, v in function.keywords.items() if not names_a_login(n))]
+        return _name_of(function.func), [each for each in given if isinstance(each, str | int)]
+    if callable(function):
+        return getattr(function, "__qualname__", type(function).__qualname__)
+    return function
 
 
 @frozen
@@ -65,7 +74,7 @@ class Job:
             }
             if "options" in reading:
                 reading["options"] = {n: v for n, v in s.options.items() if not names_a_login(n)}
-            asked = (s.path, *s.http.question, *[s.function] * isinstance(s.function, str))
+            asked = (s.path, *s.http.question, *filter(None, (_name_of(s.function), s.lookback)))
             return digest(
                 s.table or self.label,
                 s.where,

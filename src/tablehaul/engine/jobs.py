@@ -21,6 +21,7 @@ _RECORD_KEYS = {
     "function",
     "http",
     "account",
+    "backfill",
     "path_pattern",
     "all_files",
     "max_files",

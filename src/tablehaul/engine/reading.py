@@ -74,10 +74,10 @@ class Reading:
 
     @property
     def starts_over(self) -> bool:
-        """A database's window that leaves out no earlier row, not even as unchanged."""
+        """A window that leaves out no earlier row, not even as unchanged."""
         window = self.selection.window
         is_open = window is not None and window.low is None and not window.exact
-        return is_open and not (self.continues or self.ranked_by)
+        return is_open and not self.continues
 
     @property
     def is_whole(self) -> bool:

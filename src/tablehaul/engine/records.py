@@ -45,6 +45,8 @@ def choose_records(run: Run, route: Route, existing: Existing, again: Rereading)
         is_thorough=again.is_thorough,
     )
     key = tuple(settings.key or ()) if mode != "replace" else ()
+    if mode == "append" and settings.on_reused_cursor == "add":
+        key = ()
     if mode == "merge" and not key:
         key = tuple(names.get(name, name) for name in table.key) if table else ()
         if not key:
@@ -94,7 +96,8 @@ def _with_window(
     if isinstance(stored, Position) and stored.identity not in (None, account):
         stored = _OTHER_LOGIN if settings.account is None else "its `account` has changed"
     before = stored if isinstance(stored, Position) else Position(name, "text")
-    before = replace(before, identity=account)
+    reached = None if reloads else _ids_taken(route, existing, account)
+    before = replace(before, identity=account, reached=reached)
     versions = tuple(column for column in settings.cursor or () if column not in reading.key)
     return replace(
         reading,
@@ -106,8 +109,21 @@ def _with_window(
         after=before,
         everything=replace(reading.selection, window=Window(Cursor(name, before.kind, name))),
         continues=isinstance(stored, Position),
+        doubts_keys=reached is not None,
         notes=(f"it is read whole: {stored}",) if isinstance(stored, str) else (),
     )
+
+
+def _ids_taken(route: Route, existing: Existing, account: str) -> str | None:
+    """Up to this number, the table has rows that may be another account's or another server's."""
+    state = route.own_state(existing)
+    last = Position.of(state)
+    if not (state and last) or route.job.settings.on_reused_cursor == "ignore":
+        return None
+    has_moved = (state.origin, last.identity) != (route.origin, account)
+    if has_moved and last.kind == "number" and last.highest:
+        return ordering.later("number", last.reached, last.highest)
+    return last.reached
 
 
 def _ticks_per_second(value: Decimal, now: datetime) -> int | None:
@@ -145,6 +161,8 @@ def position_after_stream(
         lookback = Decimal(FEW_MINUTES.seconds * ticks) if lookback is None else lookback
     low = ordering.minus(kind, safe, lookback) if lookback else safe
     earlier = before if before.kind == kind else replace(before, kind=kind, highest=None, low=None)
+    if kind != "number" or not ordering.is_above(kind, earlier.reached or low, low):
+        earlier = replace(earlier, reached=None)
     if kind == "text":
         return replace(
             earlier, highest=max(highest, earlier.highest or ""), low=max(low, earlier.low or "")

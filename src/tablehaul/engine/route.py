@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from tablehaul.connectors.messages import TAG_COLUMN
+from tablehaul.connectors.messages import TAG_COLUMN, Catalog
 from tablehaul.connectors.protocols import DatabaseSource, Destination, Source
 from tablehaul.connectors.state import Existing, State, StateKey
 from tablehaul.engine.job import Job
@@ -19,6 +19,7 @@ from tablehaul.schema.tables import Table
 class Route:
     job: Job
     source: Source
+    catalog: Catalog
     origin: str  # the source's address, without login
     destination: Destination
     target: TableName

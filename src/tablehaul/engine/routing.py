@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tablehaul.config.tables import PLACEHOLDER
 from tablehaul.config.wildcards import wildcard
+from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.protocols import DatabaseSource, Destination
 from tablehaul.connectors.state import State
 from tablehaul.engine.job import Job
@@ -28,7 +29,7 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
     identity = run.retrying("destination", destination.identity)
     jobs: list[Job] = []
     failures: list[Failure] = []
-    listed = set()
+    listed: dict[str, Catalog] = {}
     shares_database = set()
     for name, source in run.sources.items():
         settings = pipeline.sources[source.group]
@@ -39,7 +40,7 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
                 Failure(name, entry, error) for entry in entries_asked_for(run, source.group)
             ]
             continue
-        listed.add(name)
+        listed[name] = catalog
         found, missing = find_jobs(
             source.group,
             source.shard,
@@ -97,7 +98,7 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
                 f"{job.name} would be loaded into {target}, which is a source table of this "
                 "pipeline. Set `to`, or the destination's `schema`."
             )
-        whole_group = set(pipeline.sources[job.group].places(job.group)) <= listed
+        whole_group = set(pipeline.sources[job.group].places(job.group)) <= listed.keys()
         if options.rebuild and (selected_feeds[target] < feeds[target] or not whole_group):
             raise WrongCallError(
                 f"--rebuild empties {target}, so the run must cover all its sources"
@@ -106,6 +107,7 @@ def find_routes(run: Run) -> tuple[list[Route], list[Failure]]:
             Route(
                 job,
                 source.connector,
+                listed[job.source],
                 source.origin,
                 _destination_for(run, job),
                 target,

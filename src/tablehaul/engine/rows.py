@@ -39,6 +39,7 @@ from tablehaul.engine.run import LAST, Run
 from tablehaul.engine.sampling import Sampler, steady_columns
 from tablehaul.engine.source_hooks import check_source_hooks
 from tablehaul.engine.templates import Bound, Scope, render
+from tablehaul.engine.views import makeup_of
 from tablehaul.engine.watermarks import find_watermark, wait_for_writers
 from tablehaul.errors import ConfigError, ConnectorError, TransientError
 from tablehaul.schema import ordering
@@ -294,6 +295,7 @@ class _Chooser:
         settings = self._job.settings
         check_lookback(cursor.kind, settings.lookback)
         route, existing = self._route, self._existing
+        self._makeup = makeup_of(route)
         self._is_first = not self._reloads and starting.is_first_load(route, existing)
         found = self._stored(reading, cursor)
         stored, fresh = whole_because or found, Position(cursor.column, cursor.kind)
@@ -312,7 +314,7 @@ class _Chooser:
             # The query's own condition on `cursor.old` may be what leaves that value out.
             limit, horizon = self._observe(cursor, before, None)
         if before.identity and horizon.identity != before.identity:
-            stored = "its source is another database or table than before, or has other policies"
+            stored = "its source is another database or table, or a view or policy has changed"
         elif was_reached and _went_back(before, horizon):
             stored = f"the source no longer reaches {before.highest}, so it may have been restored"
         elif reading.mode == "merge" and revision and before.revision not in (None, revision):
@@ -427,10 +429,13 @@ class _Chooser:
 
     def _revision(self, mode: Mode, cursor: Cursor) -> str | None:
         """A migration changes values but no cursor, and a table that is made anew reuses ids."""
-        if (mode != "merge" and cursor.kind != "number") or self._job.query:
+        query, table = self._job.query, self._makeup.main_table
+        if mode != "merge" and (cursor.kind != "number" or query):
             return None
-        types = [(str(c.type.arrow), c.type.kind, c.type.fraction) for c in self._table.columns]
-        return digest(types, self._source.revision(self._job.table), size=8)
+        # Some sources tell a query's types by its values.
+        columns = () if query else self._table.columns
+        types = [(str(c.type.arrow), c.type.kind, c.type.fraction) for c in columns]
+        return digest(types, self._source.revision(table) if table else "", size=8)
 
     def _without_done(self, selection: Selection, done: list[str]) -> Selection:
         names = self._job.settings.cursor or ()
@@ -484,7 +489,8 @@ class _Chooser:
             limit,
             before.pending,
         )
-        return limit, source.observe(self._between(cursor.kind, old, limit), watch)
+        horizon = source.observe(self._between(cursor.kind, old, limit), watch)
+        return limit, replace(horizon, identity=horizon.identity + self._makeup.definitions)
 
 
 def _went_back(before: Position, horizon: Horizon) -> bool:

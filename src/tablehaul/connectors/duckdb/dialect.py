@@ -57,6 +57,10 @@ class DuckdbDialect(Dialect):
             result = session.connection.sql(f"SELECT * FROM {relation}")
         return list(map(Column, result.columns, map(types.parse, result.types)))
 
+    def definition_query(self, view: TableName) -> str:
+        named = f"{self.in_schema(view.schema)} AND view_name = {self.literal(view.name)}"
+        return f"SELECT sql FROM duckdb_views() WHERE {named}"
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         assert isinstance(session, DuckdbSession)
         named = f"{self.in_schema(name.schema)} AND lower({self.literal(name.name)})"

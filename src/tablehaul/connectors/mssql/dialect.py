@@ -100,6 +100,9 @@ class MssqlDialect(Dialect):
     def _object(self, name: TableName) -> str:
         return f"OBJECT_ID({self.literal(self.table(name))})"
 
+    def definition_query(self, view: TableName) -> str:
+        return f"SELECT OBJECT_DEFINITION({self._object(view)})"
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         table = self._object(name)
         kind = session.value(f"SELECT type FROM sys.objects WHERE object_id = {table}")

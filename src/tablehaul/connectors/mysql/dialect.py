@@ -145,6 +145,9 @@ class MysqlDialect(Dialect):
         )
         return str(found[0][0]) if found else ""
 
+    def definition_query(self, view: TableName) -> str:
+        return f"SELECT view_definition FROM information_schema.views WHERE {self._of_table(view)}"
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         assert isinstance(session, MysqlSession)
         found = session.query(

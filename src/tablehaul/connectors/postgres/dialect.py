@@ -77,6 +77,9 @@ class PostgresDialect(Dialect):
         )
         return [name for (name,) in rows]
 
+    def definition_query(self, view: TableName) -> str:
+        return f"SELECT pg_get_viewdef(to_regclass({self.literal(self.table(view))}))"
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         found = session.query(
             "SELECT c.oid, relkind, reltuples::bigint, obj_description(c.oid, 'pg_class'), "

@@ -1,5 +1,6 @@
 """What sources share whose records can be asked for only once, and from some cursor value on."""
 
+import hashlib
 import pickle
 import tempfile
 import threading
@@ -16,7 +17,7 @@ from urllib.parse import parse_qsl
 
 import pyarrow as pa
 
-from tablehaul.config.secrets import may_be_guessed, names_a_login
+from tablehaul.config.secrets import logins_in, names_a_login, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Selection, Window
@@ -45,22 +46,27 @@ class Streams(StreamSource):
 
     @staticmethod
     def origin_of(address: Address) -> str:
-        """An option may choose the account. It is not spelled out, since it may be a secret too."""
+        """A path or an option may choose the account. Neither is spelled out: it may be a key."""
         chosen = sorted(option for option in _options(address) if not names_a_login(option[0]))
-        return f"{address}?{digest(chosen, size=8)}" if chosen else str(address)
+        if address.path or not (chosen or address.database):
+            return str(address)
+        return f"{replace(address, database=None)}#{digest(address.database, chosen, size=8)}"
 
     def account(self, settings: TableSettings) -> str:
         address, http = self.address, settings.http
         secrets = {"token": http.token, "password": http.password, **http.headers}
         given = [
-            *_options(address),
-            ("password", address.password),
-            *((name, value.get_secret_value()) for name, value in secrets.items() if value),
-            *((name, value) for name, values in http.params.items() for value in values),
-            *((name, value) for name, value in settings.options.items() if isinstance(value, str)),
+            {"password": address.password, **dict(_options(address))},
+            {name: value.get_secret_value() for name, value in secrets.items() if value},
+            http.params,
+            settings.options,
         ]
-        logins = sorted(v for n, v in given if v and names_a_login(n) and not may_be_guessed(n, v))
-        return digest(settings.account or (http.user or address.user, logins), size=6)
+        logins = sorted(filter(None, [http.user or address.user, *logins_in(given)]))
+        if settings.account or not logins:
+            return digest(settings.account, size=6)
+        # Slow and short, so that it is of little help in guessing a password.
+        salt = self.origin_of(address).encode()
+        return hashlib.scrypt(repr(logins).encode(), salt=salt, n=2**14, r=8, p=1, dklen=3).hex()
 
     def tables(self) -> Iterable[str]:
         """With none, any name is one."""
@@ -86,6 +92,8 @@ class Streams(StreamSource):
         assert selection.records is not None
         settings = selection.records.settings
         inputs: list[Input] = []
+        for login in logins_in(settings.options):
+            remember_password(login)
 
         def parts(_: Selection, names: ColumnNames) -> Generator[Part, None, None]:
             if inputs:

@@ -157,6 +157,9 @@ class Dialect(TypeMap):
         rows = session.query(self.foreign_keys_query) if self.foreign_keys_query else []
         return [(TableName(row[1], row[0]), TableName(row[3], row[2])) for row in rows]
 
+    def definition_query(self, view: TableName) -> str | None:
+        return None
+
     @abstractmethod
     def describe_query(self, session: Session, relation: str) -> list[Column]: ...
 

@@ -50,6 +50,12 @@ class SqlSource(DatabaseSource, Generic[S]):
             session.query(f"SELECT 1 FROM {self._dialect.relation(selection)} WHERE 1 = 0")
             return describe_selection(self._dialect, session, selection)
 
+    def definition(self, view: TableName) -> str:
+        if (sql := self._dialect.definition_query(view)) is None:
+            return ""
+        with self._reading() as session:
+            return "".join(str(text or "") for (text,) in session.query(sql))
+
     def cursor(self, selection: Selection, column: Column, usual: OrderKind = "text") -> Cursor:
         kind = ordering.order_kind(column.type)
         if kind is None:

@@ -97,6 +97,9 @@ class SqliteDialect(Dialect):
         rows = session.query("SELECT name FROM sqlite_master WHERE type = 'table'")
         return [name for (name,) in rows if name.startswith(prefix.name)]
 
+    def definition_query(self, view: TableName) -> str:
+        return f"SELECT sql FROM sqlite_master WHERE name = {self.literal(view.name)}"
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         literal = self.literal(name.name)
         found = session.query(f"SELECT type, strict FROM pragma_table_list({literal})")
