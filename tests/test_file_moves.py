@@ -375,7 +375,7 @@ def test_a_copy_counts_once(desk, duckdb, copy):
     loads = arriving(desk, duckdb, mode="append", path="**/*.csv")
     original = desk.write("a.csv", "id\n1\n")
     shutil.copystat(original, desk.write(copy, "id\n1\n"))
-    desk.write("west/a.csv", "id\n1\n")
+    desk.write("west.csv", "id\n1\n")
     desk.write("a (2).csv", "id\n2\n")
     loads.run()
     original.unlink()

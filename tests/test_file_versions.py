@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import zipfile
 
 import openpyxl
 import pytest
@@ -58,6 +59,8 @@ def test_a_copy_that_differs_in_every_row_stops_the_table(desk, mode, name):
         ("sales.csv", "sales.csv.gz"),
         ("archive/sales.csv", "sales.csv"),
         ("backup/sales_2026-01-31.csv", "sales.csv"),
+        ("incoming/sales.csv", "checked/sales.csv"),
+        ("2025/sales.csv", "2025 - Copy/sales.csv"),
     ],
     ids=" ".join,
 )
@@ -71,16 +74,16 @@ def test_files_with_kindred_names_load_unless_they_share_rows(desk, mode, first,
     assert loads.ids() == list(range(10 if first < 10 else 20))
 
 
-def test_a_backup_that_is_made_just_before_an_edit(desk):
-    loads = arriving(desk, desk.store, mode="append")
+@pytest.mark.parametrize("settings", [{"mode": "append"}, {"mode": "merge", "deletes": "hard"}])
+def test_a_backup_that_is_made_just_before_an_edit_is_left_out(desk, settings):
+    loads = arriving(desk, desk.store, key="id", **settings)
     desk.write("a.csv", rows(range(9)))
     loads.run()
-    backup = desk.write("a_backup.csv", rows(range(9)))
-    desk.write("a.csv", rows(range(10)))
-    assert "a_backup.csv looks like" in loads.attempt().error
-    backup.unlink()
-    loads.run(verify=True)
-    assert loads.ids() == list(range(10))
+    desk.write("a_backup.csv", rows(range(9)))
+    desk.write("a.csv", rows(range(1, 10)))
+    for _ in range(2):
+        loads.run(verify=True)
+        assert loads.ids() == list(range(1, 10))
 
 
 @pytest.mark.parametrize("name", ["a_backup.csv", "a (1).csv", "archive/a.csv"])
@@ -104,21 +107,80 @@ def test_a_version_with_one_more_column(desk):
 def test_logs_and_unrelated_files_may_repeat_rows(desk):
     for name, count in (("app.csv", 2), ("app.csv.1", 3)):
         desk.write(name, rows(list(range(9)) * count))
-    for name in ("day_01.csv", "day_02.csv"):
+    for name in ("day_01.csv", "day_02.csv", "store_1/a.csv", "store_2/a.csv"):
         desk.write(name, rows(range(9)))
-    assert arriving(desk, desk.store, mode="append", path="*.csv*").run().rows == 63
+    assert arriving(desk, desk.store, mode="append", path="**/*.csv*").run().rows == 81
 
 
-def test_a_backup_does_not_undo_a_merge(desk):
-    loads = arriving(desk, desk.store, mode="merge", key="id")
+@pytest.mark.parametrize(
+    "name", ["a_old.csv", "a - Copy.csv", "backup_a.csv", "old/a.csv", "Archive 2024/a.csv"]
+)
+def test_a_backup_does_not_undo_a_merge(desk, name):
+    loads = arriving(desk, desk.store, mode="merge", key="id", path="**")
     os.utime(desk.write("a.csv", rows([1], "right")), (DAY, DAY))
-    desk.write("a_old.csv", rows([1], "wrong"))
-    assert "would undo its rows" in loads.attempt().error
-    (desk.folder / "a_old.csv").unlink()
-    loads.run()
-    desk.write("a_old.csv", rows([1], "wrong"))
-    assert "would undo its rows" in loads.attempt().error
+    for _ in range(2):
+        backup = desk.write(name, rows([1], "wrong"))
+        assert "would undo its rows" in loads.attempt().error
+        backup.unlink()
+        loads.run()
     assert pairs(loads) == [(1, "right")]
+
+
+def test_a_merge_knows_old_content_that_is_put_away(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id", path="**")
+    for name in ("a.csv", "a - Copy.csv"):
+        copy = desk.write(name, rows([1], "first"))
+    loads.run()
+    os.utime(desk.write("a.csv", rows([1], "second")), (DAY, DAY))
+    loads.run()
+    desk.write("archive/a - Copy.csv", copy.read_bytes())
+    copy.unlink()
+    desk.write("archive/a.csv", rows([1], "second"))
+    os.utime(desk.write("a.csv", rows([1], "third")), (2 * DAY, 2 * DAY))
+    loads.run(verify=True)
+    assert pairs(loads) == [(1, "third")]
+
+
+@pytest.mark.parametrize("settings", [{"pick": "latest"}, {"mode": "merge", "key": "id"}], ids=str)
+@pytest.mark.parametrize("pattern", ["a ({}).csv", "a_v{}.csv"])
+def test_the_latest_version_may_go_back_to_the_first(desk, settings, pattern):
+    loads = arriving(desk, desk.store, **settings)
+    for day, value in enumerate(["first", "second", "first"]):
+        file = desk.write(pattern.format(day) if day else "a.csv", rows([1], value))
+        os.utime(file, (day * DAY, day * DAY))
+        loads.run()
+        assert pairs(loads) == [(1, value)]
+
+
+def test_a_version_that_a_spreadsheet_has_respelled(desk):
+    def sales(day, amount):
+        return "id,name,day,amount\n" + "".join(f"{n},n{n},{day},{amount}\n" for n in range(9))
+
+    desk.write("a.csv", sales("2025-01-31 14:05:09", "10.50"))
+    desk.write("a_v2.csv", sales("1/31/2025 14:05", "10.5"))
+    assert "a_v2.csv has rows of a.csv" in arriving(desk, desk.store).attempt().error
+
+
+def test_the_same_list_for_each_region_is_no_version(desk):
+    for region in ("east", "west"):
+        lines = "".join(f"{region},{sku},1.5\n" for sku in range(9))
+        desk.write(f"{region}/prices_2025-01-31.csv", f"region,sku,price\n{lines}")
+    assert arriving(desk, desk.store, path="**").run().rows == 18
+
+
+def test_a_download_that_is_repeated_much_later(desk):
+    for number, month in enumerate([*range(12), 0], 1):
+        file = desk.write(f"export ({number}).csv", rows(range(9), "m" * (month + 1)))
+        os.utime(file, (number * DAY, number * DAY))
+    error = arriving(desk, desk.store).attempt().error
+    assert "export (13).csv has rows of export (1).csv" in error
+
+
+def test_a_zip_that_was_unpacked_in_place(desk):
+    file = desk.write("export/sales.csv", rows(range(9)))
+    with zipfile.ZipFile(desk.folder / "Archive.zip", "w") as archive:
+        archive.write(file, file.name)
+    assert "would be doubled" in arriving(desk, desk.store, path="**").attempt().error
 
 
 @pytest.mark.parametrize("name", ["jan.csv", "jan - Sheet1.csv", "jan (1).csv", "jan.json"])
@@ -146,14 +208,17 @@ def test_a_table_that_moves_from_workbooks_to_their_exports(desk, name, is_remov
     assert desk.store.rows("t") == [(1, "a", name)]
 
 
-@pytest.mark.parametrize("names", [("a.csv", "a_corrected.csv"), ("a_v1.csv", "a_v2.csv")])
-def test_a_revision_that_takes_the_place_of_a_loaded_file(desk, names):
-    loads = arriving(desk, desk.store, mode="append")
+@pytest.mark.parametrize("renamed_files", ["fail", "replace"])
+@pytest.mark.parametrize(
+    "names", [("a.csv", "a_updated.csv"), ("a.csv", "a (1).csv"), ("a_v1.csv", "a_v2.csv")]
+)
+def test_a_revision_that_takes_the_place_of_a_loaded_file(desk, names, renamed_files):
+    loads = arriving(desk, desk.store, mode="append", renamed_files=renamed_files)
     os.utime(first := desk.write(names[0], rows([1], "wrong")), (DAY, DAY))
     loads.run()
     first.unlink()
-    os.utime(desk.write(names[1], rows([1], "right")), (DAY, DAY))
-    assert "is named like a version of" in loads.attempt().error
-    loads.settings["renamed_files"] = "replace"
+    os.utime(second := desk.write(names[1], rows([1], "right")), (DAY, DAY))
+    assert "give it that name" in loads.attempt().error
+    os.utime(second.rename(first))
     loads.run(verify=True)
     assert pairs(loads) == [(1, "right")]

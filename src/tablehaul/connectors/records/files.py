@@ -22,7 +22,7 @@ from tablehaul.connectors.records.likeness import leading_rows, share_rows
 from tablehaul.connectors.records.parts import Part, names_for
 from tablehaul.connectors.records.sifting import (
     ABOUT_THE_DATA,
-    but_for_later_downloads,
+    but_for_reversions,
     find_copies,
     find_strangers,
     may_be_hidden_data,
@@ -42,6 +42,7 @@ from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.tables import Listing
 from tablehaul.storage import open_storage
 from tablehaul.storage.base import Entry, within
+from tablehaul.storage.kinship import is_sequel
 from tablehaul.storage.local import LocalStorage, digests_of_starts
 from tablehaul.storage.patterns import find, fixed_folder, is_hidden
 
@@ -219,8 +220,9 @@ class Files(FileSource):
         inside = "".join(f"#{value}" for value in part.values())
         candidates = [] if settings.all_files else entries
         copies = find_copies(candidates, self._storage.content_digest, self._unpacked_digests)
-        if settings.mode == "merge" or (settings.cursor and not settings.mode):
-            copies = but_for_later_downloads(copies, candidates)
+        is_merged = settings.mode == "merge" or (settings.cursor and not settings.mode)
+        if is_merged or settings.pick == "latest":
+            copies = but_for_reversions(copies, candidates)
         return [
             SourceFile(
                 self._storage.address(e.path) + inside,
@@ -275,14 +277,16 @@ class Files(FileSource):
         names = names_for(selection)
         by_address = {file.address: file for pair in pairs for file in pair}
 
-        @lru_cache(maxsize=4)
+        @lru_cache(maxsize=20)
         def rows_of(address: str) -> pa.Table:
             return leading_rows(self._parts(selection.of_files([by_address[address]]), names))
 
-        # The original is read first, since only it may have a header.
-        return next(
-            ((a, b) for a, b in pairs if share_rows(rows_of(b.address), rows_of(a.address))), None
-        )
+        for version, original in pairs:
+            # The original is read first, since only it may have a header.
+            rows = rows_of(original.address), rows_of(version.address)
+            if share_rows(*rows, may_be_respelled=is_sequel(version.name)):
+                return version, original
+        return None
 
     @contextmanager
     def snapshot(self, selection: Selection, readers: int) -> Iterator[Snapshot]:

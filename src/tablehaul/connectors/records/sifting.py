@@ -8,7 +8,7 @@ from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
 from tablehaul.formats.registry import split_extension, stem_of
 from tablehaul.storage.base import Entry, Storage, within
-from tablehaul.storage.kinship import DOWNLOAD, originals_of
+from tablehaul.storage.kinship import is_sequel, originals_of, without_marks
 from tablehaul.storage.patterns import is_hidden
 
 ABOUT_THE_DATA = re.compile(
@@ -93,17 +93,13 @@ def find_copies(
     }
 
 
-def but_for_later_downloads(
-    copies: dict[Entry, Entry], entries: Sequence[Entry]
-) -> dict[Entry, Entry]:
-    """In a merge, `a (2)` that equals `a` has to undo an `a (1)` that does not."""
-    changed = {
-        DOWNLOAD.sub("", e.path) for e in entries if e not in copies and DOWNLOAD.search(e.path)
-    }
+def but_for_reversions(copies: dict[Entry, Entry], entries: Sequence[Entry]) -> dict[Entry, Entry]:
+    """Where the latest wins, `a (2)` that equals `a` has to undo an `a (1)` that does not."""
+    changed = {without_marks(e.path) for e in entries if e not in copies and is_sequel(e.path)}
     return {
         copy: original
         for copy, original in copies.items()
-        if not (DOWNLOAD.search(copy.path) and DOWNLOAD.sub("", copy.path) in changed)
+        if not (is_sequel(copy.path) and without_marks(copy.path) in changed)
     }
 
 

@@ -24,7 +24,7 @@ from tablehaul.engine.files.rotation import (
     refuse_unfollowed,
 )
 from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
-from tablehaul.engine.files.versions import refuse_versions
+from tablehaul.engine.files.versions import refuse_doubles, refuse_late_backups
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.route import Route
@@ -113,7 +113,13 @@ class FileChoice:
         self._keeps_order = mode == "merge" and not settings.cursor
         files = oldest_first(self._picked(files, mode))
         is_digested = mode != "replace" or sum(f.size for f in files) < _ALWAYS_DIGESTED_BYTES
-        copies = Copies(self._source, self._recognised(files, is_digested), self._loaded)
+        copies = Copies(
+            self._source,
+            self._recognised(files, is_digested),
+            self._loaded,
+            self._copies,
+            needs_archives=mode != "merge" or settings.deletes != "ignore",
+        )
         files = [each.file for each in copies.originals]
         seen = self._in_order(self._pass_over(copies.originals, mode))
         present = {each.known.address for each in seen if each.known}
@@ -133,8 +139,10 @@ class FileChoice:
         if mode != "replace" and settings.member and settings.renamed_files != "add":
             refuse_zips_beside_files(seen, gone)
         if not (settings.all_files or settings.renamed_files == "add"):
-            news = [each.file for each in due if each.is_news]
-            refuse_versions(self._source, reading.selection, mode, files, news)
+            if mode == "merge":
+                refuse_late_backups(files, due)
+            else:
+                refuse_doubles(self._source, reading.selection, files, due)
         if self._is_labelled:
             pairs = [(each.file, each.digest) for each in seen if each.is_news]
             self._rotated_away = find_rotated_away(self._source, pairs, self._loaded, files)
@@ -198,9 +206,9 @@ class FileChoice:
             return changed + gone, []
         if not self._is_labelled:
             return changed, []
-        new = [(each.file, each.digest) for each in due if each.is_news]
+        new = [each for each in due if each.is_news]
         if settings.changed_files is None:
-            refuse_unfollowed(self._source, new, changed, files)
+            refuse_unfollowed(self._source, [(e.file, e.digest) for e in new], changed, files)
         if settings.renamed_files != "add":
             refuse_second_version(seen)
         return changed, find_renamed(self._route, self._source, new, gone)

@@ -9,6 +9,7 @@ from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.renames import has_content_of
 from tablehaul.engine.files.sightings import Seen
 from tablehaul.formats.registry import stem_of
+from tablehaul.storage.kinship import is_archived, is_sequel, is_spare, originals_of
 
 # In place of the commit that loaded a file.
 A_COPY = "000000000 copy"
@@ -18,9 +19,16 @@ class Copies:
     """Sorts the files that are seen into the `originals`, and those that are left out."""
 
     def __init__(
-        self, source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile]
+        self,
+        source: FileSource,
+        seen: Sequence[Seen],
+        loaded: Sequence[LoadedFile],
+        left_out: Sequence[LoadedFile],
+        *,
+        needs_archives: bool,
     ) -> None:
-        self._twins = _twins(seen)
+        """`needs_archives`: an earlier export that was put away still has rows of the table."""
+        self._twins = _outdated(seen, left_out, needs_archives=needs_archives) | _twins(seen)
         self._left_out: list[Seen] = []
         self.originals: list[Seen] = []
         heirs = _heirs(source, seen, loaded)
@@ -74,6 +82,22 @@ def _heirs(
             heirs[each.file.address] = old
             present.add(old.address)
     return heirs
+
+
+def _outdated(
+    seen: Sequence[Seen], left_out: Sequence[LoadedFile], *, needs_archives: bool
+) -> dict[str, Seen]:
+    """New backups of what a file had before it changed, each with that file."""
+    loaded = {stem_of(each.file.name): each for each in seen if _has_rows(each)}
+    copied, found = {file.digest for file in left_out}, {}
+    for each in [each for each in seen if each.is_news and not _has_rows(each)]:
+        name = each.file.name
+        is_backup = is_spare(name) or (is_archived(name) and not needs_archives)
+        for original in filter(None, map(loaded.get, originals_of(stem_of(name)))):
+            was_loaded = original.known is not None and original.known.digest == each.digest
+            if (is_backup and was_loaded) or (each.digest in copied and not is_sequel(name)):
+                found[each.file.address] = original
+    return found
 
 
 def _twins(seen: Sequence[Seen]) -> dict[str, Seen]:

@@ -11,40 +11,41 @@ from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
 from tablehaul.formats.registry import are_in_other_formats, stem_of
-from tablehaul.storage.kinship import without_words
+from tablehaul.storage.kinship import without_marks
 from tablehaul.storage.local import is_same_time, size_and_time_in
 
 # Of the files that are gone, only the last to be written are likely to have grown.
 _MOST_THAT_GREW = 200
-_A_VERSION = "is named like a version of"
+_A_VERSION, _CONVERTED = "is named like a version of", "may have been saved from"
 
 
 def find_renamed(
     route: Route,
     source: FileSource,
-    new: Sequence[tuple[SourceFile, str]],
+    new: Sequence[Seen],
     gone: Sequence[LoadedFile],
 ) -> list[LoadedFile]:
-    """Those of the files that are gone whose rows a new one, given with its digest, has too."""
+    """Those of the files that are gone whose rows a new or changed one has too."""
     choice = route.job.settings.renamed_files
     candidates = [file for file in gone if file.label and file.digest]
     renamed: dict[str, LoadedFile] = {}
     doubts = []
     for old, file, likeness in _lookalikes(source, new, candidates):
-        is_converted = _is_repacked(old, file) or are_in_other_formats(old.name, file.name)
-        if old.address in renamed or (source.is_there(old) and not is_converted):
+        is_by_name, is_repacked = likeness in (_A_VERSION, _CONVERTED), _is_repacked(old, file)
+        if old.address in renamed or (source.is_there(old) and not (is_by_name or is_repacked)):
             continue
-        is_sure = likeness != _A_VERSION and (kept_its_time(old, file) or _is_repacked(old, file))
-        if choice == "replace" or is_sure:
+        is_sure = not is_by_name and (kept_its_time(old, file) or is_repacked)
+        # The next `a (1).csv` may be another month's, so no setting lets it delete rows.
+        if is_sure or (choice == "replace" and likeness != _A_VERSION):
             renamed[old.address] = old
-        elif choice == "fail":
+        elif choice != "add":
             doubts.append((old, file, likeness))
-    for old, file, likeness in {doubt[0].address: doubt for doubt in doubts}.values():
+    for old, file, likeness in {doubt[0].address: doubt for doubt in reversed(doubts)}.values():
         if old.address not in renamed and route.destination.has_rows_of(route.target, old.label):
+            cure = "give it that name" if likeness == _A_VERSION else "set `renamed_files: replace`"
             raise DataError(
                 f"{file.name} {likeness} {old.name}, which was loaded and is gone. If it is that "
-                "file again, set `renamed_files: replace`; if its rows are others, "
-                "`renamed_files: add`."
+                f"file again, {cure}; if its rows are others, set `renamed_files: add`."
             )
     return list(renamed.values())
 
@@ -94,23 +95,26 @@ def _is_repacked(old: LoadedFile, file: SourceFile) -> bool:
 
 
 def _lookalikes(
-    source: FileSource, new: Sequence[tuple[SourceFile, str]], gone: Sequence[LoadedFile]
+    source: FileSource, new: Sequence[Seen], gone: Sequence[LoadedFile]
 ) -> Iterator[tuple[LoadedFile, SourceFile, str]]:
-    yield from with_the_content(source, new, gone)
+    yield from with_the_content(source, [(each.file, each.digest) for each in new], gone)
     by_stem: dict[str, list[LoadedFile]] = {}
     for old in gone:
-        by_stem.setdefault(without_words(stem_of(old.name)), []).append(old)
-    for file, _ in new:
-        stem = without_words(stem_of(file.name))
+        by_stem.setdefault(without_marks(stem_of(old.name)), []).append(old)
+    for each in new:
+        file, is_loaded = each.file, bool(each.known and each.known.digest)
+        stem = without_marks(stem_of(file.name))
         for old in by_stem.get(stem, ()):
             if split_suffix(old.address)[0] == split_suffix(file.address)[0]:
                 yield old, file, "has, but for its packing, the name of"
-            elif old.name != file.name:
+            elif not (
+                is_loaded or old.name == file.name or are_in_other_formats(old.name, file.name)
+            ):
                 yield old, file, _A_VERSION
         # Google Sheets adds the sheet's name.
-        for old in by_stem.get(stem.rpartition(" - ")[0], ()):
-            if are_in_other_formats(old.name, file.name):
-                yield old, file, _A_VERSION
+        for old in (*by_stem.get(stem, ()), *by_stem.get(stem.rpartition(" - ")[0], ())):
+            if not is_loaded and are_in_other_formats(old.name, file.name):
+                yield old, file, _CONVERTED
 
 
 def with_the_content(

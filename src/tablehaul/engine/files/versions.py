@@ -1,87 +1,122 @@
 """Stopping at a file that is another version of one beside it, and would double or undo rows."""
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from posixpath import basename
-from re import Pattern
+from posixpath import basename, dirname
 
-from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import Selection, SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import are_in_other_formats, stem_of
-from tablehaul.storage.kinship import BACKUP, COPY, originals_of, shorter_names, without_words
+from tablehaul.storage import kinship
 
 _Pair = tuple[SourceFile, SourceFile]  # a version, and what it may have been made from
 
-# A live log changes on every run, and may have thousands of dated files beside it.
-_MOST_READ_AGAIN = 8
-_CURE = (
-    "Take it away, or have `path` leave it out; if its rows are others, set `renamed_files: add`."
-)
+# A file may have thousands of kin, as a log has. It is compared with the nearest in time.
+_NEAREST = 8
 
 
-def refuse_versions(
-    source: FileSource,
-    selection: Selection,
-    mode: Mode,
-    files: Sequence[SourceFile],
-    due: Sequence[SourceFile],
+def refuse_late_backups(files: Sequence[SourceFile], due: Sequence[Seen]) -> None:
+    """In a merge, which reads the `due` files in this order."""
+    turns = {each.file.address: turn for turn, each in enumerate(due)}
+    new = {each.file.address for each in due if each.has_new_content}
+    for backup, original in _kin(files) if new else ():
+        is_later = backup.address in new and turns[backup.address] > turns.get(original.address, -1)
+        if is_later and (_is_spare_of(backup, original) or _is_archived_from(backup, original)):
+            raise _refusal(backup, "looks like a backup of", original, "and would undo its rows")
+
+
+def refuse_doubles(
+    source: FileSource, selection: Selection, files: Sequence[SourceFile], due: Sequence[Seen]
 ) -> None:
-    """`due` are those of the files that are to be read, in that order."""
-    turns = {file.address: turn for turn, file in enumerate(due)}
-    pairs = [pair for pair in _kin(files) if any(file.address in turns for file in pair)]
-    if mode == "merge":
-        for backup, original in pairs:
-            is_later = turns.get(backup.address, -1) > turns.get(original.address, -1)
-            if is_later and _is_marked(backup, original, BACKUP):
-                raise DataError(
-                    f"{backup.name} looks like a backup of {original.name}, but came later, and "
-                    f"would undo its rows. {_CURE}"
-                )
-        return
+    new = {each.file.address for each in due if each.is_news}
+    pairs = [(a, b) for a, b in (_kin(files) if new else ()) if {a.address, b.address} & new]
     for version, original in pairs:
         if likeness := _likeness_of_names(version, original):
-            raise DataError(
-                f"{version.name} {likeness} {original.name}, and their rows would be doubled. "
-                f"{_CURE}"
-            )
-    pairs.sort(key=lambda pair: (pair[0].address in turns, pair[0].modified), reverse=True)
-    most = sum(version.address in turns for version, _ in pairs) + _MOST_READ_AGAIN
+            raise _refusal(version, likeness, original, "and their rows would be doubled")
+    pairs.sort(key=lambda pair: (pair[0].address in new, pair[0].modified), reverse=True)
+    most = sum(version.address in new for version, _ in pairs) + _NEAREST
     if pairs and (found := source.first_with_shared_rows(selection, pairs[:most])):
-        raise DataError(
-            f"{found[0].name} has rows of {found[1].name}, which would be doubled. {_CURE}"
-        )
+        raise _refusal(found[0], "has rows of", found[1], "which would be doubled")
 
 
-def _is_marked(version: SourceFile, original: SourceFile, *marks: Pattern[str]) -> bool:
-    has_mark = any(mark.search(basename(version.name)) for mark in marks)
-    return has_mark and without_words(stem_of(version.name)) == stem_of(original.name)
+def _refusal(version: SourceFile, likeness: str, original: SourceFile, harm: str) -> DataError:
+    return DataError(
+        f"{version.name} {likeness} {original.name}, {harm}. Take it out of `path`; if it is a "
+        "correction, save it over the other. If its rows are others, set `renamed_files: add`."
+    )
+
+
+def _plain_name(file: SourceFile) -> str:
+    return kinship.without_marks(basename(stem_of(file.name)))
+
+
+def _is_spare_of(version: SourceFile, original: SourceFile) -> bool:
+    has_its_name = _plain_name(version) == basename(stem_of(original.name))
+    return has_its_name and kinship.is_spare(version.name)
+
+
+def _is_archived_from(version: SourceFile, original: SourceFile) -> bool:
+    is_put_away = kinship.is_archived(version.name) and not kinship.is_archived(original.name)
+    return is_put_away and _plain_name(version) == _plain_name(original)
 
 
 def _likeness_of_names(version: SourceFile, original: SourceFile) -> str:
-    """Saving a file anew may respell every row, so these go by name alone."""
-    stem = stem_of(version.name)
-    if _is_marked(version, original, BACKUP, COPY):
+    if _is_spare_of(version, original):
         return "looks like a differing copy of"
+    stem = stem_of(version.name)
     # Google Sheets adds the sheet's name.
-    has_its_name = stem_of(original.name) in (stem, stem.rpartition(" - ")[0], *originals_of(stem))
-    if has_its_name and are_in_other_formats(version.name, original.name):
+    stems = stem, stem.rpartition(" - ")[0], *kinship.originals_of(stem)
+    if stem_of(original.name) in stems and are_in_other_formats(version.name, original.name):
         return "may have been saved from"
     return ""
 
 
-def _kin(files: Sequence[SourceFile]) -> Iterator[_Pair]:
+def _kin(files: Sequence[SourceFile]) -> list[_Pair]:
+    by_time = sorted(files, key=lambda file: file.modified)
+    found = (*_named_after(by_time), *_namesakes(by_time), *_zips_and_others(by_time))
+    return list({(a.address, b.address): (a, b) for a, b in found}.values())
+
+
+def _named_after(files: Sequence[SourceFile]) -> Iterator[_Pair]:
     by_stem: dict[str, list[SourceFile]] = {}
-    by_original: dict[str, list[SourceFile]] = {}
-    for file in sorted(files, key=lambda file: file.modified):
-        by_stem.setdefault(stem := stem_of(file.name), []).append(file)
-        for original in originals_of(stem):
-            by_original.setdefault(original, []).append(file)
-    for stem, namesakes in by_stem.items():
-        originals = originals_of(stem)
-        shorter = (name for each in (stem, *originals) for name in shorter_names(each))
-        for other in dict.fromkeys([*originals, *shorter]):
-            yield from ((file, each) for file in namesakes for each in by_stem.get(other, ()))
-    for family in (*by_stem.values(), *by_original.values()):
-        yield from ((later, earlier) for earlier, later in pairwise(family))
+    for file in files:
+        by_stem.setdefault(stem_of(file.name), []).append(file)
+    for stem, versions in by_stem.items():
+        originals = kinship.originals_of(stem)
+        shorter = (name for each in (stem, *originals) for name in kinship.shorter_names(each))
+        for other in (*originals, *shorter):
+            yield from ((file, each) for file in versions for each in by_stem.get(other, ()))
+
+
+def _namesakes(files: Sequence[SourceFile]) -> Iterator[_Pair]:
+    """In any folder. Those of one size may be the same download, however far apart."""
+    families: dict[tuple[str, int | None], list[tuple[SourceFile, str, str]]] = {}
+    for file in files:
+        name, folder, series = _plain_name(file), dirname(file.name), _series_of_folders(file)
+        for size in (None, file.size):
+            family = families.setdefault((name, size), [])
+            for earlier, its_folder, its_series in family[-_NEAREST:]:
+                if its_folder == folder or its_series != series:
+                    is_original = _marks_of(file) < _marks_of(earlier)
+                    yield (earlier, file) if is_original else (file, earlier)
+            family.append((file, folder, series))
+
+
+def _marks_of(file: SourceFile) -> tuple[bool, bool]:
+    return kinship.is_archived(file.name), _plain_name(file) != basename(stem_of(file.name))
+
+
+def _series_of_folders(file: SourceFile) -> str:
+    """The same for `day=1` and `day=2`, or `store_1` and `store_2`, whose rows may be alike."""
+    may_be_kept_twice = kinship.is_archived(file.name) and dated_name(basename(file.name))
+    varying = "=[^/]*" if may_be_kept_twice else r"=[^/]*|\d+"
+    return re.sub(varying, "", dirname(file.name))
+
+
+def _zips_and_others(files: Sequence[SourceFile]) -> Iterator[_Pair]:
+    """A zip's name says little of what it holds."""
+    zips = [file for file in files if file.name.lower().endswith(".zip")]
+    others = [file for file in files if not file.name.lower().endswith(".zip")]
+    return ((packed, other) for packed in zips[-_NEAREST:] for other in others[-_NEAREST:])
