@@ -634,3 +634,11 @@ def test_booleans_in_other_words_verify(desk):
 def test_thousands_with_a_point_are_not_taken_for_fractions(desk):
     loaded = desk.load("item\tcount\nscrew\t1.250\nnut\t980\nnail\t12.000\n", "t.tsv")
     assert loaded.column("count") == ["1.250", "980", "12.000"] and "decimal comma" in loaded.notes
+
+
+@pytest.mark.parametrize("name", ["license_sales.csv", "changelog.csv", "manifest_2025-01-31.csv"])
+def test_data_that_is_named_like_a_note(desk, name):
+    for each in (name, f"t/{name}", "t/LICENSE-MIT", "t/manifest.json"):
+        desk.write(each, "id\n1\n")
+    tables = tablehaul.copy(desk.folder, desk.store.url).raise_for_failure().tables
+    assert [table.rows for table in tables] == [1, 1]

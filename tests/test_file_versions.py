@@ -3,6 +3,7 @@
 import gzip
 import os
 import zipfile
+from uuid import uuid4
 
 import openpyxl
 import pytest
@@ -172,8 +173,74 @@ def test_a_download_that_is_repeated_much_later(desk):
     for number, month in enumerate([*range(12), 0], 1):
         file = desk.write(f"export ({number}).csv", rows(range(9), "m" * (month + 1)))
         os.utime(file, (number * DAY, number * DAY))
-    error = arriving(desk, desk.store).attempt().error
-    assert "export (13).csv has rows of export (1).csv" in error
+    loaded = arriving(desk, desk.store, renamed_files="add").run()
+    assert loaded.rows == 12 * 9 and "(13).csv is a copy of export (1).csv" in loaded.notes[0]
+
+
+def test_downloads_that_differ_only_in_their_dates(desk):
+    for name, month in (("rent.csv", 1), ("rent (1).csv", 2)):
+        desk.write(name, "id,due,v\n" + "".join(f"{n},2025-0{month}-01,5\n" for n in range(9)))
+    assert arriving(desk, desk.store).run().rows == 18
+
+
+def test_stores_and_months_may_have_rows_in_common(desk):
+    for name, first in (("berlin", 0), ("paris", 14), ("2025/Jan", 50), ("2025/Feb", 51)):
+        desk.write(f"{name}/stock.csv", rows(range(first, first + 20)))
+    assert arriving(desk, desk.store, path="**").run().rows == 80
+
+
+@pytest.mark.parametrize("place", ["archive/2025-01-0{}/a.csv", "archive/2025-01-0{}_a.csv"])
+def test_each_day_s_file_is_archived_as_the_next_comes(desk, place):
+    loads = arriving(desk, desk.store, mode="append", path="**")
+    for day in (1, 2, 3):
+        file = desk.write("a.csv", rows(range(10 * day, 10 * day + 10)))
+        loads.run(verify=True)
+        file.replace(desk.write(place.format(day), ""))
+    assert loads.ids() == list(range(10, 40))
+
+
+def test_an_export_that_is_kept_as_the_old_one_keeps_its_rows(desk):
+    loads = arriving(desk, desk.store, mode="append")
+    file = desk.write("a.csv", rows([1]))
+    loads.run()
+    file.rename(file.with_name("a_old.csv"))
+    desk.write("a.csv", rows([2]))
+    assert "`renamed_files: add`" in loads.attempt().error
+    loads.settings["renamed_files"] = "add"
+    loads.run()
+    assert loads.ids() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("names", "cursor"), [(("open/t.csv", "done/t.csv"), None), (("t.csv", "old/t.csv"), "v")]
+)
+def test_a_merge_needs_no_stop_for_a_folder_beside_or_with_a_cursor(desk, names, cursor):
+    loads = arriving(desk, desk.store, mode="merge", key="id", cursor=cursor, path="**")
+    for value, name in enumerate(names):
+        desk.write(name, rows([1], value))
+        loads.run()
+    assert pairs(loads) == [(1, 1)]
+
+
+def test_a_partition_that_spark_has_overwritten(desk):
+    loads = arriving(desk, desk.store, mode="append", path="**")
+    first = desk.write(f"day=1/part-00000-{uuid4()}-c000.csv", rows([1]))
+    loads.run()
+    first.unlink()
+    desk.write(f"day=1/part-00000-{uuid4()}-c000.csv", rows([1, 2]))
+    assert "`renamed_files: replace`" in loads.attempt().error
+    loads.settings["renamed_files"] = "replace"
+    loads.run(verify=True)
+    assert loads.ids() == [1, 2]
+
+
+def test_a_zip_with_one_more_file_is_no_copy(desk):
+    file = desk.write("a.csv", rows(range(9)))
+    with zipfile.ZipFile(desk.folder / "a.zip", "w") as archive:
+        archive.write(file, file.name)
+        archive.writestr("late.csv", rows([9]))
+    loads = arriving(desk, desk.store, path="*", member="*.csv")
+    assert "would be doubled" in loads.attempt().error
 
 
 def test_a_zip_that_was_unpacked_in_place(desk):

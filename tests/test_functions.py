@@ -27,7 +27,7 @@ def test_a_function_with_a_cursor_loses_no_tie_and_repeats_no_row(new_store, eng
     for more in ([], [], [{"n": 2}, {"n": 3, "note": "new"}], [{"n": 4}], []):
         log += more
         tablehaul.copy(t, destination.url, cursor="n", mode="append").raise_for_failure()
-    assert asked == [None, 2, 2, None, 3, 4]
+    assert asked == [None, 2, 2, None, 2, 3, 4]
     assert destination.rows("t") == [(1, None), *[(2, None)] * 3, (3, "new"), (4, None)]
 
 
@@ -176,7 +176,7 @@ def test_a_value_that_comes_again_in_a_wider_form_is_not_doubled(new_store, engi
     assert len(destination.rows("t")) == len(runs[-1])
 
 
-@pytest.mark.parametrize(("account", "expected"), [(None, None), ("ours", 7)])
+@pytest.mark.parametrize(("account", "expected"), [(None, [None, 7]), ("ours", [7])])
 def test_a_token_among_the_options_is_a_login(duckdb, account, expected):
     asked = []
 
@@ -189,7 +189,7 @@ def test_a_token_among_the_options_is_a_login(duckdb, account, expected):
         tablehaul.copy(
             orders, duckdb.url, cursor="id", key="id", settings=settings
         ).raise_for_failure()
-    assert asked == [None, expected]
+    assert asked == [None, *expected]
 
 
 def load(function, destination, **settings):
@@ -273,7 +273,7 @@ def test_another_function_or_lookback_starts_over(duckdb):
         (other, "us", 5),
     ]:
         load(partial(function, region), duckdb, cursor="id", key="id", lookback=lookback)
-    assert asked == [None, 7, None, None, None]
+    assert asked == [None, 7] * 3 + [None, 2]
 
 
 def test_a_login_among_the_options_is_in_no_error(duckdb):
@@ -281,3 +281,28 @@ def test_a_login_among_the_options_is_in_no_error(duckdb):
         raise ValueError(f"401 for https://example.com/?t={quote(auth['key'], safe='')}")
 
     assert "?t=***" in load(t, duckdb, options={"auth": {"key": "s3/cr+et"}}).error
+
+
+@pytest.mark.parametrize("cause", ["field", "token"])
+def test_a_whole_read_that_gives_only_recent_records_loses_none(duckdb, cause):
+    records = [{"id": n} for n in range(3)]
+
+    def t(since, token):
+        return records[-3:] if since is None else records[since:]
+
+    load(t, duckdb, cursor="id", key="id", options={"token": "a"})
+    records += [{"id": n} for n in range(3, 12)]
+    records[4] |= {"v": "x"} if cause == "field" else {}
+    token = "b" if cause == "token" else "a"
+    assert not load(t, duckdb, cursor="id", key="id", options={"token": token}).error
+    assert [row[0] for row in duckdb.rows("t")] == list(range(12))
+
+
+def test_a_function_that_is_edited_is_read_whole(duckdb, tmp_path):
+    table = {"function": f"{tmp_path}/feed.py:t", "cursor": "id", "key": "id"}
+    pipeline = {"destination": duckdb.url, "sources": {"s": {"tables": {"t": table}}}}
+    for factor in (1, 100):
+        rows = f"[dict(id=n, v=n * {factor}) for n in range(since or 1, 3)]"
+        (tmp_path / "feed.py").write_text(f"def t(since):\n    return {rows}\n")
+        tablehaul.run(pipeline).raise_for_failure()
+    assert duckdb.rows("t") == [(1, 100), (2, 200)]

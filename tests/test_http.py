@@ -218,7 +218,7 @@ def test_another_login_may_be_another_account(duckdb, query, login, account):
         loads.settings["account"] = "theirs"
         assert "its `account` has changed" in str(loads.run().notes)
     bounds = [re.search(r"q=id%3E%3D(\d)", query)[1] for query in api.queries]
-    assert bounds == ["0", "9" if account else "0", "9", "0"]
+    assert bounds == ["0", *["0"] * (account is None), "9", "9", "0", "9"]
 
 
 def test_shards_may_differ_only_in_a_parameter(duckdb):

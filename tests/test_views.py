@@ -56,3 +56,26 @@ def test_a_merge_follows_a_migration_of_the_largest_table_beneath_it(postgres, d
     assert not loads.run().notes
     postgres.sql("ALTER TABLE base ALTER v TYPE int USING v * 100")
     assert "altered or rewritten" in loads.run(verify=True).notes[0]
+
+
+def test_a_view_that_is_redefined_doubles_no_row_that_has_no_key(postgres, duckdb):
+    postgres.create("base", COLUMNS, ROWS)
+    postgres.sql("CREATE VIEW t AS SELECT day, v FROM base")
+    loads = Loads(postgres, duckdb, cursor="day", mode="append")
+    loads.run()
+    postgres.sql("CREATE OR REPLACE VIEW t AS SELECT day, v * 100 AS v FROM base")
+    assert "would keep both forms" in loads.attempt().error
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_a_user_who_may_only_select_from_the_view(new_store, duckdb, engine):
+    source = new_store(engine)
+    source.create("base", COLUMNS, ROWS)
+    source.sql("CREATE VIEW hidden AS SELECT * FROM base", "CREATE VIEW t AS SELECT * FROM hidden")
+    if engine == "postgres":
+        source.sql("CREATE SCHEMA private")
+        source.sql(*(f"ALTER TABLE {name} SET SCHEMA private" for name in ("base", "hidden")))
+    loads = Loads(source, duckdb, cursor="day", key="id")
+    loads.url = source.reader_url("r3ader-pw")
+    assert ("may not see how the view" in str(loads.run().notes)) == (engine == "mysql")
+    assert not loads.run().notes and loads.ids() == [1, 2, 3]

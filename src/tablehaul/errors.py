@@ -101,9 +101,10 @@ def missing_keys(key: Iterable[str], rows: str) -> str:
 def reused_ids(example: str = "which `verify` lists") -> str:
     return (
         f"the source has other rows than were loaded under the same ids, {example}. If it uses "
-        "them again, as after a TRUNCATE or a restore, `on_reused_cursor: add` keeps both. If the "
-        "rows were only updated, `on_reused_cursor: ignore` with a `key` keeps them as they were; "
-        "after a migration, one run with it is enough."
+        "them again, as after a TRUNCATE, a restore or a move to another account, "
+        "`on_reused_cursor: add` keeps both. If the rows were only updated, `on_reused_cursor: "
+        "ignore` with a `key` keeps them as they were; after a migration, one run with it is "
+        "enough."
     )
 
 

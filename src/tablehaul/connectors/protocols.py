@@ -297,9 +297,9 @@ class DatabaseSource(Source):
         """Changes when the table's values may have been rewritten with no change of a cursor."""
         return ""
 
-    def definition(self, view: TableName) -> str:
-        """Its SQL, if the source shows that."""
-        return ""
+    def definition(self, view: TableName) -> str | None:
+        """Its SQL; empty if the user may not see that."""
+        return None
 
     def first_values(
         self, selection: Selection, within: Window, count: int, *, from_top: bool = False
@@ -359,6 +359,10 @@ class StreamSource(Source):
     @abstractmethod
     def account(self, settings: TableSettings) -> str:
         """A short digest, which changes when the rows may be another account's."""
+
+    def revision(self, selection: Selection) -> str:
+        """Changes with the user's code that makes the rows."""
+        return ""
 
 
 class Destination(Connector):

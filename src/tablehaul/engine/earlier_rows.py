@@ -94,7 +94,8 @@ class EarlierRows:
             return ()
         if reading.selection.records:
             reshaped = [c.target.name for c in columns if self._loaded.is_reshaped(c)]
-            if reading.selection.window and self._old and self._settings.backfill:
+            backfills = self._settings.backfill and not reading.is_catching_up
+            if reading.selection.window and self._old and backfills:
                 # Unlike earlier files, an API's earlier records may have got the field too.
                 reshaped += [c.target.name for c in columns if c.is_read and self._loaded.is_new(c)]
             is_whole = reading.has_all_files and (reading.is_whole or reading.is_partial)

@@ -84,11 +84,12 @@ class _Load:
         self._routes = list(routes)
         self._version = version
         self._destination = routes[0].destination
-        self._again = [Rereading() for _ in routes]
+        self._again = [Rereading(is_follow_up=version != run.id) for _ in routes]
         self._why_read_here: str | None = None  # and not by a cluster's workers
         # The outcome of a commit that was sent but not answered.
         self._in_doubt: list[TableResult] | None = None
-        # A resumed load has to catch up, and files with other columns are merged after these.
+        # A resumed load or an API's whole read has to catch up, and files with other columns are
+        # merged after these.
         self.has_more = False
         self.scopes: list[Scope] = []  # with the cursor's bounds of each table's last reading
 
@@ -186,7 +187,7 @@ class _Load:
         if not commits:
             return results
         self._in_doubt = list(results)
-        self.has_more = any(s.is_resumed or s.reading.has_more_files for s in stagings)
+        self.has_more = any(s.is_resumed or s.reading.has_more for s in stagings)
         if len(stagings) == 1:
             published = [self._destination.publish(commits[0])]
         else:

@@ -25,6 +25,7 @@ class Rereading:
     whole_because: str | None = None
     is_thorough: bool = False
     most_files: int | None = None
+    is_follow_up: bool = False  # of a commit of this run
     is_next_run: bool = False  # as a run with no flags would read
 
 
@@ -50,7 +51,8 @@ class Reading:
     has_lost_files: bool = False  # so some of the table's rows cannot be read again
     everything: Selection | None = None  # all the table's rows, if `selection` is only some
     continues: bool = False  # from a stored position
-    has_more_files: bool = False  # for another commit
+    has_more: bool = False  # for another commit
+    is_catching_up: bool = False  # after a whole read, so it asks for no other
     is_reshaping: bool = False  # worth a commit even with no file
     has_all_files: bool = True  # of those that are still there
     last_file: str | None = None  # the position, by `position_by`

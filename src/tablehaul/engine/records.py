@@ -95,9 +95,16 @@ def _with_window(
     account = route.source.account(settings)
     if isinstance(stored, Position) and stored.identity not in (None, account):
         stored = _OTHER_LOGIN if settings.account is None else "its `account` has changed"
+    revision = route.source.revision(reading.selection)
+    if isinstance(stored, Position) and stored.revision not in (None, revision):
+        stored = "its function's code has changed"
     before = stored if isinstance(stored, Position) else Position(name, "text")
     reached = None if reloads else _ids_taken(route, existing, account)
-    before = replace(before, identity=account, reached=reached)
+    before = replace(before, identity=account, revision=revision, reached=reached)
+    last = None if reloads else Position.of(route.own_state(existing))
+    if isinstance(stored, str) and last and last.column == name and last.low:
+        # Asked for no start, a source may give only its recent records.
+        before = replace(before, pending={"kind": last.kind, "low": last.low})
     versions = tuple(column for column in settings.cursor or () if column not in reading.key)
     return replace(
         reading,
@@ -110,6 +117,8 @@ def _with_window(
         everything=replace(reading.selection, window=Window(Cursor(name, before.kind, name))),
         continues=isinstance(stored, Position),
         doubts_keys=reached is not None,
+        has_more=before.pending is not None and not again.is_follow_up,
+        is_catching_up=again.is_follow_up,
         notes=(f"it is read whole: {stored}",) if isinstance(stored, str) else (),
     )
 
@@ -135,8 +144,22 @@ def _ticks_per_second(value: Decimal, now: datetime) -> int | None:
 def position_after_stream(
     run: Run, route: Route, before: Position, found: tuple[ordering.OrderKind, str] | None
 ) -> Position:
-    if found is None:
-        return before
+    """After a whole read, no further than the last run's window would have started."""
+    after = _advanced(run, route, replace(before, pending=None), found) if found else before
+    if before.pending is None:
+        return after
+    kind, low = before.pending["kind"], before.pending["low"]
+    if after.low is None:
+        return replace(after, kind=kind, low=low, pending=None)
+    is_later = after.kind == kind and (
+        after.low > low if kind == "text" else ordering.is_above(kind, after.low, low)
+    )
+    return replace(after, low=low) if is_later else after
+
+
+def _advanced(
+    run: Run, route: Route, before: Position, found: tuple[ordering.OrderKind, str]
+) -> Position:
     kind, highest = found
     lookback, safe = route.job.settings.lookback, highest
     check_lookback(kind, lookback)

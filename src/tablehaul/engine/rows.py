@@ -333,6 +333,11 @@ class _Chooser:
             before = reuse.widened(before)
         if isinstance(stored, str):
             self._notes.append(f"it is read whole: {stored}")
+        for view in self._makeup.unseen[:1] if before is fresh else ():
+            self._notes.append(
+                f"this user may not see how the view {view} is defined, so after a change to it, "
+                "or beneath it, run `verify --repair`; or grant that right"
+            )
         if horizon.blind and settings.lookback is None and before.mark is None and before.identity:
             self._notes.append(
                 f"{horizon.blind}, so each run reads all rows. A `lookback` lifts this."

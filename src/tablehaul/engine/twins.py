@@ -38,6 +38,8 @@ def twins_to_refuse(
         ids, complaint = [key if reading.key or not cursor else (cursor.target.name,)], reused_ids()
     elif cursor and cursor in known and not (reading.key or settings.adopt):
         ids, complaint = _likely_ids(cursor, [c for c in known if c != cursor]), _EDITED
+        if reading.starts_over:  # since something has changed that may change any column
+            ids = [(cursor.target.name,)]
     else:
         return None
     # With no key, a row that differs in any way would be added a second time.

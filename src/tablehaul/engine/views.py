@@ -15,6 +15,7 @@ class Makeup:
     definitions: str  # a digest of those of all the views that are read; empty with none
     # The largest table. Small ones that are joined to it are often filled anew, at no loss.
     main_table: TableName | None
+    unseen: tuple[TableName, ...] = ()  # views whose definition the source does not show
 
 
 def makeup_of(route: Route) -> Makeup:
@@ -23,17 +24,18 @@ def makeup_of(route: Route) -> Makeup:
     if not (job.query or (own and own.kind == "view")):
         return Makeup("", job.table)
     due = [own] if own else list(_named_in(job.query or "", None, catalog))
-    views: dict[TableName, str] = {}
+    views: dict[TableName, str | None] = {}
     tables = []
     while due:
         if (listing := due.pop()).kind != "view":
             tables.append(listing)
         elif listing.name not in views:
             views[listing.name] = sql = route.database.definition(listing.name)
-            due += _named_in(sql, listing.name.schema, catalog)
+            due += _named_in(sql or "", listing.name.schema, catalog)
     largest = max(tables, key=lambda table: (table.size, str(table.name)), default=None)
     known = sorted(filter(None, views.values()))
-    return Makeup(digest(known, size=8) if known else "", largest.name if largest else None)
+    unseen = tuple(name for name, sql in views.items() if sql == "")
+    return Makeup(digest(known, size=8) if known else "", largest.name if largest else None, unseen)
 
 
 def _named_in(sql: str, schema: str | None, catalog: Catalog) -> Iterator[Listing]:

@@ -22,6 +22,7 @@ _SEQUEL = rf"{_suffix(_REVISION)}|{_DOWNLOAD}"
 _SPARE_MARK = re.compile(rf"(?i){_PREFIX}|({_SPARE}){_EXTENSIONS}")
 _SEQUEL_MARK = re.compile(rf"(?i)({_SEQUEL}){_EXTENSIONS}")
 _ANY_MARK = re.compile(rf"(?i){_PREFIX}|({_SPARE}|{_SEQUEL}){{1,4}}{_EXTENSIONS}")
+_EARLIER = re.compile(r"(?i)(?<![a-z])(old|prev|previous)(?![a-z])")
 _ARCHIVES = "archive[ds]?|backups?|bak|done|old|processed|loaded"
 _ARCHIVE = re.compile(rf"(?i){_ARCHIVES}")
 _HAS_ARCHIVE = re.compile(rf"(?i)(?<![a-z])({_ARCHIVES}|history|{_COPY})(?![a-z])")
@@ -30,6 +31,11 @@ _HAS_ARCHIVE = re.compile(rf"(?i)(?<![a-z])({_ARCHIVES}|history|{_COPY})(?![a-z]
 def is_spare(path: str) -> bool:
     """Such as a_backup.csv or `Copy of a.csv`."""
     return _SPARE_MARK.search(basename(path)) is not None
+
+
+def is_put_away(path: str) -> bool:
+    """Such as a_old.csv or archive/a.csv, which may be an earlier export with rows of its own."""
+    return is_archived(path) or _EARLIER.search(basename(path)) is not None
 
 
 def is_sequel(path: str) -> bool:

@@ -78,7 +78,14 @@ class PostgresDialect(Dialect):
         return [name for (name,) in rows]
 
     def definition_query(self, view: TableName) -> str:
-        return f"SELECT pg_get_viewdef(to_regclass({self.literal(self.table(view))}))"
+        return f"SELECT pg_get_viewdef({self.oid_of(view)})"
+
+    def oid_of(self, name: TableName) -> str:
+        """Unlike `to_regclass`, this takes no right on its schema."""
+        return (
+            "(SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+            f"WHERE nspname = {self.literal(name.schema)} AND relname = {self.literal(name.name)})"
+        )
 
     def describe(self, session: Session, name: TableName) -> Table | None:
         found = session.query(

@@ -62,6 +62,7 @@ class PostgresSource(SqlSource[PostgresSession]):
     engine = types.ENGINE
     has_raw_form = True
     workers_see = "same"
+    _dialect: PostgresDialect
 
     def __init__(self, address: Address, context: Context) -> None:
         self.quoting = self._dialect = PostgresDialect()
@@ -147,7 +148,7 @@ class PostgresSource(SqlSource[PostgresSession]):
 
         Partitions come and go, so there it is the columns' entries in the catalog that tell.
         """
-        name = self._dialect.literal(self._dialect.table(table))
+        oid = self._dialect.oid_of(table)
         with self._pool.session() as session:
             found = session.value(
                 "SELECT concat(CASE WHEN relkind = 'r' THEN relfilenode END, array_agg("
@@ -155,7 +156,7 @@ class PostgresSource(SqlSource[PostgresSession]):
                 "ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid "
                 "ORDER BY oid))::text ORDER BY attnum)) "
                 "FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid "
-                f"WHERE attrelid = to_regclass({name}) AND attnum > 0 AND NOT attisdropped "
+                f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped "
                 "GROUP BY relkind, relfilenode"
             )
         return str(found)

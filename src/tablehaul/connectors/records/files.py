@@ -42,12 +42,12 @@ from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.tables import Listing
 from tablehaul.storage import open_storage
 from tablehaul.storage.base import Entry, within
-from tablehaul.storage.kinship import is_sequel
 from tablehaul.storage.local import LocalStorage, digests_of_starts
 from tablehaul.storage.patterns import find, fixed_folder, is_hidden
 
 _SCHEMA = "main"
 _MOST_NOTICES = 5
+_NO_COINCIDENCE = 5  # rows
 
 
 @frozen
@@ -242,7 +242,9 @@ class Files(FileSource):
         if not is_exact and [entry.path for entry in entries] != [pattern]:
             strangers = set(find_strangers(entries, settings.format, pattern))
             for name in sorted(map(self._name, strangers))[:_MOST_NOTICES]:
-                self._context.notify(f"{name} does not look like data, and is left out")
+                self._context.notify(
+                    f"{name} does not look like data, and is left out unless `path` names its kind"
+                )
             entries = [entry for entry in entries if entry not in strangers]
         return without_links(entries) if self._address.path else entries
 
@@ -284,7 +286,9 @@ class Files(FileSource):
         for version, original in pairs:
             # The original is read first, since only it may have a header.
             rows = rows_of(original.address), rows_of(version.address)
-            if share_rows(*rows, may_be_respelled=is_sequel(version.name)):
+            # Downloads may overlap, but the lists of two stores may have some rows in common.
+            is_beside = dirname(version.name) == dirname(original.name)
+            if share_rows(*rows, _NO_COINCIDENCE if is_beside else None):
                 return version, original
         return None
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from importlib import import_module, util
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from tablehaul.config.tables import TableSettings
@@ -49,7 +50,15 @@ class Functions(RowSource):
     def landmark(self, selection: Selection | None) -> str:
         if selection and selection.records and callable(selection.records.settings.function):
             raise DriverMustRead("its function is an object of this process")
-        found = selection and self._code_of(selection)
+        return self.revision(selection) if selection else ""
+
+    def revision(self, selection: Selection) -> str:
+        function = selection.records and selection.records.settings.function
+        if isinstance(function, FunctionType):
+            code = function.__code__
+            values = [each for each in code.co_consts if isinstance(each, str | int | float)]
+            return digest(code.co_code, code.co_names, values)
+        found = self._code_of(selection)
         return digest(found[0].read_bytes()) if found else ""
 
     def _code_of(self, selection: Selection) -> tuple[Path, Path] | None:

@@ -12,7 +12,8 @@ from tablehaul.storage.kinship import is_sequel, originals_of, without_marks
 from tablehaul.storage.patterns import is_hidden
 
 ABOUT_THE_DATA = re.compile(
-    r"(?i)(readme|license|notice|changelog|manifest)([-_.].*)?|.*\.(md5|sha\d+|crc)"
+    r"(?i)(readme|license|notice|changelog|manifest)([-_][^.]*)?(\.(txt|md|rst|html|pdf))?"
+    r"|readme\..*|manifest\.\w+|manifest[-_.].*json|.*\.(md5|sha\d+|crc)"
 )
 _ROTATED = re.compile(r"[.-]\d[\d-]*$")
 _LAKE_LOG = re.compile(r"/(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
@@ -79,18 +80,35 @@ def find_copies(
 
     def is_copy(entry: Entry, other: Entry) -> bool:
         if _is_packed(entry) and not _is_packed(other):
-            found = digests_of_starts(entry, [other.size, other.size + 1])
-            return bool(found) and found == [digest(other)]
+            # The first byte shows any further file in a zip.
+            found = digests_of_starts(entry, [1, other.size, other.size + 1])
+            return len(found) == 2 and found[1] == digest(other)
         is_alike = stem_of(entry.path) != stem_of(other.path) and entry.size == other.size
         return is_alike and digest(entry) == digest(other)
 
-    return {
+    return _repeated_downloads(entries, digest) | {
         entry: other
         for entry in entries
         for path in (entry.path, *originals_of(entry.path))
         for other in by_stem.get(stem_of(path), ())
         if is_copy(entry, other)
     }
+
+
+def _repeated_downloads(
+    entries: Sequence[Entry], digest: Callable[[Entry], str]
+) -> dict[Entry, Entry]:
+    """Such as an `a (3)` that equals `a (1)`."""
+    alike: dict[tuple[str, int], list[Entry]] = {}
+    for entry in filter(lambda entry: is_sequel(entry.path), entries):
+        alike.setdefault((without_marks(entry.path), entry.size), []).append(entry)
+    copies = {}
+    for family in (family for family in alike.values() if len(family) > 1):
+        firsts: dict[str, Entry] = {}
+        for entry in family:
+            if (first := firsts.setdefault(digest(entry), entry)) is not entry:
+                copies[entry] = first
+    return copies
 
 
 def but_for_reversions(copies: dict[Entry, Entry], entries: Sequence[Entry]) -> dict[Entry, Entry]:

@@ -50,9 +50,9 @@ class SqlSource(DatabaseSource, Generic[S]):
             session.query(f"SELECT 1 FROM {self._dialect.relation(selection)} WHERE 1 = 0")
             return describe_selection(self._dialect, session, selection)
 
-    def definition(self, view: TableName) -> str:
+    def definition(self, view: TableName) -> str | None:
         if (sql := self._dialect.definition_query(view)) is None:
-            return ""
+            return None
         with self._reading() as session:
             return "".join(str(text or "") for (text,) in session.query(sql))
 

@@ -16,6 +16,7 @@ from tablehaul.engine.files.renames import (
     find_renamed,
     refuse_second_version,
     refuse_zips_beside_files,
+    with_the_content,
 )
 from tablehaul.engine.files.rotation import (
     find_rotated_away,
@@ -139,9 +140,9 @@ class FileChoice:
         if mode != "replace" and settings.member and settings.renamed_files != "add":
             refuse_zips_beside_files(seen, gone)
         if not (settings.all_files or settings.renamed_files == "add"):
-            if mode == "merge":
+            if self._keeps_order:
                 refuse_late_backups(files, due)
-            else:
+            elif mode != "merge":
                 refuse_doubles(self._source, reading.selection, files, due)
         if self._is_labelled:
             pairs = [(each.file, each.digest) for each in seen if each.is_news]
@@ -184,7 +185,7 @@ class FileChoice:
             forgets_files=self._starts_over or reads_all,
             is_partial=bool(self._loaded),
             has_all_files=bool(because) or len(due) == len(files),
-            has_more_files=bool(postponed),
+            has_more=bool(postponed),
             has_lost_files=not reads_all and self._has_lost_files(seen, gone, mode),
             has_lost_later_files=bool(overtaken),
             is_reshaping=bool(
@@ -218,12 +219,16 @@ class FileChoice:
         if not self._is_labelled or self._route.job.settings.changed_files:
             return ()
         live = live_logs({each.file.address for each in due} | {f.address for f in self._loaded})
-        return tuple(
-            each.known.label
+        changed = [
+            each.known
             for each in due
             if each.known and each.known.digest and each.has_new_content
             if not (dated_name(each.file.name) or each.file.address in live)
-        )
+        ]
+        # Its rows come again with a file that it was moved to.
+        new = [(each.file, each.digest) for each in due if changed and not each.known]
+        moved = {old.address for old, _, _ in with_the_content(self._source, new, changed)}
+        return tuple(old.label for old in changed if old.address not in moved)
 
     def _unordered(self, due: Sequence[Seen]) -> str:
         """Two new files, of which either may be the later."""

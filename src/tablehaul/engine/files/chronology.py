@@ -12,7 +12,7 @@ _YEAR = r"(?P<y>(?:19|20)\d\d)"
 _MONTH, _DAY = r"(?P<m>0[1-9]|1[0-2])", r"(?P<d>0[1-9]|[12]\d|3[01])"
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _NAME = rf"(?P<m>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|t?ember|ober)?"
-_MONTH_NAME = re.compile(rf"(?i)(?<![a-z]){_NAME}(?![a-z])")
+MONTH_NAME = rf"(?<![a-z]){_NAME}(?![a-z])"
 # With the year first, so that the order is beyond doubt.
 YEAR_FIRST = re.compile(rf"(?<!\d){_YEAR}\D?{_MONTH}\D?{_DAY}")
 _DAY_FIRST, _MONTH_FIRST, *_WITH_A_NAME = (
@@ -67,7 +67,7 @@ def _series(file: SourceFile) -> str | None:
 
 def _by_name(file: SourceFile) -> tuple[list[str], list[str | int]]:
     stem = stem_of(file.name)
-    numbered = _MONTH_NAME.sub(lambda name: f" {_month(name['m'])} ", stem)
+    numbered = re.sub(f"(?i){MONTH_NAME}", lambda name: f" {_month(name['m'])} ", stem)
     return _ANY_YEAR.findall(stem)[:1], natural_order(numbered)
 
 

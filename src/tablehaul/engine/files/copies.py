@@ -9,7 +9,7 @@ from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.renames import has_content_of
 from tablehaul.engine.files.sightings import Seen
 from tablehaul.formats.registry import stem_of
-from tablehaul.storage.kinship import is_archived, is_sequel, is_spare, originals_of
+from tablehaul.storage.kinship import is_put_away, is_sequel, is_spare, originals_of
 
 # In place of the commit that loaded a file.
 A_COPY = "000000000 copy"
@@ -92,7 +92,7 @@ def _outdated(
     copied, found = {file.digest for file in left_out}, {}
     for each in [each for each in seen if each.is_news and not _has_rows(each)]:
         name = each.file.name
-        is_backup = is_spare(name) or (is_archived(name) and not needs_archives)
+        is_backup = not needs_archives if is_put_away(name) else is_spare(name)
         for original in filter(None, map(loaded.get, originals_of(stem_of(name)))):
             was_loaded = original.known is not None and original.known.digest == each.digest
             if (is_backup and was_loaded) or (each.digest in copied and not is_sequel(name)):

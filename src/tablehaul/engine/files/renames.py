@@ -1,7 +1,9 @@
 """Telling a file that is back under another name from a second file with the same rows."""
 
+import re
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
+from posixpath import dirname
 
 from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.protocols import FileSource
@@ -16,7 +18,8 @@ from tablehaul.storage.local import is_same_time, size_and_time_in
 
 # Of the files that are gone, only the last to be written are likely to have grown.
 _MOST_THAT_GREW = 200
-_A_VERSION, _CONVERTED = "is named like a version of", "may have been saved from"
+_A_VERSION, _CONVERTED = "is named like a version of", "may have been made from"
+_SPARK_PART = re.compile(r"(^|/)part-\d+-(tid-\d+-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-")
 
 
 def find_renamed(
@@ -115,6 +118,17 @@ def _lookalikes(
         for old in (*by_stem.get(stem, ()), *by_stem.get(stem.rpartition(" - ")[0], ())):
             if not is_loaded and are_in_other_formats(old.name, file.name):
                 yield old, file, _CONVERTED
+    yield from _rewritten_parts([each.file for each in new if not each.known], gone)
+
+
+def _rewritten_parts(
+    new: Sequence[SourceFile], gone: Sequence[LoadedFile]
+) -> Iterator[tuple[LoadedFile, SourceFile, str]]:
+    """Spark gives a partition's files new names as it overwrites them."""
+    by_folder = {dirname(file.address): file for file in new if _SPARK_PART.search(file.name)}
+    for old in gone:
+        if _SPARK_PART.search(old.name) and (file := by_folder.get(dirname(old.address))):
+            yield old, file, _CONVERTED
 
 
 def with_the_content(

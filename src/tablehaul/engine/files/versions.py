@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from posixpath import basename, dirname
+from posixpath import basename, dirname, join
 
 from tablehaul.connectors.messages import Selection, SourceFile
 from tablehaul.connectors.protocols import FileSource
+from tablehaul.engine.files.chronology import MONTH_NAME
 from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import are_in_other_formats, stem_of
@@ -59,7 +60,8 @@ def _is_spare_of(version: SourceFile, original: SourceFile) -> bool:
 
 def _is_archived_from(version: SourceFile, original: SourceFile) -> bool:
     is_put_away = kinship.is_archived(version.name) and not kinship.is_archived(original.name)
-    return is_put_away and _plain_name(version) == _plain_name(original)
+    is_below = f"{dirname(version.name)}/".startswith(join(dirname(original.name), ""))
+    return is_put_away and is_below and _plain_name(version) == _plain_name(original)
 
 
 def _likeness_of_names(version: SourceFile, original: SourceFile) -> str:
@@ -111,8 +113,8 @@ def _marks_of(file: SourceFile) -> tuple[bool, bool]:
 def _series_of_folders(file: SourceFile) -> str:
     """The same for `day=1` and `day=2`, or `store_1` and `store_2`, whose rows may be alike."""
     may_be_kept_twice = kinship.is_archived(file.name) and dated_name(basename(file.name))
-    varying = "=[^/]*" if may_be_kept_twice else r"=[^/]*|\d+"
-    return re.sub(varying, "", dirname(file.name))
+    varying = "=[^/]*" if may_be_kept_twice else rf"=[^/]*|\d+|{MONTH_NAME}"
+    return re.sub(varying, "", dirname(file.name).lower())
 
 
 def _zips_and_others(files: Sequence[SourceFile]) -> Iterator[_Pair]:
