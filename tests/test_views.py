@@ -76,6 +76,6 @@ def test_a_user_who_may_only_select_from_the_view(new_store, duckdb, engine):
         source.sql("CREATE SCHEMA private")
         source.sql(*(f"ALTER TABLE {name} SET SCHEMA private" for name in ("base", "hidden")))
     loads = Loads(source, duckdb, cursor="day", key="id")
-    loads.url = source.reader_url("r3ader-pw")
+    loads.url = source.reader_url("password").format(password="password")
     assert ("may not see how the view" in str(loads.run().notes)) == (engine == "mysql")
     assert not loads.run().notes and loads.ids() == [1, 2, 3]

@@ -36,6 +36,8 @@ _MOST_COLUMNS = 200
 _JOINS_TEXT = re.compile(r"(?i)(agg|group_concat|\blist)\s*\(|for\s+(xml|json)")
 # A sum of floats depends on the order in which its rows are read.
 _TOLERANCE = 1e-3
+# Text that changes by itself, as a clock's, is now and then of one length before and after.
+_REPEATS = 5
 
 _OVERFLOWS = (
     "the query loses rows when `cursor.old` or `cursor.new` is missing, as on a first run: they "
@@ -163,7 +165,7 @@ def try_bounds(
         window = Window(cursor, low, end)
         tight = replace(between(low, end), window=window)
         wide = replace(between(None, None), window=window)
-        if all(complaint := _compare(source, tight, wide, compared) for _ in range(2)):
+        if all(complaint := _compare(source, tight, wide, compared) for _ in range(_REPEATS)):
             raise ConfigError(complaint)
 
 
