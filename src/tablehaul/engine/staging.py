@@ -112,7 +112,7 @@ class TableStaging:
         self.progress.enter("transfer")
         transfer.run(work.chunks)
         if work.position and isinstance(route.source, StreamSource):
-            from tablehaul.engine.records import position_after_stream
+            from tablehaul.engine.streams import position_after_stream
 
             self._work = replace(
                 work, position=position_after_stream(run, route, work.position, transfer.highest())
