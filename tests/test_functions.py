@@ -27,7 +27,7 @@ def test_a_function_with_a_cursor_loses_no_tie_and_repeats_no_row(new_store, eng
     for more in ([], [], [{"n": 2}, {"n": 3, "note": "new"}], [{"n": 4}], []):
         log += more
         tablehaul.copy(t, destination.url, cursor="n", mode="append").raise_for_failure()
-    assert asked == [None, 2, 2, None, 2, 3, 4]
+    assert asked == [None, 2, 2, None, 3, 4]
     assert destination.rows("t") == [(1, None), *[(2, None)] * 3, (3, "new"), (4, None)]
 
 
@@ -306,3 +306,35 @@ def test_a_function_that_is_edited_is_read_whole(duckdb, tmp_path):
         (tmp_path / "feed.py").write_text(f"def t(since):\n    return {rows}\n")
         tablehaul.run(pipeline).raise_for_failure()
     assert duckdb.rows("t") == [(1, 100), (2, 200)]
+
+
+def test_a_function_that_drains_a_queue_loses_nothing_to_a_new_field(duckdb):
+    queue = []
+
+    def t():
+        while queue:
+            yield queue.pop()
+
+    for record in ({"id": 1}, {"id": 2, "v": "x"}):
+        queue.append(record)
+        assert not load(t, duckdb, cursor="id", key="id").error
+    assert duckdb.rows("t") == [(1, None), (2, "x")]
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "parquet"])
+@pytest.mark.parametrize("key", ["id", None])
+def test_a_backfill_that_fails_is_done_by_the_next_run(new_store, engine, key):
+    destination, more, is_down = new_store(engine), {}, []
+
+    def t(since):
+        if since is None and is_down:
+            raise ValueError(is_down.pop())
+        return [{"id": n, **more} for n in range(since or 1, 3)]
+
+    def append():
+        return load(t, destination, cursor="id", key=key, mode="append").error
+
+    assert not append()
+    more["v"], is_down[:] = "x", ["down"]
+    assert "down" in append() and not append()
+    assert destination.rows("t") == [(1, "x"), (2, "x")]

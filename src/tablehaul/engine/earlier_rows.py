@@ -1,5 +1,7 @@
 """How a load meets the rows that are there: by which key, and what values it has to give them."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from tablehaul.config.tables import TableSettings
@@ -30,12 +32,23 @@ class EarlierRows:
         self._claim, self._old, self._loaded = claim, claim.old, loaded
         self._mode = "replace" if reloads else reading.mode
 
+    def is_new(self, column: ColumnPlan) -> bool:
+        return self._loaded.is_new(column) or column.target.name in self._reading.backfilled
+
+    def to_backfill(self, columns: Sequence[ColumnPlan]) -> tuple[str, ...]:
+        """Unlike earlier files, an API's earlier records may have got a new field too."""
+        reading = self._reading
+        if not (reading.selection.records and reading.continues) or reading.is_whole:
+            return ()
+        new = (c.target.name for c in columns if c.is_read and self._loaded.is_new(c))
+        return tuple(new) if self._settings.backfill else ()
+
     def lacking(self, columns: list[ColumnPlan]) -> tuple[str, ...]:
         """The columns in which they do not have today's values."""
         return tuple(
             c.target.name
             for c in (columns if self._old else ())
-            if (self._loaded.lacks(c) or self._keeps_old_digits(c))
+            if (self._loaded.lacks(c) or self.is_new(c) or self._keeps_old_digits(c))
             and c.target.name != DELETED_COLUMN
         )
 
@@ -94,10 +107,6 @@ class EarlierRows:
             return ()
         if reading.selection.records:
             reshaped = [c.target.name for c in columns if self._loaded.is_reshaped(c)]
-            backfills = self._settings.backfill and not reading.is_catching_up
-            if reading.selection.window and self._old and backfills:
-                # Unlike earlier files, an API's earlier records may have got the field too.
-                reshaped += [c.target.name for c in columns if c.is_read and self._loaded.is_new(c)]
             is_whole = reading.has_all_files and (reading.is_whole or reading.is_partial)
             becoming_text = self._becoming_text(columns)
             if reading.has_lost_files or reading.continues:
@@ -106,10 +115,11 @@ class EarlierRows:
                 # Earlier rows would have the type's spelling, such as `true`, and not their file's.
                 raise NeedsAllRows(f"column {becoming_text[0].target.name!r} becomes text")
             if reshaped and not is_whole:
-                raise NeedsAllRows(f"column {reshaped[0]!r} is new, or shaped anew")
+                raise NeedsAllRows(f"column {reshaped[0]!r} is shaped anew")
             if self._mode == "append" and reading.selection.window and not reading.key:
                 return lacking if key else ()  # or a record that comes again would differ
-            return tuple(reshaped) if key and reading.selection.window else ()
+            new = (c.target.name for c in columns if is_whole and self._old and self.is_new(c))
+            return (*reshaped, *new) if key and reading.selection.window else ()
         if lacking and key and not reading.is_whole:
             raise NeedsAllRows(f"column {lacking[0]!r} is new, or shaped anew")
         return lacking if key else ()

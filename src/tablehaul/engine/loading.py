@@ -88,9 +88,7 @@ class _Load:
         self._why_read_here: str | None = None  # and not by a cluster's workers
         # The outcome of a commit that was sent but not answered.
         self._in_doubt: list[TableResult] | None = None
-        # A resumed load or an API's whole read has to catch up, and files with other columns are
-        # merged after these.
-        self.has_more = False
+        self.has_more = False  # for another commit
         self.scopes: list[Scope] = []  # with the cursor's bounds of each table's last reading
 
     def _inspect(self) -> tuple[list[Existing], list[str | None]]:
@@ -187,7 +185,7 @@ class _Load:
         if not commits:
             return results
         self._in_doubt = list(results)
-        self.has_more = any(s.is_resumed or s.reading.has_more for s in stagings)
+        self.has_more = any(staging.has_more for staging in stagings)
         if len(stagings) == 1:
             published = [self._destination.publish(commits[0])]
         else:

@@ -59,6 +59,7 @@ class Plan:
     superseded: tuple[StateKey, ...]
     changes: tuple[str, ...]  # to the columns, in words
     interim: State | None  # see `Commit`
+    to_backfill: tuple[str, ...]  # columns, for which a whole read follows the commit
 
 
 def plan_load(
@@ -109,6 +110,7 @@ class _Planner:
         self._loaded = LoadedColumns(
             self._earlier.loaded if self._earlier else "", self._settings.mask_secret
         )
+        self._rows = EarlierRows(self._settings, reading, claim, self._loaded, reloads)
         scoped = self._claim.shared or reading.is_range or self._settings.delete_sql is not None
         self._starts_over = self._mode == "replace" and not scoped
 
@@ -175,6 +177,7 @@ class _Planner:
             tuple(state.key for state in ended if state.key.id != route.state_key.id),
             (*describe_changes(load.columns, old), *self._describe_dropped(load)),
             self._interim_state(load),
+            self._rows.to_backfill(load.columns),
         )
 
     def _interim_state(self, load: Load) -> State | None:
@@ -223,10 +226,9 @@ class _Planner:
     def _load(self, columns: list[ColumnPlan], raw: bool, cleared: tuple[str, ...]) -> Load:
         route, reading, old = self._route, self._reading, self._old
         names = {column.source.name: column.target.name for column in columns}
-        earlier = EarlierRows(self._settings, reading, self._claim, self._loaded, self._reloads)
-        lacking = earlier.lacking(columns)
-        key = earlier.key(columns, lacking, self._snapshot.table.key)
-        fill = earlier.to_fill(columns, lacking, key)
+        lacking = self._rows.lacking(columns)
+        key = self._rows.key(columns, lacking, self._snapshot.table.key)
+        fill = self._rows.to_fill(columns, lacking, key)
         cursor = names.get(reading.cursor or "")
         indexed = self._indexed(key, cursor)
         comments = self._comments(columns)
@@ -244,7 +246,7 @@ class _Planner:
                 column.target.name: settings_of(column.source.name, self._settings).update
                 for column in columns
                 # A rule guards earlier values, and these columns have none.
-                if not (self._loaded.is_new(column) or column.target.name in cleared)
+                if not (self._rows.is_new(column) or column.target.name in cleared)
             },
             fill=fill,
             by_whole_rows=reading.mode == "append" and not reading.key,

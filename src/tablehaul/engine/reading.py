@@ -52,7 +52,7 @@ class Reading:
     everything: Selection | None = None  # all the table's rows, if `selection` is only some
     continues: bool = False  # from a stored position
     has_more: bool = False  # for another commit
-    is_catching_up: bool = False  # after a whole read, so it asks for no other
+    backfilled: tuple[str, ...] = ()  # columns that an API's earlier records get now
     is_reshaping: bool = False  # worth a commit even with no file
     has_all_files: bool = True  # of those that are still there
     last_file: str | None = None  # the position, by `position_by`

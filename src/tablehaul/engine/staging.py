@@ -65,8 +65,10 @@ class TableStaging:
         self.progress = run.progress[route.job.name]
 
     @property
-    def is_resumed(self) -> bool:
-        return bool(self._work and self._work.done)
+    def has_more(self) -> bool:
+        """A resumed load has to catch up, and files with other columns are merged after these."""
+        is_resumed = self._work and self._work.done
+        return bool(is_resumed or self.reading.has_more or (self._plan and self._plan.to_backfill))
 
     def stage(
         self,
@@ -114,9 +116,10 @@ class TableStaging:
         if work.position and isinstance(route.source, StreamSource):
             from tablehaul.engine.streams import position_after_stream
 
-            self._work = replace(
-                work, position=position_after_stream(run, route, work.position, transfer.highest())
+            position = position_after_stream(
+                run, route, work.position, transfer.highest(), plan.to_backfill
             )
+            self._work = replace(work, position=position)
         remark, load = None, plan.load
         if (
             route.job.settings.deletes != "ignore"

@@ -41,30 +41,30 @@ def with_window(
         identity=account,
         revision=revision,
         reached=_ids_taken(route, state, account),
+        pending=None,
     )
-    if (
-        isinstance(stored, str)
-        and (last := Position.of(state))
-        and last.column == name
-        and last.low
-    ):
+    last = Position.of(state)
+    backfilled = tuple((last.pending or {}).get("fields", ())) if last and settings.backfill else ()
+    because = (
+        stored if isinstance(stored, str) else backfilled and f"column {backfilled[0]!r} is new"
+    )
+    if because and last and last.column == name and last.low:
         # Asked for no start, a source may give only its recent records.
         before = replace(before, pending={"kind": last.kind, "low": last.low})
+    window = Window(Cursor(name, before.kind, name), None if backfilled else before.low)
     versions = tuple(column for column in settings.cursor or () if column not in reading.key)
     return replace(
         reading,
-        selection=replace(
-            reading.selection, window=Window(Cursor(name, before.kind, name), before.low)
-        ),
+        selection=replace(reading.selection, window=window),
         key=reading.key + versions if reading.mode == "append" and reading.key else reading.key,
         before=before,
         after=before,
-        everything=replace(reading.selection, window=Window(Cursor(name, before.kind, name))),
+        everything=replace(reading.selection, window=Window(window.cursor)),
         continues=isinstance(stored, Position),
         doubts_keys=before.reached is not None,
         has_more=before.pending is not None and not again.is_follow_up,
-        is_catching_up=again.is_follow_up,
-        notes=(f"it is read whole: {stored}",) if isinstance(stored, str) else (),
+        backfilled=backfilled,
+        notes=(f"it is read whole: {because}",) if because else (),
     )
 
 
@@ -86,12 +86,16 @@ def _ticks_per_second(value: Decimal, now: datetime) -> int | None:
 
 
 def position_after_stream(
-    run: Run, route: Route, before: Position, found: tuple[ordering.OrderKind, str] | None
+    run: Run,
+    route: Route,
+    before: Position,
+    found: tuple[ordering.OrderKind, str] | None,
+    to_backfill: tuple[str, ...],
 ) -> Position:
     """After a whole read, no further than the last run's window would have started."""
     after = _advanced(run, route, replace(before, pending=None), found) if found else before
     if before.pending is None:
-        return after
+        return replace(after, pending={"fields": list(to_backfill)}) if to_backfill else after
     kind, low = before.pending["kind"], before.pending["low"]
     if after.low is None:
         return replace(after, kind=kind, low=low, pending=None)
