@@ -1,7 +1,8 @@
 """Loading a DuckDB file from Arrow streams."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -9,9 +10,18 @@ import pyarrow as pa
 
 from tablehaul.config.urls import Address
 from tablehaul.connectors.duckdb import types
+from tablehaul.connectors.duckdb.books import DuckdbBooks
 from tablehaul.connectors.duckdb.dialect import DuckdbDialect
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
-from tablehaul.connectors.messages import TAG_COLUMN, Commit, Load, Published, RawBlock, Staging
+from tablehaul.connectors.messages import (
+    TAG_COLUMN,
+    Commit,
+    Load,
+    Published,
+    RawBlock,
+    Receipt,
+    Staging,
+)
 from tablehaul.connectors.protocols import Context, Source
 from tablehaul.connectors.sql.destination import SqlDestination
 from tablehaul.connectors.sql.matching import Matching
@@ -80,12 +90,31 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
         self._database = Database(address.file, settings, context, read_only=context.read_only)
         self._database.open_ahead()
         self._dead_rows = 0
+        self._receipts: dict[tuple[str, int], Receipt] = {}
+        self._chunk_locks: dict[tuple[str, int], threading.Lock] = {}
         super().__init__(DuckdbDialect(self._database), self._connect, context)
 
     def _connect(self) -> DuckdbSession:
         if not self._context.read_only:
             make_room_for(self._database.path)
         return self._database.connect(self._pool.interrupted)
+
+    def _books(self, home: TableName) -> DuckdbBooks:
+        return DuckdbBooks(self.types, home)
+
+    def _write_once(
+        self, staging: Staging, chunk: int, insert: Callable[[DuckdbSession], int]
+    ) -> Receipt:
+        """Only this process writes the file, so it can remember chunks that no other will need."""
+        if staging.resumable:
+            return super()._write_once(staging, chunk, insert)
+        place = staging.name, chunk
+        with self._chunk_locks.setdefault(place, threading.Lock()):
+            if place in self._receipts:
+                return replace(self._receipts[place], is_earlier=True)
+            with self._pool.session() as session, session.transaction(self._begin(durable=False)):
+                rows = insert(session)
+            return self._receipts.setdefault(place, Receipt(chunk, rows))
 
     def publish_together(self, commits: Sequence[Commit]) -> list[Published]:
         published = super().publish_together(commits)

@@ -74,7 +74,10 @@ class KeyedBooks(books.Books):
 
     def reserve(self, session: Session, key: StateKey) -> None:
         """So that first runs have a row to compete for."""
-        self._add_if_new(session, STATE, [(*whose(key, UNPUBLISHED), STATE_FORMAT, "{}")])
+        self._add_if_new(session, STATE, [self._unpublished(key)])
+
+    def _unpublished(self, key: StateKey) -> Row:
+        return (*whose(key, UNPUBLISHED), STATE_FORMAT, "{}")
 
     def begin(self, session: Session, commit: Commit) -> None:
         self._advance(session, commit.final_state(commit.rows), commit.expected_version)
