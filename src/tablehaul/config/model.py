@@ -169,8 +169,8 @@ class Pipeline(Settings):
     smtp: SmtpSettings | None = None
     """The [server](#smtp) for notices by e-mail."""
 
-    _unheard: list[str] = PrivateAttr(default_factory=list)
-    _written: dict[str, str] = PrivateAttr(default_factory=dict)
+    _unheard: list[str] = []
+    _written: dict[str, str] = {}
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     def note_origin(self, folder: Path, written: dict[str, str]) -> None:

@@ -55,7 +55,8 @@ def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
     keys = (key for key in settings.columns if is_excluded(name, [key]))
     # Only a column that is kept by its own name is exempt from a pattern.
     masks = (settings.columns[key].mask for key in keys if not (own.keep and "*" in key))
-    return own.model_copy(update={"mask": own.mask or next(filter(None, masks), None)})
+    mask = own.mask or next(filter(None, masks), None)
+    return own if mask == own.mask else own.model_copy(update={"mask": mask})
 
 
 def is_kept(name: str, settings: TableSettings) -> bool:

@@ -27,8 +27,8 @@ def completed(
     if is_timestamp:
         more["time_format"] = settings.time_format
         more["write_timezone"] = None if wants_instants else settings.write_timezone
-    more = {key: value for key, value in more.items() if getattr(own, key) is None}
-    own = own.model_copy(update=more)
+    more = {k: v for k, v in more.items() if v is not None and getattr(own, k) is None}
+    own = own.model_copy(update=more) if more else own
     if (
         adopted
         and column.is_written

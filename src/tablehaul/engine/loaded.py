@@ -1,7 +1,7 @@
 """A state's record of the destination columns that it has filled: from what, and how."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, Wanted
@@ -194,7 +194,7 @@ class LoadedColumns:
 
 def _spelled(entries: dict[str, _Entry]) -> str:
     return " ".join(
-        sorted(":".join((name, *astuple(e))).rstrip(":") for name, e in entries.items())
+        sorted(":".join((name, *vars(e).values())).rstrip(":") for name, e in entries.items())
     )
 
 

@@ -4,7 +4,6 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -14,9 +13,8 @@ from tablehaul.engine.shaping import Shaper
 from tablehaul.errors import BadValueError, DataError
 from tablehaul.frozen import frozen
 
-T = TypeVar("T")
-
 _BATCHES_AHEAD = 2
+_ROWS_WORTH_A_THREAD = 500
 
 
 @frozen
@@ -81,9 +79,18 @@ def too_many_bad_rows(most: int, last: str) -> DataError:
     return DataError(f"over {most:,} rows are bad, which is `max_bad_rows`. The last: {last}.")
 
 
-def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def _read_ahead(items: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
     """Run the iterator in a thread of its own, so the source works while the destination does."""
-    ready: queue.Queue[tuple[T] | Exception | None] = queue.Queue(_BATCHES_AHEAD)
+    rows = 0
+    for item in items:
+        rows += item.num_rows
+        if rows >= _ROWS_WORTH_A_THREAD:
+            break
+        yield item
+    else:
+        return
+    ready: queue.Queue[tuple[pa.RecordBatch] | Exception | None] = queue.Queue(_BATCHES_AHEAD)
+    ready.put((item,))
     unwanted = threading.Event()
 
     def produce() -> None:

@@ -1,7 +1,6 @@
 """From a table's result to its record."""
 
 import json
-from dataclasses import astuple
 from datetime import datetime
 
 from tablehaul.connectors.runs import RunRecord
@@ -45,7 +44,9 @@ def record_of(result: TableResult, run_id: str, command: str, key: str, entry: s
         schema_changes=_as_json(result.schema_changes[:200]),
         checks=_as_json(result.checks),
         verification=_as_json(found and {k: v for k, v in found.items() if k != "samples"}),
-        column_types=_as_json([astuple(column)[:4] for column in result.columns]),
+        column_types=_as_json(
+            [(c.source, c.source_type, c.destination, c.destination_type) for c in result.columns]
+        ),
     )
 
 

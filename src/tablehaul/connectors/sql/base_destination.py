@@ -58,6 +58,7 @@ class BaseSqlDestination(Destination, Generic[S]):
         self._setup_lock = threading.Lock()
         # For each schema that has been set up, the staging tables that other runs had in it.
         self._leftovers: dict[TableName, list[str]] = {}
+        self._with_books: set[TableName] = set()
 
     @abstractmethod
     def _new_reader(self) -> Source:
@@ -161,9 +162,11 @@ class BaseSqlDestination(Destination, Generic[S]):
         return self._books(home).states(session, table) if self._has_books(session, home) else []
 
     def _has_books(self, session: S, home: TableName) -> bool:
-        return home in self._leftovers or STATE in self.types.table_names(
-            session, home.beside(STATE)
-        )
+        is_known = home in self._leftovers or home in self._with_books
+        if not is_known and STATE not in self.types.table_names(session, home.beside(STATE)):
+            return False
+        self._with_books.add(home)
+        return True
 
     def history(self, key: StateKey) -> list[State]:
         home = key.target.home

@@ -74,10 +74,11 @@ class KeyedBooks(books.Books):
 
     def reserve(self, session: Session, key: StateKey) -> None:
         """So that first runs have a row to compete for."""
-        self._add_if_new(session, STATE, [self._unpublished(key)])
+        self._add_if_new(session, STATE, [(*whose(key, UNPUBLISHED), STATE_FORMAT, "{}")])
 
-    def _unpublished(self, key: StateKey) -> Row:
-        return (*whose(key, UNPUBLISHED), STATE_FORMAT, "{}")
+    def _add_state(self, session: Session, table: str, state: State) -> None:
+        row = (*whose(state.key, state.version), STATE_FORMAT, state.to_json())
+        session.insert(self._rows(table, [row]))
 
     def begin(self, session: Session, commit: Commit) -> None:
         self._advance(session, commit.final_state(commit.rows), commit.expected_version)
@@ -97,8 +98,7 @@ class KeyedBooks(books.Books):
         load = commit.staging.load
         if state != commit.final_state(commit.rows):
             self._advance(session, state, state.version)
-        entry = (*whose(state.key, state.version), STATE_FORMAT, state.to_json())
-        session.insert(self._rows(HISTORY, [entry]))
+        self._add_state(session, HISTORY, state)
         for key in commit.superseded:
             session.execute(f"DELETE FROM {self._table(STATE)} WHERE state_key = '{key.id}'")
         for key in commit.traced_keys:
