@@ -398,17 +398,34 @@ def test_paging_that_is_added_later_fetches_the_older_pages(duckdb):
     assert loads.ids() == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("variable", ["BOT_TOKEN", "GITHUB_PAT"])
-def test_a_key_within_the_path_is_not_shown_or_stored(sqlite, tmp_path, variable):
-    key, replies = f"k3y-of-the-bot-in-{variable}", [[{"id": 1}], (404, {}, "")]
-    with serving(lambda *_: replies[0]) as api:
-        source = {"url": f"{api.url}/bot${{{variable}}}/x", "tables": {"t": {"cursor": "id"}}}
-        source["tables"]["t"]["key"] = "id"
+@pytest.mark.parametrize(
+    ("url", "path", "key"),
+    [
+        ("/bot${BOT_TOKEN}/x", None, "key-of-the-bot"),
+        ("/v6/${K}/", "x", "plainword"),
+        ("/v6", "${K}/x", "other-word"),
+        ("/hook/${K}", None, "lastword"),
+        ("/v6/f3a9c01b77e2/x", None, "f3a9c01b77e2"),
+        ("/v6", "x?appid=77e2f3a9c01b", "77e2f3a9c01b"),
+    ],
+)
+def test_a_key_within_the_address_is_not_shown_or_stored(sqlite, tmp_path, url, path, key):
+    statuses, env = [0, 1], dict.fromkeys(("K", "BOT_TOKEN"), key)
+
+    def answer(path, params, _):
+        return (404, {}, f"no {path} {params}") if statuses[0] else [{"id": 1}, {"id": "x"}]
+
+    with serving(answer) as api:
+        table = {"cursor": "id", "key": "id", "path": path, "on_bad_row": "reject"}
+        table["columns"] = {"id": {"type": "bigint"}}
+        source = {"url": api.url + url, "tables": {"t": table}}
         file = tmp_path / "pipeline.yml"
         file.write_text(json.dumps({"destination": sqlite.url, "sources": {"s": source}}))
-        for status in (0, 1):
-            for command in ("run", "plan", "check"):
-                done = run_command(command, file, "--json", env={variable: key})
-                assert done.status == status and key not in done.out + done.err
-            replies.pop(0)
+        while statuses:
+            for command in ("run", "plan"):
+                done = run_command(
+                    command, file, "--json", env=env if "$" in f"{url}{path}" else {}
+                )
+                assert done.status == statuses[0] and key not in done.out + done.err
+            statuses.pop(0)
     assert sqlite.rows("t") == [(1,)] and key.encode() not in sqlite.path.read_bytes()

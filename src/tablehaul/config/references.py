@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from tablehaul.config.secrets import names_a_secret, remember_password
+from tablehaul.config.secrets import names_a_secret, remember_password, remember_variable
 from tablehaul.config.vaults import from_airflow, from_aws, from_environment, from_file
 from tablehaul.errors import ConfigError
 
@@ -58,6 +58,7 @@ def _variable(name: str | None, default: str | None, base: Path) -> str:
         )
     if names_a_secret(name) and not _NAMES_COLUMNS.search(name):
         remember_password(found)
+    remember_variable(found)
     return found
 
 

@@ -1,8 +1,8 @@
 """Keeping passwords out of every message."""
 
 import re
-from collections.abc import Iterator, Mapping
-from urllib.parse import quote
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote, unquote
 
 from tablehaul.errors import TablehaulError
 
@@ -24,7 +24,15 @@ _SHORTEST_HIDDEN_PASSWORD = 5
 # One this long is no part of another word, so it is hidden wherever it stands.
 _SHORTEST_KEY = 16
 
+# Letters and digits that take turns, more of them than a name has, or a UUID.
+_LIKE_A_KEY = (
+    r"(?i)[a-z]\d+[a-z]+\d+[a-z]|\d[a-z]+\d+[a-z]+\d|(?=[a-z]{0,19}\d)[a-z\d]{20}|[a-z]{32}"
+    r"|[a-f\d]{8}(-[a-f\d]{4}){3}-"
+)
+
 _known_passwords: set[str] = set()
+_variable_values: set[str] = set()
+_hidden_segments: set[str] = set()
 
 
 def names_a_secret(option: str) -> bool:
@@ -60,9 +68,30 @@ def remember_password(password: str) -> None:
         )
 
 
+def remember_variable(value: str) -> None:
+    if len(value) >= _SHORTEST_HIDDEN_PASSWORD and "://" not in value:
+        _variable_values.add(value)
+
+
+def remember_keys_in(path: str, values: Iterable[str] = ()) -> None:
+    """A web address may have its key anywhere in its path, or in a parameter of any name."""
+    filled = {
+        part for value in list(_variable_values) if value in path for part in value.split("/")
+    }
+    for segment in path.split("/"):
+        is_filled = any(len(p) >= _SHORTEST_HIDDEN_PASSWORD and p in segment for p in filled)
+        if is_filled or re.search(_LIKE_A_KEY, segment):
+            _hidden_segments.update([segment, unquote(segment), quote(segment, safe="")])
+    for value in values:
+        if re.search(_LIKE_A_KEY, value):
+            remember_password(value)
+
+
 def redact(text: str) -> str:
     """A second line of defence: no message is built from a password in the first place."""
     text = _OPTION_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+    for segment in sorted(_hidden_segments, key=len, reverse=True):
+        text = re.sub(rf"(?<=/){re.escape(segment)}(?!\w)", "***", text)
     for password in sorted(_known_passwords, key=len, reverse=True):
         if len(password) >= _SHORTEST_KEY:
             text = text.replace(password, "***")

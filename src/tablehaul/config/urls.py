@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from tablehaul.config.references import escape, expand
-from tablehaul.config.secrets import SECRET_OPTION, names_a_secret, remember_password
+from tablehaul.config.secrets import (
+    SECRET_OPTION,
+    names_a_secret,
+    remember_keys_in,
+    remember_password,
+)
 from tablehaul.errors import ConfigError, did_you_mean
 from tablehaul.frozen import frozen
 
@@ -138,6 +143,8 @@ class Url:
         for secret in (address.password or "", *secrets):
             if secret not in f"{address} {address.user}":
                 remember_password(secret)
+        if address.engine in ("http", "https"):
+            remember_keys_in(address.database or "")
         return address
 
     def _amended(self, address: Address) -> Address:

@@ -14,7 +14,7 @@ from typing import IO
 import httpx
 
 from tablehaul.config.http import HttpSettings
-from tablehaul.config.secrets import names_a_secret, remember_password
+from tablehaul.config.secrets import names_a_secret, redact, remember_keys_in, remember_password
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.records.overlap import Overlap
@@ -49,10 +49,8 @@ class Http(Streams):
     engine = "http"
 
     def catalog(self) -> Catalog:
-        name = (
-            split_extension((self.address.database or "").rstrip("/").rpartition("/")[2])[0]
-            or "records"
-        )
+        last = redact(f"/{self.address.database or ''}").rstrip("/").rpartition("/")[2]
+        name = split_extension(last)[0] if last and "***" not in last else "records"
         return Catalog(
             "main", (Listing(TableName(name, "main"), "table", 0),), frozenset(), only_table=name
         )
@@ -67,6 +65,7 @@ class Http(Streams):
             else address.database or ""
         )
         params = httpx.QueryParams(address.query).merge(httpx.QueryParams(query)).merge(http.params)
+        remember_keys_in(path, params.values())
         start = http.start if since is None else _spelled(since, http.cursor_format)
         if http.cursor_param and start is not None:
             params = params.set(http.cursor_param, http.cursor_value.replace("{cursor}", start))
@@ -104,6 +103,7 @@ class Http(Streams):
         first = self._first_url(settings, since)
         start = first_url(http, first)
         url: httpx.URL | None = start
+        shown = redact(first.path)
         asked: list[tuple[httpx.URL, str]] = []  # with their names
 
         def parts_in(response: httpx.Response, body: IO[bytes], label: str) -> Iterator[Part]:
@@ -122,14 +122,14 @@ class Http(Streams):
         with httpx.Client(timeout=http.timeout, headers={"User-Agent": "tablehaul"}) as client:
             while url is not None:
                 is_later = bool(asked)
-                name = f"{first.path}, page {len(asked) + 1}"
+                name = f"{shown}, page {len(asked) + 1}"
                 asked.append((url, name))
                 with (
                     self._page(client, url, first, settings, is_later=is_later) as (response, body),
                     blaming(name),
                 ):
                     count, held, is_bare = 0, [], False
-                    label = name if http.paging != "none" else first.path
+                    label = name if http.paging != "none" else shown
                     for part in parts_in(response, body, label):
                         records = part.records()
                         count += len(records.numbers) + len(records.malformed)
