@@ -229,6 +229,22 @@ def test_an_append_stops_at_another_accounts_rows_under_the_same_ids(duckdb, cur
     assert not append("b", on_reused_cursor=cure) and len(duckdb.rows("t")) == rows + 1
 
 
+@pytest.mark.parametrize("day", ["2024-05-01", "2024-05-01T00:00:00Z", "week-18", 20240501])
+def test_an_append_stops_at_another_accounts_rows_of_the_same_day(duckdb, day):
+    ids = {"a": [1, 2], "b": [3]}
+
+    def totals(token):
+        return [{"id": id, "day": day, "v": token} for id in ids[token]]
+
+    def append(token):
+        keys = {"cursor": "day", "key": "id", "mode": "append", "options": {"token": token}}
+        return load(totals, duckdb, **keys).error
+
+    assert not append("a") and not append("b") and not append("b")
+    ids["b"] = [2, 3]
+    assert "under the same ids" in append("b") and len(duckdb.rows("t")) == 3
+
+
 def test_a_position_that_is_set_by_hand_keeps_its_account(duckdb):
     table = {"function": accounts, "cursor": "day", "key": "id", "options": {"token": "--a"}}
     pipeline = {"destination": duckdb.url, "sources": {"s": {"tables": {"t": table}}}}

@@ -46,7 +46,7 @@ class Position:
     low: str | None = None  # where the next window starts; None reads every row
     safe: str | None = None  # see `Horizon`
     safe_since: float = 0  # seconds since 1970
-    pending: Mapping[str, Any] | None = None
+    pending: Mapping[str, Any] | None = None  # see `Horizon`
     identity: str | None = None  # None if it was set by hand
     mark: str | None = None
     fingerprints: list[str] | None = None  # of the next window's rows; see `engine.narrowing`
@@ -58,6 +58,7 @@ class Position:
     sample: Sample | None = None
     reached: str | None = None  # the source has gone back from this value, and will use it again
     trial_due: float = 0  # when a slow query's own bounds are next tried; see `engine.bounds`
+    new_fields: list[str] | None = None  # that an API's earlier records are still to get
 
     @classmethod
     def of(cls, state: State | None) -> "Position | None":

@@ -51,6 +51,7 @@ class Reading:
     has_lost_files: bool = False  # so some of the table's rows cannot be read again
     everything: Selection | None = None  # all the table's rows, if `selection` is only some
     continues: bool = False  # from a stored position
+    left_off: Position | None = None  # where an API is read from again, after this whole read
     has_more: bool = False  # for another commit
     backfilled: tuple[str, ...] = ()  # columns that an API's earlier records get now
     is_reshaping: bool = False  # worth a commit even with no file

@@ -117,7 +117,7 @@ class TableStaging:
             from tablehaul.engine.streams import position_after_stream
 
             position = position_after_stream(
-                run, route, work.position, transfer.highest(), plan.to_backfill
+                run, route, reading, transfer.highest(), plan.to_backfill
             )
             self._work = replace(work, position=position)
         remark, load = None, plan.load

@@ -41,16 +41,16 @@ def with_window(
         identity=account,
         revision=revision,
         reached=_ids_taken(route, state, account),
-        pending=None,
+        new_fields=None,
     )
     last = Position.of(state)
-    backfilled = tuple((last.pending or {}).get("fields", ())) if last and settings.backfill else ()
+    before = replace(before, kind=last.kind) if last and before.reached else before
+    backfilled = tuple(last.new_fields or ()) if last and settings.backfill else ()
     because = (
         stored if isinstance(stored, str) else backfilled and f"column {backfilled[0]!r} is new"
     )
-    if because and last and last.column == name and last.low:
-        # Asked for no start, a source may give only its recent records.
-        before = replace(before, pending={"kind": last.kind, "low": last.low})
+    # Asked for no start, a source may give only its recent records.
+    left_off = last if because and last and last.column == name and last.low else None
     window = Window(Cursor(name, before.kind, name), None if backfilled else before.low)
     versions = tuple(column for column in settings.cursor or () if column not in reading.key)
     return replace(
@@ -62,21 +62,29 @@ def with_window(
         everything=replace(reading.selection, window=Window(window.cursor)),
         continues=isinstance(stored, Position),
         doubts_keys=before.reached is not None,
-        has_more=before.pending is not None and not again.is_follow_up,
+        left_off=left_off,
+        has_more=left_off is not None and not again.is_follow_up,
         backfilled=backfilled,
         notes=(f"it is read whole: {because}",) if because else (),
     )
 
 
 def _ids_taken(route: Route, state: State | None, account: str) -> str | None:
-    """Up to this number, the table has rows that may be another account's or another server's."""
+    """Up to this value, the table has rows that may be another account's or another server's."""
     last = Position.of(state)
     if not (state and last) or route.job.settings.on_reused_cursor == "ignore":
         return None
     has_moved = (state.origin, last.identity) != (route.origin, account)
-    if has_moved and last.kind == "number" and last.highest:
-        return ordering.later("number", last.reached, last.highest)
-    return last.reached
+    return (
+        _later(last.kind, last.reached, last.highest)
+        if has_moved and last.highest
+        else last.reached
+    )
+
+
+def _later(kind: ordering.OrderKind, one: str | None, other: str) -> str:
+    """Unlike a database's, this text sorts by its characters."""
+    return max(one or "", other) if kind == "text" else ordering.later(kind, one, other)
 
 
 def _ticks_per_second(value: Decimal, now: datetime) -> int | None:
@@ -88,21 +96,20 @@ def _ticks_per_second(value: Decimal, now: datetime) -> int | None:
 def position_after_stream(
     run: Run,
     route: Route,
-    before: Position,
+    reading: Reading,
     found: tuple[ordering.OrderKind, str] | None,
     to_backfill: tuple[str, ...],
 ) -> Position:
     """After a whole read, no further than the last run's window would have started."""
-    after = _advanced(run, route, replace(before, pending=None), found) if found else before
-    if before.pending is None:
-        return replace(after, pending={"fields": list(to_backfill)}) if to_backfill else after
-    kind, low = before.pending["kind"], before.pending["low"]
-    if after.low is None:
-        return replace(after, kind=kind, low=low, pending=None)
-    is_later = after.kind == kind and (
-        after.low > low if kind == "text" else ordering.is_above(kind, after.low, low)
+    before, last = reading.before, reading.left_off
+    assert before is not None
+    after = _advanced(run, route, before, found) if found else before
+    if last is None or last.low is None:
+        return replace(after, new_fields=list(to_backfill) or None)
+    is_later = (
+        after.kind == last.kind and _later(last.kind, last.low, after.low or last.low) == after.low
     )
-    return replace(after, low=low) if is_later else after
+    return replace(after, kind=last.kind, low=last.low) if is_later or after.low is None else after
 
 
 def _advanced(
@@ -131,15 +138,12 @@ def _advanced(
         safe = str(min(Decimal(highest), Decimal(int(run.started_at.timestamp()) * ticks)))
         lookback = Decimal(FEW_MINUTES.seconds * ticks) if lookback is None else lookback
     low = ordering.minus(kind, safe, lookback) if lookback else safe
-    earlier = before if before.kind == kind else replace(before, kind=kind, highest=None, low=None)
-    if kind != "number" or not ordering.is_above(kind, earlier.reached or low, low):
-        earlier = replace(earlier, reached=None)
-    if kind == "text":
-        return replace(
-            earlier, highest=max(highest, earlier.highest or ""), low=max(low, earlier.low or "")
-        )
+    if before.kind != kind:
+        before = replace(before, kind=kind, highest=None, low=None, reached=None)
+    is_past = _later(kind, before.reached, low) == low != before.reached
     return replace(
-        earlier,
-        highest=ordering.later(kind, earlier.highest, highest),
-        low=ordering.later(kind, earlier.low, low),
+        before,
+        highest=_later(kind, before.highest, highest),
+        low=_later(kind, before.low, low),
+        reached=None if is_past else before.reached,
     )
