@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from operator import itemgetter
 from posixpath import dirname
 
@@ -18,8 +19,17 @@ from tablehaul.storage.local import is_same_time, size_and_time_in
 
 # Of the files that are gone, only the last to be written are likely to have grown.
 _MOST_THAT_GREW = 200
-_A_VERSION, _CONVERTED = "is named like a version of", "may have been made from"
 _SPARK_PART = re.compile(r"(^|/)part-\d+-(tid-\d+-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-")
+
+
+class Likeness(StrEnum):
+    """Of a new file to one that was loaded, as messages put it."""
+
+    SAME = "has the content of"
+    GROWN = "starts with the content of"
+    REPACKED = "has, but for its packing, the name of"
+    VERSION = "is named like a version of"
+    CONVERTED = "may have been made from"
 
 
 def find_renamed(
@@ -34,18 +44,25 @@ def find_renamed(
     renamed: dict[str, LoadedFile] = {}
     doubts = []
     for old, file, likeness in _lookalikes(source, new, candidates):
-        is_by_name, is_repacked = likeness in (_A_VERSION, _CONVERTED), _is_repacked(old, file)
+        is_by_name, is_repacked = (
+            likeness in (Likeness.VERSION, Likeness.CONVERTED),
+            _is_repacked(old, file),
+        )
         if old.address in renamed or (source.is_there(old) and not (is_by_name or is_repacked)):
             continue
         is_sure = not is_by_name and (kept_its_time(old, file) or is_repacked)
         # The next `a (1).csv` may be another month's, so no setting lets it delete rows.
-        if is_sure or (choice == "replace" and likeness != _A_VERSION):
+        if is_sure or (choice == "replace" and likeness is not Likeness.VERSION):
             renamed[old.address] = old
         elif choice != "add":
             doubts.append((old, file, likeness))
     for old, file, likeness in {doubt[0].address: doubt for doubt in reversed(doubts)}.values():
         if old.address not in renamed and route.destination.has_rows_of(route.target, old.label):
-            cure = "give it that name" if likeness == _A_VERSION else "set `renamed_files: replace`"
+            cure = (
+                "give it that name"
+                if likeness is Likeness.VERSION
+                else "set `renamed_files: replace`"
+            )
             raise DataError(
                 f"{file.name} {likeness} {old.name}, which was loaded and is gone. If it is that "
                 f"file again, {cure}; if its rows are others, set `renamed_files: add`."
@@ -99,7 +116,7 @@ def _is_repacked(old: LoadedFile, file: SourceFile) -> bool:
 
 def _lookalikes(
     source: FileSource, new: Sequence[Seen], gone: Sequence[LoadedFile]
-) -> Iterator[tuple[LoadedFile, SourceFile, str]]:
+) -> Iterator[tuple[LoadedFile, SourceFile, Likeness]]:
     yield from with_the_content(source, [(each.file, each.digest) for each in new], gone)
     by_stem: dict[str, list[LoadedFile]] = {}
     for old in gone:
@@ -109,31 +126,31 @@ def _lookalikes(
         stem = without_marks(stem_of(file.name))
         for old in by_stem.get(stem, ()):
             if split_suffix(old.address)[0] == split_suffix(file.address)[0]:
-                yield old, file, "has, but for its packing, the name of"
+                yield old, file, Likeness.REPACKED
             elif not (
                 is_loaded or old.name == file.name or are_in_other_formats(old.name, file.name)
             ):
-                yield old, file, _A_VERSION
+                yield old, file, Likeness.VERSION
         # Google Sheets adds the sheet's name.
         for old in (*by_stem.get(stem, ()), *by_stem.get(stem.rpartition(" - ")[0], ())):
             if not is_loaded and are_in_other_formats(old.name, file.name):
-                yield old, file, _CONVERTED
+                yield old, file, Likeness.CONVERTED
     yield from _rewritten_parts([each.file for each in new if not each.known], gone)
 
 
 def _rewritten_parts(
     new: Sequence[SourceFile], gone: Sequence[LoadedFile]
-) -> Iterator[tuple[LoadedFile, SourceFile, str]]:
+) -> Iterator[tuple[LoadedFile, SourceFile, Likeness]]:
     """Spark gives a partition's files new names as it overwrites them."""
     by_folder = {dirname(file.address): file for file in new if _SPARK_PART.search(file.name)}
     for old in gone:
         if _SPARK_PART.search(old.name) and (file := by_folder.get(dirname(old.address))):
-            yield old, file, _CONVERTED
+            yield old, file, Likeness.CONVERTED
 
 
 def with_the_content(
     source: FileSource, new: Sequence[tuple[SourceFile, str]], earlier: Sequence[LoadedFile]
-) -> Iterator[tuple[LoadedFile, SourceFile, str]]:
+) -> Iterator[tuple[LoadedFile, SourceFile, Likeness]]:
     by_digest: dict[str, list[LoadedFile]] = {}
     for old in earlier:
         by_digest.setdefault(old.digest, []).append(old)
@@ -143,10 +160,10 @@ def with_the_content(
     sizes = sorted({size for size, _ in stamps[-_MOST_THAT_GREW:] if size})
     for file, digest in new:
         for old in by_digest.get(digest, ()):
-            yield old, file, "has the content of"
+            yield old, file, Likeness.SAME
         is_packed = split_suffix(file.name)[1] or file.name.lower().endswith(".zip")
         for start in source.digests_of_starts(
             file, [n for n in sizes if n < file.size or is_packed]
         ):
             for old in by_digest.get(start, ()):
-                yield old, file, "starts with the content of"
+                yield old, file, Likeness.GROWN
