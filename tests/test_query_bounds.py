@@ -117,8 +117,8 @@ def test_text_that_a_bound_changes_is_noticed(postgres, duckdb, value):
 def test_a_slow_query_is_tried_again_after_a_pause(
     postgres, duckdb, monkeypatch, pause, is_noticed
 ):
-    monkeypatch.setattr("tablehaul.engine.rows.SLOW_SECONDS", 0)
-    monkeypatch.setattr("tablehaul.engine.rows.PAUSE_FACTOR", pause)
+    monkeypatch.setattr("tablehaul.engine.windows.SLOW_SECONDS", 0)
+    monkeypatch.setattr("tablehaul.engine.windows.PAUSE_FACTOR", pause)
     postgres.create("t", COLUMNS, ROWS[:1], key=["id"])
     query = (
         "SELECT v, max(day) AS day, sum(id) AS n FROM t WHERE day >= {{ cursor.old }} GROUP BY v"
@@ -234,8 +234,8 @@ def test_a_row_with_no_cursor_is_not_lost_to_a_bound(reading):
 def test_lost_nulls_are_noticed_however_a_bound_is_spelled(
     postgres, duckdb, monkeypatch, query, is_slow
 ):
-    monkeypatch.setattr("tablehaul.engine.rows.SLOW_SECONDS", 0 if is_slow else 600)
-    monkeypatch.setattr("tablehaul.engine.rows.PAUSE_FACTOR", 10**6)
+    monkeypatch.setattr("tablehaul.engine.windows.SLOW_SECONDS", 0 if is_slow else 600)
+    monkeypatch.setattr("tablehaul.engine.windows.PAUSE_FACTOR", 10**6)
     postgres.create("t", COLUMNS, ROWS, key=["id"])
     query = query.replace("OLD", "{{ cursor.old }}")
     loads = Loads(postgres, duckdb, query=query, cursor="day", key="id")
@@ -273,7 +273,7 @@ def test_a_zero_date_is_not_lost_to_a_bound(mysql, duckdb):
 
 
 def test_nulls_that_the_result_would_not_have_are_no_fault(postgres, duckdb, monkeypatch):
-    monkeypatch.setattr("tablehaul.engine.rows.SLOW_SECONDS", 0)
+    monkeypatch.setattr("tablehaul.engine.windows.SLOW_SECONDS", 0)
     postgres.create("t", COLUMNS, [*ROWS, (4, None, "b"), (5, date(2023, 1, 1), "b")], key=["id"])
     query = "SELECT v, max(day) AS day FROM t WHERE day >= {{ cursor.old }} GROUP BY v"
     loads = Loads(postgres, duckdb, query=query, cursor="day", key="v")
