@@ -406,6 +406,7 @@ def test_paging_that_is_added_later_fetches_the_older_pages(duckdb):
         ("/v6", "${K}/x", "other-word"),
         ("/hook/${K}", None, "lastword"),
         ("/v6/f3a9c01b77e2/x", None, "f3a9c01b77e2"),
+        ("/v6/kQzXwPvLmRtYbNcDfGhJ/x", None, "kQzXwPvLmRtYbNcDfGhJ"),
         ("/v6", "x?appid=77e2f3a9c01b", "77e2f3a9c01b"),
     ],
 )
@@ -413,7 +414,8 @@ def test_a_key_within_the_address_is_not_shown_or_stored(sqlite, tmp_path, url, 
     statuses, env = [0, 1], dict.fromkeys(("K", "BOT_TOKEN"), key)
 
     def answer(path, params, _):
-        return (404, {}, f"no {path} {params}") if statuses[0] else [{"id": 1}, {"id": "x"}]
+        echo = f"no {path} {params} {key if len(key) > 11 else ''}"
+        return (404, {}, echo) if statuses[0] else [{"id": 1}, {"id": "x"}]
 
     with serving(answer) as api:
         table = {"cursor": "id", "key": "id", "path": path, "on_bad_row": "reject"}
@@ -429,3 +431,10 @@ def test_a_key_within_the_address_is_not_shown_or_stored(sqlite, tmp_path, url, 
                 assert done.status == statuses[0] and key not in done.out + done.err
             statuses.pop(0)
     assert sqlite.rows("t") == [(1,)] and key.encode() not in sqlite.path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["transactions20240101", "CustomerOrders2024Q1", "sales2024q1"])
+def test_a_files_name_is_not_taken_for_a_key(sqlite, name):
+    with serving(lambda *_: "id\n1\n") as api:
+        assert run_command("copy", f"{api.url}/{name}.csv", sqlite.url).status == 0
+    assert sqlite.rows(name) == [(1,)]

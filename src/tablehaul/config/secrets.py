@@ -24,14 +24,16 @@ _SHORTEST_HIDDEN_PASSWORD = 5
 # One this long is no part of another word, so it is hidden wherever it stands.
 _SHORTEST_KEY = 16
 
-# Letters and digits that take turns, more of them than a name has, or a UUID.
-_LIKE_A_KEY = (
-    r"(?i)[a-z]\d+[a-z]+\d+[a-z]|\d[a-z]+\d+[a-z]+\d|(?=[a-z]{0,19}\d)[a-z\d]{20}|[a-z]{32}"
-    r"|[a-f\d]{8}(-[a-f\d]{4}){3}-"
-)
+_LONG_WORD = rf"[A-Za-z\d]{{{_SHORTEST_KEY},}}"
+_HEXADECIMAL_KEY = r"(?i)\b(?!\d+\b)[a-f\d]{12,}\b|\b[a-f\d]{8}(-[a-f\d]{4}){3}-"
+_WORD_OR_NUMBER = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+"
+# Names are made of longer words and numbers than random letters and digits form.
+_SHORTEST_MEAN_WORD = 4
+# Anything shorter is hidden only within a path, since it may well be a table's name too.
+_SHORTEST_PATH_KEY = 12
 
 _known_passwords: set[str] = set()
-_variable_values: set[str] = set()
+_variable_parts: set[str] = set()
 _hidden_segments: set[str] = set()
 
 
@@ -69,22 +71,32 @@ def remember_password(password: str) -> None:
 
 
 def remember_variable(value: str) -> None:
-    if len(value) >= _SHORTEST_HIDDEN_PASSWORD and "://" not in value:
-        _variable_values.add(value)
+    """It is no secret, unless it turns up in the path of a web address."""
+    parts = re.findall(_LONG_WORD, value) if "://" in value else value.split("/")
+    _variable_parts.update(part for part in parts if len(part) >= _SHORTEST_HIDDEN_PASSWORD)
 
 
 def remember_keys_in(path: str, values: Iterable[str] = ()) -> None:
     """A web address may have its key anywhere in its path, or in a parameter of any name."""
-    filled = {
-        part for value in list(_variable_values) if value in path for part in value.split("/")
-    }
     for segment in path.split("/"):
-        is_filled = any(len(p) >= _SHORTEST_HIDDEN_PASSWORD and p in segment for p in filled)
-        if is_filled or re.search(_LIKE_A_KEY, segment):
+        filled = [part for part in list(_variable_parts) if part in segment]
+        if filled:
             _hidden_segments.update([segment, unquote(segment), quote(segment, safe="")])
-    for value in values:
-        if re.search(_LIKE_A_KEY, value):
-            remember_password(value)
+        for part in filled:
+            if len(part) >= _SHORTEST_PATH_KEY:
+                remember_password(part)
+    for text in (*path.split("/"), *values):
+        if keys := list(filter(is_like_a_key, re.findall(r"[A-Za-z\d-]+", text))):
+            for key in (text, *keys):
+                remember_password(key)
+
+
+def is_like_a_key(text: str) -> bool:
+    return bool(re.search(_HEXADECIMAL_KEY, text)) or any(
+        len(run) >= 2 * _SHORTEST_KEY
+        or len(run) < _SHORTEST_MEAN_WORD * len(re.findall(_WORD_OR_NUMBER, run))
+        for run in re.findall(_LONG_WORD, text)
+    )
 
 
 def redact(text: str) -> str:

@@ -14,7 +14,13 @@ from typing import IO
 import httpx
 
 from tablehaul.config.http import HttpSettings
-from tablehaul.config.secrets import names_a_secret, redact, remember_keys_in, remember_password
+from tablehaul.config.secrets import (
+    is_like_a_key,
+    names_a_secret,
+    redact,
+    remember_keys_in,
+    remember_password,
+)
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.records.overlap import Overlap
@@ -49,8 +55,10 @@ class Http(Streams):
     engine = "http"
 
     def catalog(self) -> Catalog:
-        last = redact(f"/{self.address.database or ''}").rstrip("/").rpartition("/")[2]
-        name = split_extension(last)[0] if last and "***" not in last else "records"
+        last = (self.address.database or "").rstrip("/").rpartition("/")[2]
+        stem, format = split_extension(last)
+        may_be_a_key = "***" in redact(f"/{last}") and not (format and not is_like_a_key(stem))
+        name = stem if stem and not may_be_a_key else "records"
         return Catalog(
             "main", (Listing(TableName(name, "main"), "table", 0),), frozenset(), only_table=name
         )
