@@ -245,6 +245,34 @@ def test_an_append_stops_at_another_accounts_rows_of_the_same_day(duckdb, day):
     assert "under the same ids" in append("b") and len(duckdb.rows("t")) == 3
 
 
+def test_another_accounts_ids_are_noticed_while_catching_up(duckdb):
+    def recent(since, token):
+        ids = {"a": range(1, 6), "b": range(8 if since is None else since, 10)}[token]
+        return [{"id": id, "v": token} for id in ids]
+
+    keys = {"cursor": "id", "key": "id", "mode": "append"}
+    assert not load(recent, duckdb, options={"token": "a"}, **keys).error
+    assert "under the same ids" in load(recent, duckdb, options={"token": "b"}, **keys).error
+
+
+@pytest.mark.parametrize("key", ["id", None])
+def test_a_field_that_was_not_backfilled_comes_with_the_next_whole_read(duckdb, key):
+    records = [{"id": 1, "v": "a"}, {"id": 2, "v": "b"}]
+
+    def events(since, token):
+        return [record for record in records if record["id"] >= (since or 0)]
+
+    def append(token):
+        keys = {"cursor": "id", "key": key, "mode": "append", "backfill": False}
+        assert not load(events, duckdb, options={"token": token}, **keys).error
+        return [row[2:] for row in duckdb.rows("t")]
+
+    append("one")
+    records[:] = [record | {"n": 7} for record in (*records, {"id": 3, "v": "c"})]
+    assert append("one")[0] == append("one")[0] == (None,)
+    assert append("two") == [(7,)] * 3
+
+
 def test_a_position_that_is_set_by_hand_keeps_its_account(duckdb):
     table = {"function": accounts, "cursor": "day", "key": "id", "options": {"token": "--a"}}
     pipeline = {"destination": duckdb.url, "sources": {"s": {"tables": {"t": table}}}}

@@ -103,8 +103,8 @@ def reused_ids(example: str = "which `verify` lists") -> str:
         f"the source has other rows than were loaded under the same ids, {example}. If it uses "
         "them again, as after a TRUNCATE, a restore or a move to another account, "
         "`on_reused_cursor: add` keeps both. If the rows were only updated, `on_reused_cursor: "
-        "ignore` with a `key` keeps them as they were; after a migration, one run with it is "
-        "enough."
+        "ignore` with a `key` keeps them as they were; after a migration or a new token, one "
+        "run with it is enough."
     )
 
 

@@ -40,8 +40,7 @@ class EarlierRows:
         reading = self._reading
         if not (reading.selection.records and reading.continues) or reading.is_whole:
             return ()
-        new = (c.target.name for c in columns if c.is_read and self._loaded.is_new(c))
-        return tuple(new) if self._settings.backfill else ()
+        return tuple(c.target.name for c in columns if c.is_read and self._loaded.is_new(c))
 
     def lacking(self, columns: list[ColumnPlan]) -> tuple[str, ...]:
         """The columns in which they do not have today's values."""

@@ -113,7 +113,7 @@ def stored_position(
     if position.highest is None and kind not in (None, position.kind):
         return None  # the table had no values to tell the kind by
     if state.selection != route.job.selection or kind not in (None, position.kind):
-        return "its cursor, key, filter or query has changed"
+        return "its cursor, key, filter, query or request has changed"
     if state.origin != route.origin:
         return "its source's URL has changed"
     if route.has_lost_its_rows(state, existing.table):

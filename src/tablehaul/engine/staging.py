@@ -68,7 +68,8 @@ class TableStaging:
     def has_more(self) -> bool:
         """A resumed load has to catch up, and files with other columns are merged after these."""
         is_resumed = self._work and self._work.done
-        return bool(is_resumed or self.reading.has_more or (self._plan and self._plan.to_backfill))
+        backfills = self._plan and self._plan.to_backfill and self.route.job.settings.backfill
+        return bool(is_resumed or self.reading.has_more or backfills)
 
     def stage(
         self,

@@ -41,14 +41,15 @@ def with_window(
         identity=account,
         revision=revision,
         reached=_ids_taken(route, state, account),
-        new_fields=None,
     )
     last = Position.of(state)
     before = replace(before, kind=last.kind) if last and before.reached else before
-    backfilled = tuple(last.new_fields or ()) if last and settings.backfill else ()
-    because = (
-        stored if isinstance(stored, str) else backfilled and f"column {backfilled[0]!r} is new"
-    )
+    unfilled = tuple(last.new_fields or ()) if last else ()
+    because = stored if isinstance(stored, str) else None
+    if unfilled and settings.backfill and not because:
+        because = f"column {unfilled[0]!r} is new"
+    backfilled = unfilled if because or stored is None else ()
+    before = replace(before, new_fields=None if backfilled else list(unfilled) or None)
     # Asked for no start, a source may give only its recent records.
     left_off = last if because and last and last.column == name and last.low else None
     window = Window(Cursor(name, before.kind, name), None if backfilled else before.low)
@@ -98,18 +99,20 @@ def position_after_stream(
     route: Route,
     reading: Reading,
     found: tuple[ordering.OrderKind, str] | None,
-    to_backfill: tuple[str, ...],
+    new_fields: tuple[str, ...],
 ) -> Position:
     """After a whole read, no further than the last run's window would have started."""
     before, last = reading.before, reading.left_off
     assert before is not None
     after = _advanced(run, route, before, found) if found else before
     if last is None or last.low is None:
-        return replace(after, new_fields=list(to_backfill) or None)
+        return replace(after, new_fields=[*(before.new_fields or ()), *new_fields] or None)
     is_later = (
         after.kind == last.kind and _later(last.kind, last.low, after.low or last.low) == after.low
     )
-    return replace(after, kind=last.kind, low=last.low) if is_later or after.low is None else after
+    if is_later or after.low is None:
+        return replace(after, kind=last.kind, low=last.low, reached=before.reached)
+    return after
 
 
 def _advanced(
