@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -312,3 +313,12 @@ def test_many_first_runs_at_once(sqlite, new_store, engine):
             destination.sql(f"SELECT * FROM {prefix}{name}") if prefix else destination.rows(name)
         )
         assert rows == [(1,)]
+
+
+def test_runs_in_one_process_take_turns_at_a_duckdb_table(sqlite, duckdb):
+    names = [f"t{number}" for number in range(12)]
+    sqlite.sql(*(f"CREATE TABLE {name} AS SELECT 1 AS id" for name in names))
+    with ThreadPoolExecutor(3) as threads:
+        runs = [threads.submit(tablehaul.copy, sqlite.url, duckdb.url) for _ in range(3)]
+    assert all(run.result().ok for run in runs)
+    assert [duckdb.rows(name) for name in names] == [[(1,)]] * 12

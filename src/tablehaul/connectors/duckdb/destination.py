@@ -3,8 +3,11 @@
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -27,6 +30,7 @@ from tablehaul.connectors.sql.destination import SqlDestination
 from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
+from tablehaul.connectors.waiting import wait_for_other_run
 from tablehaul.errors import ConfigError
 from tablehaul.schema.names import NameRules, TableName
 from tablehaul.storage.paths import file_identity, make_room_for, require_writable
@@ -38,6 +42,7 @@ _KEPT_IN_ORDER_BYTES = 1 << 20
 _ROW_GROUP = 122_880
 _RUNS_PER_COMPACTION = 16
 _INCOMING = "_tablehaul_incoming"
+_TABLE_LOCKS: dict[tuple[Path, str], threading.Lock] = {}
 
 
 class DuckdbStatements(Statements):
@@ -98,6 +103,18 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
         if not self._context.read_only:
             make_room_for(self._database.path)
         return self._database.connect(self._pool.interrupted)
+
+    @contextmanager
+    def lock(self, *targets: TableName) -> Iterator[None]:
+        """Against runs in this process. The file's own lock keeps the others out."""
+        with ExitStack() as stack:
+            for target in sorted(targets, key=str):
+                place = self._database.path, str(target).lower()
+                lock = _TABLE_LOCKS.setdefault(place, threading.Lock())
+                try_lock = partial(lock.acquire, blocking=False)
+                wait_for_other_run(target, try_lock, self._context, self._pool.interrupted)
+                stack.callback(lock.release)
+            yield
 
     def _books(self, home: TableName) -> DuckdbBooks:
         return DuckdbBooks(self.types, home)
