@@ -506,3 +506,17 @@ def test_a_repair_that_a_trigger_undoes_is_not_called_one(sqlite, postgres):
         "UPDATE t SET v = 'b'",
     )
     assert "it still differs" in tablehaul.verify(loads.pipeline, repair=True).tables[0].error
+
+
+@pytest.mark.parametrize("id", [1, 3], ids=["below the window", "in it"])
+def test_a_repair_appends_no_edited_row_beside_its_earlier_form(sqlite, duckdb, id):
+    sqlite.sql("CREATE TABLE t (id integer, v text)", "INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    sqlite.sql("INSERT INTO t VALUES (3, 'c')")
+    loads = Loads(sqlite, duckdb, mode="append", cursor="id")
+    loads.run()
+    sqlite.sql("DELETE FROM t WHERE id = 2", "INSERT INTO t VALUES (4, 'd')")
+    [table] = tablehaul.verify(loads.pipeline, repair=True).tables
+    assert "pending rows were written too: 1" in table.notes[-1] and loads.ids() == [1, 2, 3, 4]
+    sqlite.sql(f"UPDATE t SET v = 'edited' WHERE id = {id}")
+    [table] = tablehaul.verify(loads.pipeline, repair=True).tables
+    assert "would keep both forms" in table.error and loads.ids() == [1, 2, 3, 4]

@@ -72,6 +72,20 @@ class Repair:
                 "replace`."
             )
 
+    def _refuse_twins(self) -> None:
+        """As a run would: with no key, an edited row looks like a new one beside a deleted one."""
+        twins, names = self._plan.load.twins, self._ledger.basis.names
+        if twins is None or self._ledger.basis.key:
+            return
+        for ids in twins.ids:
+            cells = ", ".join(f"c{names.index(name)}" for name in ids if name in names) or "1"
+            rows = f"SELECT {cells} FROM findings JOIN"
+            if self._ledger.run(
+                f"{rows} source_rows ON n = source_n WHERE kind IN ({self._kinds}) "
+                f"INTERSECT {rows} copy_rows ON n = copy_n WHERE kind = 'kept' LIMIT 1"
+            ):
+                raise DataError(twins.complaint)
+
     def _refuse_losses(self, rows: int, extra: int) -> None:
         load, own, ledger = self._plan.load, self._plan.own_state, self._ledger
         is_told = self._route.job.settings.mode == "replace" or self._reading.mode != "replace"
@@ -123,6 +137,7 @@ class Repair:
             ledger.run(f"INSERT INTO redone SELECT k {found} AND columns <> []")
         extra = ledger.count("kind = 'extra'")
         self._refuse_losses(rows, extra)
+        self._refuse_twins()
         is_soft = mode == "merge" and route.job.settings.deletes == "soft"
         if mode == "merge":
             refuse_mass_deletion(route, ledger.run("SELECT count(*) FROM gone")[0][0], live_rows)

@@ -170,6 +170,9 @@ class _Verifier:
                         deleted=deleted,
                     )
                     found = replace(found, is_repaired=True)
+                    if found.pending and not reading.selection.records:
+                        note = f"pending rows were written too: {found.pending:,}"
+                        result = replace(result, notes=(*result.notes, note))
                 return replace(
                     result, rows=found.source_rows, rejected=found.rejected, verification=found
                 )
