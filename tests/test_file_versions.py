@@ -289,3 +289,55 @@ def test_a_revision_that_takes_the_place_of_a_loaded_file(desk, names, renamed_f
     os.utime(second.rename(first))
     loads.run(verify=True)
     assert pairs(loads) == [(1, "right")]
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode):
+    loads = arriving(desk, desk.store, mode=mode)
+    for name in ("s_20260130_0600.csv", "s_20260131_0600.csv"):
+        desk.write(name, rows(range(200)))
+        loads.run()
+    desk.write("s_20260131_0915.csv", rows(range(200)))
+    assert "has the content and the day of s_20260131_0600.csv" in loads.attempt().error
+    assert len(pairs(loads)) == 400
+
+
+@pytest.mark.parametrize(("name", "pack"), [("s.csv", bytes), ("2026-01-31.csv.gz", gzip.compress)])
+def test_a_file_that_is_emptied_keeps_its_rows(desk, name, pack):
+    loads = arriving(desk, desk.store, mode="append", path="*")
+    desk.write(name, pack(rows([1, 2]).encode()))
+    loads.run()
+    desk.write(name, pack(b""))
+    assert f"{name} has no content any more" in loads.attempt().error and len(pairs(loads)) == 2
+    loads.settings["changed_files"] = "replace"
+    loads.run()
+    assert pairs(loads) == []
+
+
+def test_a_months_file_that_each_day_overwrites_stops_the_table(desk):
+    loads = arriving(desk, desk.store, mode="append")
+    for ids in (range(9), range(12)):
+        desk.write("s_2026-01.csv", rows(ids))
+        loads.run()
+    desk.write("s_2026-01.csv", rows(range(20, 30)))
+    assert "most of its earlier rows" in loads.attempt().error and len(pairs(loads)) == 12
+
+
+@pytest.mark.parametrize("later_is_gone", [False, True])
+@pytest.mark.parametrize("days", [("2026-01-30", "2026-01-31"), ("30.01.2026", "31.01.2026")])
+@pytest.mark.parametrize("form", ["s_{}_resent", "s_{}_v2", "s_{} (1)", "fixed_s_{}"])
+def test_an_earlier_day_under_a_longer_name_undoes_no_merge(desk, form, days, later_is_gone):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    for day, ids in zip(days, ([1, 2], [2, 3]), strict=True):
+        later = desk.write(f"s_{day}.csv", rows(ids, f"of {day}"))
+        loads.run()
+    desk.write(f"{form.format(days[0])}.csv", rows([1, 2], "again"))
+    if later_is_gone:
+        later.unlink()
+        assert "could undo the rows of" in loads.attempt().error
+        return
+    loads.run()
+    assert pairs(loads) == [(1, "again"), (2, f"of {days[1]}"), (3, f"of {days[1]}")]
+    desk.write(f"s_{days[0]}_v3.csv", rows([1, 2], "last"))
+    loads.run()
+    assert pairs(loads)[:2] == [(1, "last"), (2, f"of {days[1]}")]

@@ -341,6 +341,9 @@ class FileSource(Source):
     def digests_of_starts(self, file: SourceFile, sizes: Sequence[int]) -> list[str]: ...
 
     @abstractmethod
+    def has_columns(self, selection: Selection, file: SourceFile) -> bool: ...
+
+    @abstractmethod
     def first_with_shared_rows(
         self, selection: Selection, pairs: Sequence[tuple[SourceFile, SourceFile]]
     ) -> tuple[SourceFile, SourceFile] | None: ...

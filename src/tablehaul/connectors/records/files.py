@@ -273,6 +273,10 @@ class Files(FileSource):
             file = Input(name, stream, ReadSettings.model_construct(), ColumnNames())
             return [found for each in unpacked(file) for found in digests_of_starts(each, sizes)]
 
+    def has_columns(self, selection: Selection, file: SourceFile) -> bool:
+        with closing(self._parts(selection.of_files([file]), names_for(selection))) as parts:
+            return any(records.columns or records.malformed for records in map(Part.records, parts))
+
     def first_with_shared_rows(
         self, selection: Selection, pairs: Sequence[tuple[SourceFile, SourceFile]]
     ) -> tuple[SourceFile, SourceFile] | None:

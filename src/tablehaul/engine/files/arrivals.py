@@ -12,11 +12,11 @@ from tablehaul.connectors.state import Existing, LoadedFile
 from tablehaul.engine.files.chronology import as_they_came, doubt_about
 from tablehaul.engine.files.copies import A_COPY, Copies
 from tablehaul.engine.files.merge_order import in_merging_order
+from tablehaul.engine.files.overwrites import find_overwritten, may_be_other_files, refuse_emptied
 from tablehaul.engine.files.renames import (
     find_renamed,
     refuse_second_version,
     refuse_zips_beside_files,
-    with_the_content,
 )
 from tablehaul.engine.files.rotation import (
     find_rotated_away,
@@ -24,8 +24,8 @@ from tablehaul.engine.files.rotation import (
     oldest_first,
     refuse_unfollowed,
 )
-from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
-from tablehaul.engine.files.versions import refuse_doubles, refuse_late_backups
+from tablehaul.engine.files.sightings import Seen, turn_of
+from tablehaul.engine.files.versions import refuse_doubles, refuse_late_backups, refuse_resent
 from tablehaul.engine.ownership import is_shared
 from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.route import Route
@@ -144,6 +144,7 @@ class FileChoice:
                 refuse_late_backups(files, due)
             elif mode != "merge":
                 refuse_doubles(self._source, reading.selection, files, due)
+                refuse_resent(seen)
         if self._is_labelled:
             pairs = [(each.file, each.digest) for each in seen if each.is_news]
             self._rotated_away = find_rotated_away(self._source, pairs, self._loaded, files)
@@ -159,6 +160,10 @@ class FileChoice:
         if mode != "replace":
             records += copies.records(unread, all_anew=reads_all)
         replaced, renamed = self._replaced(due, seen, gone, files)
+        is_wary = self._is_labelled and not settings.changed_files
+        overwritten = find_overwritten(self._source, due, self._loaded) if is_wary else []
+        if not again.is_next_run:
+            refuse_emptied(self._route, self._source, reading.selection, overwritten)
         # So that it is new again, should it come back.
         records += [replace(file, stamp="", digest="") for file in renamed]
         is_one_step = reads_all or self._reloads or again.is_next_run or self._route.is_atomic
@@ -180,7 +185,7 @@ class FileChoice:
             displaced=tuple(map(_label_of, replaced + renamed))
             if self._is_labelled and not again.is_next_run
             else (),
-            doubted_files=() if because else self._may_be_other_files(due),
+            doubted_files=() if because else may_be_other_files(overwritten),
             unordered=self._unordered(due),
             forgets_files=self._starts_over or reads_all,
             is_partial=bool(self._loaded),
@@ -213,22 +218,6 @@ class FileChoice:
         if settings.renamed_files != "add":
             refuse_second_version(seen)
         return changed, find_renamed(self._route, self._source, new, gone)
-
-    def _may_be_other_files(self, due: Sequence[Seen]) -> tuple[str, ...]:
-        """As when each day's export is saved over the last. A dated name says which it is."""
-        if not self._is_labelled or self._route.job.settings.changed_files:
-            return ()
-        live = live_logs({each.file.address for each in due} | {f.address for f in self._loaded})
-        changed = [
-            each.known
-            for each in due
-            if each.known and each.known.digest and each.has_new_content
-            if not (dated_name(each.file.name) or each.file.address in live)
-        ]
-        # Its rows come again with a file that it was moved to.
-        new = [(each.file, each.digest) for each in due if changed and not each.known]
-        moved = {old.address for old, _, _ in with_the_content(self._source, new, changed)}
-        return tuple(old.label for old in changed if old.address not in moved)
 
     def _unordered(self, due: Sequence[Seen]) -> str:
         """Two new files, of which either may be the later."""

@@ -86,6 +86,11 @@ def _days(files: Sequence[SourceFile]) -> dict[str, tuple[int, int, int]]:
     return whole[0] if len(orders) == 1 else {}
 
 
+def day_of(file: SourceFile) -> tuple[int, int, int] | None:
+    """The same for the names of one day, though the day and the month may be swapped."""
+    return _day(file, _DAY_FIRST) or _day(file, _MONTH_FIRST)
+
+
 def _day(file: SourceFile, year_last: re.Pattern[str]) -> tuple[int, int, int] | None:
     stem = stem_of(file.name)
     for part in (basename(stem), stem):

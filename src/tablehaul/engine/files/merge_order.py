@@ -14,6 +14,7 @@ from tablehaul.engine.files.rotation import live_logs
 from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
+from tablehaul.storage.kinship import shorter_names, without_marks
 
 
 def in_merging_order(
@@ -77,6 +78,12 @@ def _series_and_day(name: str) -> tuple[str, tuple[str, ...]]:
     return re.sub(r"\d+", "", dated), day.groups() if day else ()
 
 
+def _plainer(dated: str) -> list[str]:
+    """Such as s_2025-01-31, for s_2025-01-31_resent or `s_2025-01-31 (1)`."""
+    names = (without_marks(dated), *shorter_names(dated))
+    return [n for n in names if n != dated and dated_name(n)]
+
+
 class _History:
     def __init__(
         self, source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile]
@@ -114,12 +121,25 @@ class _History:
         if each.known:
             # With no digest, it was left waiting by the step before.
             return each.known if dated or not each.known.digest else None
-        return self._by_dated_name.get(dated) if dated else None
+        return self._by_dated_name.get(dated) or self._last_version(dated) if dated else None
+
+    def _last_version(self, dated: str) -> LoadedFile | None:
+        """Of the day's file that this name adds to, if others were loaded after that."""
+        base = next((name for name in _plainer(dated) if name in self._by_dated_name), None)
+        if base is None:
+            return None
+        versions = (f for name, f in self._by_dated_name.items() if base in (name, *_plainer(name)))
+        last = max(versions, key=turn_of)
+        return None if last is self._days[-1][-1] else last
 
     def successor(self, each: Seen) -> LoadedFile | None:
         """Of a new file, the first that was loaded of a later day."""
         series, day = _series_and_day(each.file.name)
-        later = (file for its, its_day, file in self._days if its == series and its_day > day)
+        later = (
+            file
+            for its, its_day, file in self._days
+            if its_day > day and (its in series or series in its)
+        )
         return next(later, None) if day else None
 
     def refuse_undoing(self, each: Seen, follows: Callable[[LoadedFile], bool]) -> None:

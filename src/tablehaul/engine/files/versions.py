@@ -6,7 +6,7 @@ from posixpath import basename, dirname, join
 
 from tablehaul.connectors.messages import Selection, SourceFile
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.files.chronology import MONTH_NAME
+from tablehaul.engine.files.chronology import MONTH_NAME, day_of
 from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import are_in_other_formats, stem_of
@@ -16,6 +16,8 @@ _Pair = tuple[SourceFile, SourceFile]  # a version, and what it may have been ma
 
 # A file may have thousands of kin, as a log has. It is compared with the nearest in time.
 _NEAREST = 8
+# Smaller files may well be equal by chance.
+_LEAST_TELLING_BYTES = 500
 
 
 def refuse_late_backups(files: Sequence[SourceFile], due: Sequence[Seen]) -> None:
@@ -40,6 +42,23 @@ def refuse_doubles(
     most = sum(version.address in new for version, _ in pairs) + _NEAREST
     if pairs and (found := source.first_with_shared_rows(selection, pairs[:most])):
         raise _refusal(found[0], "has rows of", found[1], "which would be doubled")
+
+
+def refuse_resent(seen: Sequence[Seen]) -> None:
+    """As when a name has the time of sending. Equal files of two days may be snapshots."""
+    new = {each.digest for each in seen if each.digest and each.is_news}
+    first: dict[object, Seen] = {}
+    for each in seen:
+        file = each.file
+        if each.digest in new and file.size >= _LEAST_TELLING_BYTES and (day := day_of(file)):
+            original = first.setdefault((each.digest, dirname(file.name), day), each)
+            if original is not each and each.is_news:
+                raise _refusal(
+                    file,
+                    "has the content and the day of",
+                    original.file,
+                    "and their rows would be doubled",
+                )
 
 
 def _refusal(version: SourceFile, likeness: str, original: SourceFile, harm: str) -> DataError:
