@@ -73,18 +73,25 @@ class Repair:
             )
 
     def _refuse_twins(self) -> None:
-        """As a run would: with no key, an edited row looks like a new one beside a deleted one."""
-        twins, names = self._plan.load.twins, self._ledger.basis.names
-        if twins is None or self._ledger.basis.key:
+        """With no key, an edited row looks like a new one beside a deleted one."""
+        basis, cursor, settings = (
+            self._ledger.basis,
+            self._plan.load.cursor,
+            self._route.job.settings,
+        )
+        is_wary = settings.on_reused_cursor != "add" and not (settings.adopt or basis.key)
+        if self._reading.mode != "append" or not is_wary or cursor not in basis.names:
             return
-        for ids in twins.ids:
-            cells = ", ".join(f"c{names.index(name)}" for name in ids if name in names) or "1"
-            rows = f"SELECT {cells} FROM findings JOIN"
-            if self._ledger.run(
-                f"{rows} source_rows ON n = source_n WHERE kind IN ({self._kinds}) "
-                f"INTERSECT {rows} copy_rows ON n = copy_n WHERE kind = 'kept' LIMIT 1"
-            ):
-                raise DataError(twins.complaint)
+        rows = f"SELECT c{basis.names.index(cursor)} FROM findings JOIN"
+        if self._ledger.run(
+            f"{rows} source_rows ON n = source_n WHERE kind IN ({self._kinds}) "
+            f"INTERSECT {rows} copy_rows ON n = copy_n WHERE kind = 'kept' LIMIT 1"
+        ):
+            raise DataError(
+                f"a row that the copy lacks has the same {cursor!r} as one that only the copy has. "
+                "If one is an edit of the other, a repair would keep both forms: give the table a "
+                "`key`. If they are different rows, `on_reused_cursor: add` allows the repair."
+            )
 
     def _refuse_losses(self, rows: int, extra: int) -> None:
         load, own, ledger = self._plan.load, self._plan.own_state, self._ledger
