@@ -292,26 +292,47 @@ def test_a_revision_that_takes_the_place_of_a_loaded_file(desk, names, renamed_f
 
 
 @pytest.mark.parametrize("mode", ["append", "replace"])
-def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode):
-    loads = arriving(desk, desk.store, mode=mode)
-    for name in ("s_20260130_0600.csv", "s_20260131_0600.csv"):
-        desk.write(name, rows(range(200)))
+@pytest.mark.parametrize("ending", ["csv", "csv.gz"])
+def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode, ending):
+    def send(day, time, text):
+        content = text.encode()
+        packed = gzip.compress(content, mtime=time) if ending == "csv.gz" else content
+        desk.write(f"s_{day}_{time}.{ending}", packed)
+
+    loads = arriving(desk, desk.store, mode=mode, path="*")
+    for day in (20260130, 20260131):
+        send(day, 1000, rows(range(500)))
         loads.run()
-    desk.write("s_20260131_0915.csv", rows(range(200)))
-    assert "has the content and the day of s_20260131_0600.csv" in loads.attempt().error
-    assert len(pairs(loads)) == 400
+    for quiet_hour in (1100, 1200):
+        send(20260131, quiet_hour, f"id,v,{'w' * 600}\n")
+        loads.run()
+    send(20260131, 1315, rows(range(500)))
+    assert "has the day and the rows of s_20260131_1000" in loads.attempt().error
+    assert len(pairs(loads)) == 1000
 
 
-@pytest.mark.parametrize(("name", "pack"), [("s.csv", bytes), ("2026-01-31.csv.gz", gzip.compress)])
-def test_a_file_that_is_emptied_keeps_its_rows(desk, name, pack):
+@pytest.mark.parametrize(
+    ("name", "pack", "left"),
+    [("s.csv", bytes, b""), ("s.csv.gz", gzip.compress, b""), ("2026-01-31.csv", bytes, b"id,v\n")],
+)
+def test_a_file_that_is_emptied_keeps_its_rows(desk, name, pack, left):
     loads = arriving(desk, desk.store, mode="append", path="*")
     desk.write(name, pack(rows([1, 2]).encode()))
     loads.run()
-    desk.write(name, pack(b""))
-    assert f"{name} has no content any more" in loads.attempt().error and len(pairs(loads)) == 2
+    desk.write(name, pack(left))
+    assert f"{name} has no rows any more" in loads.attempt().error and len(pairs(loads)) == 2
     loads.settings["changed_files"] = "replace"
     loads.run()
     assert pairs(loads) == []
+
+
+@pytest.mark.parametrize("form", ["o_2026-01-31_0{}", "o_2026-01-31T0{}-30-00", "202601310{}"])
+def test_an_hour_that_comes_late_takes_its_place_in_a_merge(desk, form):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    for hour in (1, 3, 2):
+        desk.write(f"{form.format(hour)}.csv", rows([0, hour], f"at {hour}"))
+        loads.run()
+    assert pairs(loads) == [(0, "at 3"), (1, "at 1"), (2, "at 2"), (3, "at 3")]
 
 
 def test_a_months_file_that_each_day_overwrites_stops_the_table(desk):

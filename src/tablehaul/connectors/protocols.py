@@ -341,7 +341,8 @@ class FileSource(Source):
     def digests_of_starts(self, file: SourceFile, sizes: Sequence[int]) -> list[str]: ...
 
     @abstractmethod
-    def has_columns(self, selection: Selection, file: SourceFile) -> bool: ...
+    def has_rows(self, selection: Selection, file: SourceFile) -> bool | None:
+        """None if it has not even a header."""
 
     @abstractmethod
     def first_with_shared_rows(

@@ -273,9 +273,14 @@ class Files(FileSource):
             file = Input(name, stream, ReadSettings.model_construct(), ColumnNames())
             return [found for each in unpacked(file) for found in digests_of_starts(each, sizes)]
 
-    def has_columns(self, selection: Selection, file: SourceFile) -> bool:
+    def has_rows(self, selection: Selection, file: SourceFile) -> bool | None:
+        has_header = False
         with closing(self._parts(selection.of_files([file]), names_for(selection))) as parts:
-            return any(records.columns or records.malformed for records in map(Part.records, parts))
+            for records in map(Part.records, parts):
+                if len(records.numbers) or records.malformed:
+                    return True
+                has_header |= bool(records.columns)
+        return False if has_header else None
 
     def first_with_shared_rows(
         self, selection: Selection, pairs: Sequence[tuple[SourceFile, SourceFile]]

@@ -144,7 +144,7 @@ class FileChoice:
                 refuse_late_backups(files, due)
             elif mode != "merge":
                 refuse_doubles(self._source, reading.selection, files, due)
-                refuse_resent(seen)
+                refuse_resent(self._source, reading.selection, seen)
         if self._is_labelled:
             pairs = [(each.file, each.digest) for each in seen if each.is_news]
             self._rotated_away = find_rotated_away(self._source, pairs, self._loaded, files)

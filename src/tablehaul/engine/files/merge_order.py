@@ -16,6 +16,10 @@ from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
 from tablehaul.storage.kinship import shorter_names, without_marks
 
+_TIME_OF_DAY = re.compile(
+    r"[T_ -]?([01]\d|2[0-3])(?:[-:.h_]?([0-5]\d))?(?:[-:._]?([0-5]\d))?(?!\d)"
+)
+
 
 def in_merging_order(
     source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile], *, may_undo: bool
@@ -74,8 +78,16 @@ def _follows(file: LoadedFile, first: LoadedFile, is_back: bool) -> bool:
 
 
 def _series_and_day(name: str) -> tuple[str, tuple[str, ...]]:
+    """With any time of day."""
     day = YEAR_FIRST.search(dated := dated_name(name))
-    return re.sub(r"\d+", "", dated), day.groups() if day else ()
+    time = day and _TIME_OF_DAY.match(dated, day.end())
+    moment = (*day.groups(), *(time.groups("00") if time else ())) if day else ()
+    return re.sub(r"\d+", "", dated), moment
+
+
+def _is_later(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    """A whole day is neither before nor after one of its hours."""
+    return one[: len(other)] > other[: len(one)]
 
 
 def _plainer(dated: str) -> list[str]:
@@ -138,7 +150,7 @@ class _History:
         later = (
             file
             for its, its_day, file in self._days
-            if its_day > day and (its in series or series in its)
+            if _is_later(its_day, day) and (its in series or series in its)
         )
         return next(later, None) if day else None
 

@@ -40,9 +40,11 @@ def refuse_emptied(
     route: Route, source: FileSource, selection: Selection, overwritten: Sequence[_Change]
 ) -> None:
     for old, file in overwritten:
-        is_empty = not source.has_columns(selection, file)
+        has_rows = source.has_rows(selection, file)
+        # Of a header with no day in its name, `may_be_other_files` takes care.
+        is_empty = has_rows is None or (not has_rows and day_of(file))
         if is_empty and route.destination.has_rows_of(route.target, old.label):
             raise DataError(
-                f"{file.name} has no content any more, as after a failed upload. Put it right, or "
+                f"{file.name} has no rows any more, as after a failed upload. Put it right, or "
                 "remove it; to have its earlier rows deleted, write out `changed_files: replace`."
             )

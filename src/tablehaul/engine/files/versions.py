@@ -9,6 +9,7 @@ from tablehaul.connectors.protocols import FileSource
 from tablehaul.engine.files.chronology import MONTH_NAME, day_of
 from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.errors import DataError
+from tablehaul.formats.compression import split_suffix
 from tablehaul.formats.registry import are_in_other_formats, stem_of
 from tablehaul.storage import kinship
 
@@ -44,21 +45,23 @@ def refuse_doubles(
         raise _refusal(found[0], "has rows of", found[1], "which would be doubled")
 
 
-def refuse_resent(seen: Sequence[Seen]) -> None:
+def refuse_resent(source: FileSource, selection: Selection, seen: Sequence[Seen]) -> None:
     """As when a name has the time of sending. Equal files of two days may be snapshots."""
-    new = {each.digest for each in seen if each.digest and each.is_news}
-    first: dict[object, Seen] = {}
+
+    def sign_of(each: Seen) -> object:
+        """Packing adds a name and a time."""
+        return each.file.size if split_suffix(each.file.name)[1] else each.digest
+
+    new = {sign_of(each) for each in seen if each.is_news} - {""}
+    first: dict[object, SourceFile] = {}
+    pairs = []
     for each in seen:
-        file = each.file
-        if each.digest in new and file.size >= _LEAST_TELLING_BYTES and (day := day_of(file)):
-            original = first.setdefault((each.digest, dirname(file.name), day), each)
-            if original is not each and each.is_news:
-                raise _refusal(
-                    file,
-                    "has the content and the day of",
-                    original.file,
-                    "and their rows would be doubled",
-                )
+        file, sign = each.file, sign_of(each)
+        if sign in new and file.size >= _LEAST_TELLING_BYTES and (day := day_of(file)):
+            original = first.setdefault((sign, dirname(file.name), day), file)
+            pairs += [(file, original)] * (each.is_news and original is not file)
+    if pairs and (found := source.first_with_shared_rows(selection, pairs)):
+        raise _refusal(found[0], "has the day and the rows of", found[1], "which would be doubled")
 
 
 def _refusal(version: SourceFile, likeness: str, original: SourceFile, harm: str) -> DataError:
