@@ -31,6 +31,8 @@ def assert_the_last_wins(desk, names, step):
     [
         ["p_12-31-2024.csv", "p_01-02-2025.csv"],
         ["p_31.01.2025.csv", "p_1.2.2025.csv"],
+        ["p_20250131090000.csv", "p_20250131100000.csv"],
+        ["z_2025-01-31T09-30.csv", "a_2025-01-31T10-00.csv"],
         ["full_2025-01-01.csv", "delta_2025-01-02.csv"],
         ["p_31-Jan-2026.csv", "p_02-Feb-2026.csv"],
         ["P January 28 2026.csv", "P 3 February 2026.csv"],

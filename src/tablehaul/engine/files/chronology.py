@@ -19,6 +19,9 @@ _DAY_FIRST, _MONTH_FIRST, *_WITH_A_NAME = (
     re.compile(rf"(?i)(?<!\d){first}\D?{second}\D{{0,2}}{_YEAR}(?!\d)")
     for first, second in ((_DAY, _MONTH), (_MONTH, _DAY), (_DAY, _NAME), (_NAME, _DAY))
 )
+_TIME_OF_DAY = re.compile(
+    r"[T_ -]?([01]\d|2[0-3])(?:[-:.h_]?([0-5]\d))?(?:[-:._]?([0-5]\d))?(?!\d)"
+)
 _ANY_YEAR = re.compile(rf"(?<!\d){_YEAR}(?!\d)")
 _MAY_BE_A_DATE = re.compile(r"(?<!\d)\d\d?(\D)\d\d?\1\d\d(\d\d)?(?!\d)")
 # What comes before a number that is no part of a random name.
@@ -35,14 +38,14 @@ def as_they_came(files: Sequence[SourceFile]) -> list[SourceFile]:
             spells.append([])
         spells[-1].append(file)
     ordered = [file for spell in spells for file in sorted(spell, key=_by_name)]
-    days = _days(files)
+    days = _moments(files)
     dated = iter(sorted((f for f in ordered if f.address in days), key=lambda f: days[f.address]))
     return [next(dated) if file.address in days else file for file in ordered]
 
 
 def doubt_about(ordered: Sequence[SourceFile]) -> tuple[SourceFile, SourceFile] | None:
     """Two whose names and times disagree. A copy has a new time, and week 1 follows week 52."""
-    days = _days(ordered)
+    days = _moments(ordered)
     last_of: dict[object, SourceFile] = {}
     for before, file in zip([None, *ordered], ordered, strict=False):
         day, series = days.get(file.address), _series(file)
@@ -73,6 +76,20 @@ def _by_name(file: SourceFile) -> tuple[list[str], list[str | int]]:
 
 def _month(text: str) -> int:
     return int(text) if text.isdecimal() else _MONTHS.index(text.lower()) + 1
+
+
+def time_of_day(name: str) -> tuple[str, ...]:
+    """If one follows a date such as 2025-01-31."""
+    day = YEAR_FIRST.search(name)
+    time = day and _TIME_OF_DAY.match(name, day.end())
+    return time.groups("00") if time else ()
+
+
+def _moments(files: Sequence[SourceFile]) -> dict[str, tuple[object, ...]]:
+    """By address. With the times of a day, if all its files have one."""
+    days, times = _days(files), {file.address: time_of_day(file.name) for file in files}
+    untimed = {day for address, day in days.items() if not times[address]}
+    return {at: day if day in untimed else (*day, *times[at]) for at, day in days.items()}
 
 
 def _days(files: Sequence[SourceFile]) -> dict[str, tuple[int, int, int]]:

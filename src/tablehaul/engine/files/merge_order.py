@@ -8,17 +8,13 @@ from posixpath import basename
 
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
-from tablehaul.engine.files.chronology import YEAR_FIRST
+from tablehaul.engine.files.chronology import YEAR_FIRST, time_of_day
 from tablehaul.engine.files.renames import has_content_of, kept_its_time
 from tablehaul.engine.files.rotation import live_logs
 from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
 from tablehaul.storage.kinship import shorter_names, without_marks
-
-_TIME_OF_DAY = re.compile(
-    r"[T_ -]?([01]\d|2[0-3])(?:[-:.h_]?([0-5]\d))?(?:[-:._]?([0-5]\d))?(?!\d)"
-)
 
 
 def in_merging_order(
@@ -80,9 +76,7 @@ def _follows(file: LoadedFile, first: LoadedFile, is_back: bool) -> bool:
 def _series_and_day(name: str) -> tuple[str, tuple[str, ...]]:
     """With any time of day."""
     day = YEAR_FIRST.search(dated := dated_name(name))
-    time = day and _TIME_OF_DAY.match(dated, day.end())
-    moment = (*day.groups(), *(time.groups("00") if time else ())) if day else ()
-    return re.sub(r"\d+", "", dated), moment
+    return re.sub(r"\d+", "", dated), (*day.groups(), *time_of_day(dated)) if day else ()
 
 
 def _is_later(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
