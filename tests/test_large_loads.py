@@ -240,6 +240,18 @@ def test_duckdb_is_compacted_after_some_small_runs_and_every_large_change(postgr
     assert duckdb.rows("t") == postgres.rows("t")
 
 
+def test_a_commit_that_fills_duckdbs_log_does_not_compact(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t (id integer PRIMARY KEY)")
+
+    def groups_after_a_row():
+        sqlite.sql("INSERT INTO t DEFAULT VALUES")
+        url = f"{duckdb.url}?checkpoint_threshold=1B"
+        tablehaul.copy(sqlite.url, url, cursor=["id"]).raise_for_failure()
+        return row_groups(duckdb)
+
+    assert any(groups_after_a_row() > 2 for _ in range(20))
+
+
 def test_rows_that_a_small_run_replaces_leave_the_duckdb_file_at_once(postgres, duckdb):
     postgres.fill("t", 1000, "x")
     for _ in range(4):

@@ -102,7 +102,9 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
     def _connect(self) -> DuckdbSession:
         if not self._context.read_only:
             make_room_for(self._database.path)
-        return self._database.connect(self._pool.interrupted)
+        session = self._database.connect(self._pool.interrupted)
+        self._database.set_compaction(is_on=False)  # until `close`; a commit may checkpoint too
+        return session
 
     @contextmanager
     def lock(self, *targets: TableName) -> Iterator[None]:
@@ -147,8 +149,8 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
 
         Lots are drawn, since asking the file how much has gathered takes too long.
         """
-        if self._dead_rows < _ROW_GROUP and secrets.randbelow(_RUNS_PER_COMPACTION):
-            self._database.skip_compaction()
+        if self._dead_rows >= _ROW_GROUP or not secrets.randbelow(_RUNS_PER_COMPACTION):
+            self._database.set_compaction(is_on=True)
         super().close()
         self._database.close()
 

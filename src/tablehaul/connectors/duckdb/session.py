@@ -95,10 +95,12 @@ class Database:
         self._root = root
         return None
 
-    def skip_compaction(self) -> None:
+    def set_compaction(self, *, is_on: bool) -> None:
         with self._lock, suppress(duckdb.Error):
             if self._root is not None and "max_vacuum_tasks" not in self._settings:
-                self._root.execute("SET max_vacuum_tasks = 0")
+                self._root.execute(
+                    "RESET max_vacuum_tasks" if is_on else "SET max_vacuum_tasks = 0"
+                )
 
     def close(self) -> None:
         with self._lock:
