@@ -180,3 +180,16 @@ def test_a_list_of_huge_integers(duckdb, parquet, mysql):
     copy(duckdb, parquet)
     copy(duckdb, mysql)
     assert (parquet.rows("t"), mysql.rows("t")) == ([(["1"],)], [("[1]",)])
+
+
+def test_an_increment_reaches_columns_of_duckdbs_named_types(sqlite, duckdb):
+    duckdb.sql(
+        "CREATE TYPE mood AS ENUM ('low', 'high'); CREATE TYPE label AS VARCHAR",
+        "CREATE TABLE t (id BIGINT PRIMARY KEY, m mood, l label)",
+    )
+    sqlite.sql("CREATE TABLE t (id integer PRIMARY KEY, m text, l text)")
+    settings = {"columns": {"m": {"destination_type": "mood"}}}
+    for id in (5000, 10_000, 15_000):
+        sqlite.sql(f"INSERT INTO t VALUES ({id}, 'low', 'x')")
+        tablehaul.copy(sqlite.url, duckdb.url, cursor=["id"], settings=settings).raise_for_failure()
+    assert duckdb.rows("t") == sqlite.rows("t")

@@ -243,6 +243,7 @@ class Load:
     existing: Table | None
     rebuild: bool = False  # drop the table and make it anew
     raw: bool = False
+    is_increment: bool = False  # the rows since the last run, which are likely to be few
     # What a merge matches rows by. An append adds only the rows that it lacks, as told by these.
     key: tuple[str, ...] = ()
     cursor: str | None = None

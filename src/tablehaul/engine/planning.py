@@ -239,6 +239,7 @@ class _Planner:
             self._existing.table,
             rebuild=route.rebuild,
             raw=raw,
+            is_increment=reading.continues and not reading.is_large,
             key=key,
             cursor=cursor,
             repeats=self._repeats(),

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tablehaul.config.urls import Address
 from tablehaul.connectors.duckdb import types
 from tablehaul.connectors.duckdb.books import DuckdbBooks
-from tablehaul.connectors.duckdb.dialect import DuckdbDialect
+from tablehaul.connectors.duckdb.dialect import IN_MEMORY, DuckdbDialect
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
 from tablehaul.connectors.messages import (
     TAG_COLUMN,
@@ -42,6 +42,7 @@ _KEPT_IN_ORDER_BYTES = 1 << 20
 _ROW_GROUP = 122_880
 _RUNS_PER_COMPACTION = 16
 _INCOMING = "_tablehaul_incoming"
+_ATTACHING = threading.Lock()
 _TABLE_LOCKS: dict[tuple[Path, str], threading.Lock] = {}
 
 
@@ -120,6 +121,23 @@ class DuckdbDestination(SqlDestination[DuckdbSession]):
 
     def _books(self, home: TableName) -> DuckdbBooks:
         return DuckdbBooks(self.types, home)
+
+    def prepare(self, load: Load, note: str | None = None) -> Staging:
+        """In the file, an increment's rows would be written to the log twice."""
+        if not load.is_increment or load.is_new or note is not None:
+            return super().prepare(load, note)
+        staging = Staging(load, f"{IN_MEMORY}_{secrets.token_hex(6)}")
+        self._set_up(load.target.home)
+        with self._pool.session() as session, _ATTACHING:
+            session.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {IN_MEMORY}")
+            session.execute(self._statements(load, staging.name).create_staging())
+        return staging
+
+    def _drop_staging(self, session: DuckdbSession, staging: TableName) -> None:
+        if staging.name.startswith(IN_MEMORY):
+            session.execute(f"DROP TABLE IF EXISTS {self.types.table(staging)}")
+        else:
+            super()._drop_staging(session, staging)
 
     def _write_once(
         self, staging: Staging, chunk: int, insert: Callable[[DuckdbSession], int]

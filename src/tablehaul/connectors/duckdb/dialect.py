@@ -6,9 +6,12 @@ from tablehaul.connectors.duckdb import types
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
-from tablehaul.schema.names import NameRules, TableName
+from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
+
+# A database, and the start of its tables' names. What does not fit goes to temporary files.
+IN_MEMORY = f"{OWN_PREFIX}_memory"
 
 
 class DuckdbDialect(Dialect):
@@ -26,6 +29,8 @@ class DuckdbDialect(Dialect):
         self._database = database
 
     def table(self, name: TableName) -> str:
+        if name.name.startswith(f"{IN_MEMORY}_"):
+            return f"{IN_MEMORY}.main.{self.quote(name.name)}"
         # Two parts are ambiguous when the schema is named like the file.
         return (
             f"{self.quote(self._database.name)}.{super().table(TableName(name.name, name.schema))}"
