@@ -43,6 +43,8 @@ def shaped(
 ) -> Wanted:
     settings = route.job.settings
     named = own.type or (None if own.adds_a_column else _type_by_source_type(column, settings))
+    if not (named or own.model_fields_set):
+        return Wanted(column, name, column.type)
     declared = (
         route.destination.resolve_type(own.destination_type) if own.destination_type else None
     )
