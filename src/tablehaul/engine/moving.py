@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -13,8 +14,10 @@ from tablehaul.engine.shaping import Shaper
 from tablehaul.errors import BadValueError, DataError
 from tablehaul.frozen import frozen
 
+T = TypeVar("T")
+
 _BATCHES_AHEAD = 2
-_ROWS_WORTH_A_THREAD = 500
+_BYTES_WORTH_A_THREAD = 64 << 10
 
 
 @frozen
@@ -27,6 +30,7 @@ class Mover:
     # Gets rows and bytes as they are read, and raises to stop the chunk.
     on_rows: Callable[[int, int], None]
     on_counts: Callable[[Mapping[str, int]], None]
+    source_bytes: int = 0  # if they are known
 
     def move(self, reader: Reader, chunk: Chunk) -> Receipt:
         columns, read = self.load.read_columns, 0
@@ -55,7 +59,8 @@ class Mover:
             with closing(blocks()) as raw:
                 receipt = self.write_raw(chunk.index, raw)
         else:
-            with closing(_read_ahead(batches())) as shaped:
+            is_tiny = 0 < self.source_bytes < _BYTES_WORTH_A_THREAD
+            with closing(batches() if is_tiny else _read_ahead(batches())) as shaped:
                 receipt = self.write(chunk.index, shaped)
         if not receipt.is_earlier:
             require_all_staged(read, receipt)
@@ -79,18 +84,9 @@ def too_many_bad_rows(most: int, last: str) -> DataError:
     return DataError(f"over {most:,} rows are bad, which is `max_bad_rows`. The last: {last}.")
 
 
-def _read_ahead(items: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
+def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """Run the iterator in a thread of its own, so the source works while the destination does."""
-    rows = 0
-    for item in items:
-        rows += item.num_rows
-        if rows >= _ROWS_WORTH_A_THREAD:
-            break
-        yield item
-    else:
-        return
-    ready: queue.Queue[tuple[pa.RecordBatch] | Exception | None] = queue.Queue(_BATCHES_AHEAD)
-    ready.put((item,))
+    ready: queue.Queue[tuple[T] | Exception | None] = queue.Queue(_BATCHES_AHEAD)
     unwanted = threading.Event()
 
     def produce() -> None:

@@ -145,6 +145,7 @@ class Transfer:
             partial(self._destination.write_raw, self._staging),
             on_rows,
             self._note_counts,
+            self._job.size,
         )
         with self._snapshot.reader(index) as reader:
             yield partial(mover.move, reader)
