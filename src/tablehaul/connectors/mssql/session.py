@@ -24,7 +24,7 @@ _NOT_PASSED_ON = ("driver", "lock_tables")
 _TRANSIENT = re.compile(
     r"(?i)communication link|connection (is broken|was|failure)|TCP Provider|timeout|time out|"
     r"deadlock|not currently available|snapshot isolation transaction failed|data movement|unable "
-    r"to establish"
+    r"to establish|protocol error in TDS"
 )
 _FIRST_BATCH_ROWS = 8
 
