@@ -230,6 +230,14 @@ def bastion(folder):
             server.kill()
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
 def wait_for_port(server, port):
     while server.poll() is None:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):

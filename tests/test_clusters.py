@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -25,6 +24,7 @@ from tablehaul.testing.samples import INT32, TEXT
 from tests import clusters, servers
 from tests.apis import serving
 from tests.jobs import succeeding
+from tests.servers import wait_until
 
 SPLIT = {"split": {"column": "id", "partitions": 4}}
 ROWS = [(n, f"é{n}") for n in range(1, 201)]
@@ -60,14 +60,6 @@ def load(cluster, *arguments, verify=False, listeners=(), **keys):
     result.raise_for_failure()
     assert not any("by the driver" in note for note in result.tables[0].notes)
     return result.tables[0]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 class Gate:

@@ -19,6 +19,7 @@ from tablehaul.testing.process import COMMAND, run_command
 from tablehaul.testing.samples import INT32, TEXT
 from tablehaul.testing.stores import copy, staging_left
 from tests.conftest import DESTINATIONS, SERVERS
+from tests.servers import wait_until
 from tests.stores import in_transaction
 from tests.support import support_table
 
@@ -26,13 +27,6 @@ from tests.support import support_table
 def start(*arguments, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **options)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.fixture

@@ -1,13 +1,22 @@
 """What is particular to SQL Server."""
 
+import signal
+import subprocess
+from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
 
+import psutil
 import pytest
 
 import tablehaul
+from tablehaul.config.urls import Url
+from tablehaul.connectors.protocols import Context
+from tablehaul.connectors.registry import destination_class, source_class
+from tablehaul.testing.process import COMMAND
 from tablehaul.testing.stores import copy
 from tests.loads import Loads
+from tests.servers import wait_until
 
 
 @pytest.fixture
@@ -166,3 +175,48 @@ def test_cursors_that_need_a_cast(mssql, duckdb, type, values):
     for number, value in enumerate(values):
         mssql.sql(f"INSERT INTO t VALUES ({number}, '{value}')")
         assert loads.run().inserted == 1
+
+
+@pytest.fixture
+def waiting_run(mssql, duckdb):
+    """A run whose one statement waits for `gate`, and the processes that hold its connections."""
+    mssql.fill("t", 100, "")
+    where = "pg_advisory_xact_lock_shared(1) IS NOT NULL"
+    waiting = "SELECT FROM pg_locks JOIN pg_database d ON d.oid = database AND NOT granted"
+    with closing(mssql.connect()) as connection:
+        gate = connection.cursor().execute("SELECT pg_advisory_lock(1)")
+        arguments = ["copy", mssql.url, duckdb.url, "--where", where]
+        with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as run:
+            wait_until(
+                lambda: mssql.sql(f"SELECT 1 WHERE EXISTS ({waiting} AND datname = DB_NAME())")
+            )
+            drivers = psutil.Process(run.pid).children()
+            assert drivers
+            yield run, drivers, gate
+            run.kill()
+
+
+def test_a_crash_of_the_driver_is_tried_again(waiting_run, duckdb):
+    run, drivers, gate = waiting_run
+    for driver in drivers:
+        driver.kill()
+    gate.execute("SELECT pg_advisory_unlock(1)")
+    assert "the driver's process ended" in run.communicate()[1]
+    assert run.returncode == 0
+    assert duckdb.rows("t") == [(number, 0, "") for number in range(1, 101)]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_no_connection_outlives_its_run(waiting_run, stop):
+    run, _, _ = waiting_run
+    run.send_signal(stop)
+    # The drivers share its error stream, which ends only when they all have.
+    assert "Traceback" not in run.communicate(timeout=4)[1]
+    assert run.returncode != 0
+
+
+@pytest.mark.parametrize("find_class", [source_class, destination_class])
+def test_through_sqlalchemy_the_driver_gets_one_worker(find_class):
+    address = Url.of("sqlalchemy+mssql+mssqlpython://loader@127.0.0.1/shop").resolve()
+    with closing(find_class(address)(address, Context(print))) as connector:
+        assert connector.max_workers == 1

@@ -182,6 +182,7 @@ class Connector(ABC):
     engine: ClassVar[str]
     # Sources and destinations of one engine with this set can pass raw blocks.
     has_raw_form: ClassVar[bool] = False
+    max_workers: int | None = None  # of a run that it is part of
 
     @abstractmethod
     def interrupt(self) -> None:
@@ -373,7 +374,6 @@ class Destination(Connector):
     types: TypeMap
     table_names: NameRules
     modes: ClassVar[frozenset[Mode]]
-    max_writers: ClassVar[int | None] = None
     max_together: ClassVar[int | None] = None  # tables in `publish_together`
     keeps_readers_out: ClassVar[bool] = False  # while a run has it open
     holds_one_table: ClassVar[bool] = False

@@ -162,7 +162,7 @@ class Run:
                 self.warn(f"{executor} has no workers yet, so loads will wait for one")
             workers = workers or min(self.cluster.slots, _MOST_WORKERS)
         workers = workers or default_workers()
-        self.workers = Slots(min(workers, self.destination.max_writers or workers))
+        self.workers = Slots(min(workers, *(one.max_workers or workers for one in self.connectors)))
 
     def _through(self, ssh: SshSettings | None, address: Address) -> Address:
         if ssh is None:

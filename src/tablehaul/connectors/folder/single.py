@@ -60,7 +60,7 @@ class FileDestination(Destination):
     engine = ENGINE
     modes = frozenset({"replace"})
     table_names = NameRules()
-    max_writers = 1
+    max_workers = 1
     holds_one_table = True
 
     def __init__(self, address: Address, context: Context) -> None:

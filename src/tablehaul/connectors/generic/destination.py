@@ -38,6 +38,7 @@ class GenericDestination(JournaledDestination[GenericSession]):
         self.takes_workers = bool(address.hosts)
         self._engine = engine = new_engine(address)
         self._dialect = GenericDialect(engine.dialect)
+        self.max_workers = self._dialect.max_workers
         super().__init__(
             self._dialect, lambda: GenericSession(engine, address, writes=True), context
         )

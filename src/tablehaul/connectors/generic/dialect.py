@@ -56,6 +56,8 @@ class GenericDialect(Dialect):
         self.dialect, self.name = dialect, dialect.name.partition(".")[0]
         self.limits = replace(_LIMITS, empty_text=dialect.name != "oracle")  # type: ignore[misc]
         self.compares_times_as_text = self.name == "sqlite"
+        # Microsoft's ODBC driver can garble two connections that one process reads at once.
+        self.max_workers = 1 if self.name == "mssql" and dialect.driver != "pymssql" else None
         if self.name in MYSQL:
             self.quoted_pattern = r"""'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|`(?:[^`]|``)*`"""  # type: ignore[misc]
 

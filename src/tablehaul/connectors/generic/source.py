@@ -46,6 +46,7 @@ class GenericSource(SqlSource[GenericSession]):
         self.workers_see = "later" if address.hosts else None
         self._engine = engine = new_engine(address)
         self.quoting = self._dialect = GenericDialect(engine.dialect)
+        self.max_workers = self._dialect.max_workers
         self._pool = Pool(lambda: GenericSession(engine, address, writes=False))
 
     def catalog(self) -> Catalog:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
 
 import mssql_python
 import pyarrow as pa
 
 from tablehaul.config.urls import Address
+from tablehaul.connectors.mssql.driver import DriverEndedError, DriverProcess
 from tablehaul.connectors.mssql.queries import hoisted
 from tablehaul.connectors.sql.session import SOURCE_LOCK_SECONDS, Row, Session
 from tablehaul.connectors.tunnel import LOOPBACK
@@ -24,7 +24,7 @@ _NOT_PASSED_ON = ("driver", "lock_tables")
 _TRANSIENT = re.compile(
     r"(?i)communication link|connection (is broken|was|failure)|TCP Provider|timeout|time out|"
     r"deadlock|not currently available|snapshot isolation transaction failed|data movement|unable "
-    r"to establish|protocol error in TDS"
+    r"to establish"
 )
 _FIRST_BATCH_ROWS = 8
 
@@ -34,33 +34,36 @@ class MssqlSession(Session):
 
     def __init__(self, address: Address) -> None:
         super().__init__()
-        # Its pool would keep connections open beyond the source's cap.
-        mssql_python.pooling(enabled=False)
+        self._driver = DriverProcess()
+        try:
+            self._connect(address)
+            self.execute(_SETTINGS)
+        except BaseException:
+            self._driver.close()
+            raise
+
+    def _connect(self, address: Address) -> None:
         with address.tunnel.port() if address.tunnel else nullcontext() as local:
             try:
-                self._connection = mssql_python.connect(
-                    _connection_string(address, local), autocommit=True
-                )
+                self._driver.call("connect", _connection_string(address, local))
             except self.driver_errors as error:
                 raise _translate(error, f"cannot connect to {address}") from None
             except ConfigError:
                 raise
             except Exception as error:
                 raise ConfigError(f"{address}: an option in the URL is wrong: {error}") from None
-        self._cursor: Any = self._connection.cursor()
-        self.execute(_SETTINGS)
 
     def _execute(self, sql: str) -> int:
-        return int(self._cursor.execute(hoisted(sql)).rowcount)
+        return int(self._driver.call("execute", hoisted(sql)))
 
     def _query(self, sql: str) -> list[Row]:
-        return list(map(tuple, self._cursor.execute(hoisted(sql)).fetchall()))
+        return list(self._driver.call("query", hoisted(sql)))
 
     def stream(self, sql: str) -> Iterator[Sequence[pa.Array]]:
         with self.translating():
             self._execute(sql)
             rows = _FIRST_BATCH_ROWS
-            while (batch := self._cursor.arrow_batch(rows)).num_rows:
+            while (batch := self._driver.call("fetch", rows)).num_rows:
                 rows = max(
                     1,
                     min(rows * 8, BATCH_ROWS, batch.num_rows * BATCH_BYTES // max(batch.nbytes, 1)),
@@ -68,10 +71,10 @@ class MssqlSession(Session):
                 yield batch.columns
 
     def _interrupt(self) -> None:
-        self._cursor.cancel()
+        self._driver.kill()
 
     def _close(self) -> None:
-        self._connection.close()
+        self._driver.close()
 
     def translate(self, error: Exception) -> TablehaulError:
         return _translate(error, "SQL Server")
@@ -110,5 +113,5 @@ def _translate(error: Exception, subject: str) -> TablehaulError:
         return ConnectorError(
             f"{subject}: {message}. Trust its CA, or add ?TrustServerCertificate=yes."
         )
-    kind = TransientError if _TRANSIENT.search(str(error)) else ConnectorError
-    return kind(f"{subject}: {message}.")
+    may_pass = isinstance(error, DriverEndedError) or _TRANSIENT.search(str(error))
+    return (TransientError if may_pass else ConnectorError)(f"{subject}: {message}.")

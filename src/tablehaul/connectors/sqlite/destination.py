@@ -72,7 +72,7 @@ class SqliteStatements(Statements):
 class SqliteDestination(SqlDestination[SqliteSession]):
     engine = ENGINE
     has_raw_form = True
-    max_writers = 1
+    max_workers = 1
     index_blocks_changes = True
     statements = SqliteStatements
     table_names = NameRules(ignores_case=True, reserved="(?is)sqlite_.*")
