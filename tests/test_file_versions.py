@@ -292,9 +292,10 @@ def test_a_revision_that_takes_the_place_of_a_loaded_file(desk, names, renamed_f
 
 
 @pytest.mark.parametrize("mode", ["append", "replace"])
-@pytest.mark.parametrize("ending", ["csv", "csv.gz"])
-def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode, ending):
-    def send(day, time, text):
+@pytest.mark.parametrize("usual", ["csv", "csv.gz"])
+@pytest.mark.parametrize("again", ["csv", "csv.gz"])
+def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode, usual, again):
+    def send(day, time, text, ending=usual):
         content = text.encode()
         packed = gzip.compress(content, mtime=time) if ending == "csv.gz" else content
         desk.write(f"s_{day}_{time}.{ending}", packed)
@@ -306,9 +307,11 @@ def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode, ending):
     for quiet_hour in (1100, 1200):
         send(20260131, quiet_hour, f"id,v,{'w' * 600}\n")
         loads.run()
-    send(20260131, 1315, rows(range(500)))
+    send(20260131, 1230, rows(range(500, 900)), again)
+    loads.run()
+    send(20260131, 1315, rows(range(500)), again)
     assert "has the day and the rows of s_20260131_1000" in loads.attempt().error
-    assert len(pairs(loads)) == 1000
+    assert len(pairs(loads)) == 1400
 
 
 @pytest.mark.parametrize(
