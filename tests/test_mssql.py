@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import sys
 from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
@@ -13,7 +14,7 @@ import tablehaul
 from tablehaul.config.urls import Url
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.registry import destination_class, source_class
-from tablehaul.testing.process import COMMAND
+from tablehaul.testing.process import COMMAND, run_command
 from tablehaul.testing.stores import copy
 from tests.loads import Loads
 from tests.servers import wait_until
@@ -220,3 +221,20 @@ def test_through_sqlalchemy_the_driver_gets_one_worker(find_class):
     address = Url.of("sqlalchemy+mssql+mssqlpython://loader@127.0.0.1/shop").resolve()
     with closing(find_class(address)(address, Context(print))) as connector:
         assert connector.max_workers == 1
+
+
+def test_the_drivers_process_is_not_upset_by_its_surroundings(mssql, duckdb, tmp_path, monkeypatch):
+    mssql.fill("t", 3, "")
+    (tmp_path / "sitecustomize.py").write_text("print('Loading settings')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/pickle.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setattr("sys.path", ["", *sys.path, tmp_path])
+    assert Loads(mssql, duckdb).run().inserted == 3
+
+
+@pytest.mark.parametrize("option", ["lock_tables=maybe", "Encrypt=maybe"])
+def test_a_wrong_option_is_not_tried_again(mssql, duckdb, option):
+    done = run_command("copy", f"{mssql.url}&{option}", duckdb.url)
+    assert done.status == 2 and option.partition("=")[0] in done.err

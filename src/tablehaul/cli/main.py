@@ -286,6 +286,7 @@ for command in front_ends.COMMANDS:
 
 
 def main() -> NoReturn:
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     # Starting up makes many objects and little garbage; looking for it takes a tenth of the time.
     gc.set_threshold(250_000)
     # Else pydantic reads the metadata of every installed package.

@@ -6,16 +6,26 @@ can garble rows, hang or crash.
 
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
-from queue import SimpleQueue
-from typing import IO, Any, Literal, cast
+from io import BufferedRWPair
+from typing import Any, Literal
 
 import mssql_python
 
 Action = Literal["connect", "execute", "query", "fetch"]
+
+_PROGRAM = f"""
+import sys
+channel, parent, *sys.path = sys.argv[1:]
+from {__name__} import serve
+serve(int(channel), int(parent))
+"""
+_WATCH_SECONDS = 0.2
 
 
 class DriverEndedError(RuntimeError):
@@ -24,20 +34,23 @@ class DriverEndedError(RuntimeError):
 
 class DriverProcess:
     def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the run to handle
-        )
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._replies = cast(IO[bytes], self._process.stdout)
+        folders = [entry for entry in sys.path if entry and isinstance(entry, str)]
+        ours, its = socket.socketpair()
+        with ours, its:
+            ours.settimeout(None)
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, str(its.fileno()), str(os.getpid()), *folders],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[its.fileno()],
+                start_new_session=True,  # Ctrl-C is for the run to handle
+            )
+            self._channel = ours.makefile("rwb")
 
     def call(self, action: Action, argument: str | int) -> Any:
         try:
-            _send(self._requests, (action, argument))
-            reply = pickle.load(self._replies)
+            _send(self._channel, (action, argument))
+            reply = pickle.load(self._channel)
         except (OSError, EOFError, pickle.UnpicklingError):
             self.kill()
             raise DriverEndedError(
@@ -54,9 +67,8 @@ class DriverProcess:
     def close(self) -> None:
         self.kill()
         self._process.wait()
-        self._replies.close()
         with suppress(OSError):
-            self._requests.close()
+            self._channel.close()
 
 
 class _Connection:
@@ -74,38 +86,29 @@ class _Connection:
         return self._cursor.arrow_batch(rows)
 
 
-def _send(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-    pipe.flush()
+def _send(channel: BufferedRWPair, message: object) -> None:
+    channel.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    channel.flush()
 
 
-def _listen(requests: "SimpleQueue[tuple[Action, object]]") -> None:
-    """Apart from the statements, so that a run that is killed leaves none of them running."""
-    try:
+def _end_with(parent: int) -> None:
+    """So that a run that is killed leaves no statement running, and no lock held."""
+    while os.getppid() == parent:
+        time.sleep(_WATCH_SECONDS)
+    os._exit(0)
+
+
+def serve(descriptor: int, parent: int) -> None:
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    ours = socket.socket(fileno=descriptor)
+    ours.settimeout(None)
+    channel, connection = ours.makefile("rwb"), _Connection()
+    with suppress(EOFError, OSError):
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
-    finally:
-        os._exit(0)
-
-
-def _serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a login prints is not a reply
-    requests: SimpleQueue[tuple[Action, object]] = SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    connection = _Connection()
-    with suppress(BrokenPipeError):
-        while True:
-            action, argument = requests.get()
+            action, argument = pickle.load(channel)
             try:
                 reply = getattr(connection, action)(argument)
             except Exception as error:
                 reply = error
-            _send(replies, reply)
-
-
-if __name__ == "__main__":
-    try:
-        _serve()
-    finally:
-        os._exit(1)
+            _send(channel, reply)
+    os._exit(0)

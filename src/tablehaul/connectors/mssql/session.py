@@ -109,9 +109,13 @@ def _translate(error: Exception, subject: str) -> TablehaulError:
     message = " ".join(re.sub(r"^(\[[^]]*\])+", "", said).split()).rstrip(".")
     if "Login failed" in message:
         return ConnectorError(f"{subject}: {message}. Check the user and password in the URL.")
+    if "connection string attribute" in message:
+        return ConfigError(f"{subject}: {message}.")
     if "certificate" in message:
         return ConnectorError(
             f"{subject}: {message}. Trust its CA, or add ?TrustServerCertificate=yes."
         )
+    if subject.startswith("cannot connect") and "TCP Provider" in message:
+        message += ". Check the host and port, and that the server is running"
     may_pass = isinstance(error, DriverEndedError) or _TRANSIENT.search(str(error))
     return (TransientError if may_pass else ConnectorError)(f"{subject}: {message}.")

@@ -37,7 +37,10 @@ class MssqlSource(SqlSource[MssqlSession]):
 
     def __init__(self, address: Address, context: Context) -> None:
         self.quoting = self._dialect = MssqlDialect()
-        self._locks_tables = address.options.get("lock_tables") == "true"
+        locks = address.options.get("lock_tables", "false").lower()
+        if locks not in ("true", "yes", "false", "no"):
+            raise ConfigError(f"{address}: `lock_tables` is true or false")
+        self._locks_tables = locks in ("true", "yes")
         self._pool = Pool(lambda: MssqlSession(address))
 
     @cached_property
