@@ -96,6 +96,74 @@ def test_an_order_that_is_in_doubt_stops_a_merge_only_if_it_matters(desk, names,
     assert loads.run(verify=True).inserted == 2
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "o_2026-01-31_0{}",
+        "o_2026-01-31T0{}-30-00",
+        "202601310{}",
+        "2026-01-31/0{}",
+        "2026/01/31/0{}/o",
+        "year=2026/month=01/day=31/hour=0{}/o",
+        "o_2026-01-0{}_{job}",
+        "dt=2026-01-0{}/part-00000-{job}-c000",
+        "o_2026-0{}",
+        "o_1{}.03.2026",
+        "o_0{}-03-2026",
+        "o_03-1{}-2026",
+        "o_1{}Mar2026",
+        "o_177078{}000",
+        "o_000{}",
+    ],
+)
+def test_a_file_that_comes_late_takes_its_place(desk, form):
+    loads = arriving(desk, desk.store, mode="merge", key="id", path="**/*.csv")
+    paths = {}
+    for turn, job in ((1, "ab3f"), (4, "77de"), (3, "cafe"), (2, "c91e")):
+        name = form.format(turn, job=job)
+        paths[turn] = desk.write(f"{name}.csv", f"id,v\n0,at {turn}\n{turn},new\n")
+        if turn == 2:
+            content = paths[4].read_bytes()
+            paths[4].unlink()
+            assert "could undo the rows of" in loads.attempt().error
+            paths[4].write_bytes(content)
+        loads.run(verify=True)
+    assert pairs(loads) == [(0, "at 4"), *((turn, "new") for turn in (1, 2, 3, 4))]
+
+
+def test_a_day_in_named_folders_keeps_its_place_when_it_changes(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id", path="**/*.csv")
+    for day, value in ((1, "first"), (2, "second"), (1, "first again")):
+        desk.write(f"year=2026/month=1/day={day}/o.csv", f"id,v\n1,{value}\n")
+        loads.run()
+    assert pairs(loads) == [(1, "second")]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["week51.csv", "week52.csv", "week01.csv"],
+        ["export_10322.csv", "export_98100.csv", "export_48213.csv"],
+        ["p_11-01-2026.csv", "p_12-01-2026.csv", "p_01-02-2026.csv"],
+        ["delta_2026-01-02.csv", "delta_2026-01-03.csv", "full_2026-01.csv"],
+    ],
+    ids=" ".join,
+)
+def test_a_file_whose_name_only_sorts_earlier_is_the_latest(desk, names):
+    for name in names:
+        (loads := merging(desk, [name], 0)).run()
+    assert pairs(loads) == [(1, names[-1])]
+
+
+def test_a_late_file_of_another_series(desk):
+    merging(desk, ["delta_2026-01-03.csv"], 0).run()
+    (loads := merging(desk, ["full_2026-01-01.csv"], 0)).run()
+    assert pairs(loads) == [(1, "delta_2026-01-03.csv")]
+    (desk.folder / "delta_2026-01-03.csv").unlink()
+    desk.write("west_2026-01-02.csv", "id,v\n2,lagging\n")
+    assert loads.run().inserted == 1
+
+
 def test_a_download_that_equals_an_earlier_one_undoes_those_between(desk):
     loads = merging(desk, ["a.csv", "a (1).csv"], DAY)
     desk.write("a (2).csv", "id,v\n1,a.csv\n")

@@ -294,7 +294,8 @@ def test_a_revision_that_takes_the_place_of_a_loaded_file(desk, names, renamed_f
 @pytest.mark.parametrize("mode", ["append", "replace"])
 @pytest.mark.parametrize("usual", ["csv", "csv.gz"])
 @pytest.mark.parametrize("again", ["csv", "csv.gz"])
-def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode, usual, again):
+@pytest.mark.parametrize("added", ["", "9000,forgotten\n"], ids=["equal", "corrected"])
+def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode, usual, again, added):
     def send(day, time, text, ending=usual):
         content = text.encode()
         packed = gzip.compress(content, mtime=time) if ending == "csv.gz" else content
@@ -307,9 +308,9 @@ def test_a_days_file_that_is_sent_twice_stops_the_table(desk, mode, usual, again
     for quiet_hour in (1100, 1200):
         send(20260131, quiet_hour, f"id,v,{'w' * 600}\n")
         loads.run()
-    send(20260131, 1230, rows(range(500, 900)), again)
+    send(20260131, 1230, rows(range(490, 890)), again)
     loads.run()
-    send(20260131, 1315, rows(range(500)), again)
+    send(20260131, 1315, rows(range(500)) + added, again)
     assert "has the day and the rows of s_20260131_1000" in loads.attempt().error
     assert len(pairs(loads)) == 1400
 
@@ -329,13 +330,27 @@ def test_a_file_that_is_emptied_keeps_its_rows(desk, name, pack, left):
     assert pairs(loads) == []
 
 
-@pytest.mark.parametrize("form", ["o_2026-01-31_0{}", "o_2026-01-31T0{}-30-00", "202601310{}"])
-def test_an_hour_that_comes_late_takes_its_place_in_a_merge(desk, form):
-    loads = arriving(desk, desk.store, mode="merge", key="id")
-    for hour in (1, 3, 2):
-        desk.write(f"{form.format(hour)}.csv", rows([0, hour], f"at {hour}"))
+@pytest.mark.parametrize("name", ["s_2026-01-31_again.csv", "s_2026-01-31-2.csv.gz"])
+def test_a_day_that_is_gone_and_comes_under_a_longer_name_stops_an_append(desk, name):
+    loads = arriving(desk, desk.store, mode="append", path="*")
+    first = desk.write("s_2026-01-31.csv", rows([1, 2]))
+    loads.run()
+    first.unlink()
+    content = rows([1, 2, 3]).replace("1,a", "1,b").encode()
+    desk.write(name, gzip.compress(content) if name.endswith("gz") else content)
+    assert "is named like a version of s_2026-01-31.csv" in loads.attempt().error
+    loads.settings["renamed_files"] = "add"
+    assert loads.run().inserted == 3
+
+
+def test_a_days_file_that_is_cut_short_keeps_its_rows(desk):
+    loads = arriving(desk, desk.store, mode="append")
+    for value in ("a", "corrected"):
+        desk.write("s_2026-01-31.csv", rows(range(50), value))
         loads.run()
-    assert pairs(loads) == [(0, "at 3"), (1, "at 1"), (2, "at 2"), (3, "at 3")]
+    desk.write("s_2026-01-31.csv", rows(range(3), "corrected"))
+    assert "most of its earlier rows" in loads.attempt().error
+    assert pairs(loads) == [(id, "corrected") for id in range(50)]
 
 
 def test_a_months_file_that_each_day_overwrites_stops_the_table(desk):

@@ -347,7 +347,11 @@ class FileSource(Source):
 
     @abstractmethod
     def first_with_shared_rows(
-        self, selection: Selection, pairs: Sequence[tuple[SourceFile, SourceFile]]
+        self,
+        selection: Selection,
+        pairs: Sequence[tuple[SourceFile, SourceFile]],
+        *,
+        needs_half: bool = False,
     ) -> tuple[SourceFile, SourceFile] | None: ...
 
     @abstractmethod

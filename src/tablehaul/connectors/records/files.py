@@ -283,7 +283,11 @@ class Files(FileSource):
         return False if has_header else None
 
     def first_with_shared_rows(
-        self, selection: Selection, pairs: Sequence[tuple[SourceFile, SourceFile]]
+        self,
+        selection: Selection,
+        pairs: Sequence[tuple[SourceFile, SourceFile]],
+        *,
+        needs_half: bool = False,
     ) -> tuple[SourceFile, SourceFile] | None:
         names = names_for(selection)
         by_address = {file.address: file for pair in pairs for file in pair}
@@ -297,7 +301,7 @@ class Files(FileSource):
             rows = rows_of(original.address), rows_of(version.address)
             # Downloads may overlap, but the lists of two stores may have some rows in common.
             is_beside = dirname(version.name) == dirname(original.name)
-            if share_rows(*rows, _NO_COINCIDENCE if is_beside else None):
+            if share_rows(*rows, _NO_COINCIDENCE if is_beside and not needs_half else None):
                 return version, original
         return None
 

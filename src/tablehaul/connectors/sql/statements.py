@@ -122,8 +122,8 @@ class Statements:
             for text in (*self.load.key, self.load.unordered)
         )
         cure = (
-            f"The names and times of {files} leave their order in doubt. Put dates like 2025-01-31 "
-            "in the files' names, or set"
+            f"The names and times of {files} leave their order in doubt. Give them names with a "
+            "date and time like 2025-01-31T1430, or set"
             if files
             else "Set a unique `key`, or"
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from posixpath import basename
 
 from tablehaul.connectors.messages import SourceFile
+from tablehaul.connectors.state import LoadedFile
 from tablehaul.formats.registry import stem_of
 from tablehaul.storage.patterns import natural_order
 
@@ -20,7 +21,12 @@ _DAY_FIRST, _MONTH_FIRST, *_WITH_A_NAME = (
     for first, second in ((_DAY, _MONTH), (_MONTH, _DAY), (_DAY, _NAME), (_NAME, _DAY))
 )
 _TIME_OF_DAY = re.compile(
-    r"[T_ -]?([01]\d|2[0-3])(?:[-:.h_]?([0-5]\d))?(?:[-:._]?([0-5]\d))?(?!\d)"
+    r"[T_ /-]?([01]\d|2[0-3])(?:[-:.h_]?([0-5]\d))?(?:[-:._]?([0-5]\d))?(?!\d)"
+)
+_FOLDER_KEYS = re.compile(r"(?i)(?<=/)(month|day|hour|hr)=")
+_WHOLE_MONTHS = (
+    re.compile(rf"(?<!\d){_YEAR}\D?{_MONTH}(?!\d)"),
+    re.compile(rf"(?i){MONTH_NAME}\D?{_YEAR}(?!\d)"),
 )
 _ANY_YEAR = re.compile(rf"(?<!\d){_YEAR}(?!\d)")
 _MAY_BE_A_DATE = re.compile(r"(?<!\d)\d\d?(\D)\d\d?\1\d\d(\d\d)?(?!\d)")
@@ -80,7 +86,7 @@ def _month(text: str) -> int:
 
 def time_of_day(name: str) -> tuple[str, ...]:
     """If one follows a date such as 2025-01-31."""
-    day = YEAR_FIRST.search(name)
+    day = YEAR_FIRST.search(name := _FOLDER_KEYS.sub("", name))
     time = day and _TIME_OF_DAY.match(name, day.end())
     return time.groups("00") if time else ()
 
@@ -94,22 +100,57 @@ def _moments(files: Sequence[SourceFile]) -> dict[str, tuple[object, ...]]:
 
 def _days(files: Sequence[SourceFile]) -> dict[str, tuple[int, int, int]]:
     """By address. Empty if reading the day or the month first gives two orders."""
+    whole = _readings([file.name for file in files])
+    orders = {tuple(sorted(days, key=days.__getitem__)) for days in whole}
+    days = whole[0] if len(orders) == 1 else {}
+    return {file.address: days[file.name] for file in files if file.name in days}
+
+
+def _readings(names: Sequence[str]) -> list[dict[str, tuple[int, int, int]]]:
+    """The days by name, with the day first and with the month first, if all can be read so."""
     readings = [
-        {file.address: day for file in files if (day := _day(file, form))}
+        {name: day for name in names if (day := _day(name, form))}
         for form in (_DAY_FIRST, _MONTH_FIRST)
     ]
-    whole = [days for days in readings if len(days) == len(readings[0] | readings[1])]
-    orders = {tuple(sorted(days, key=days.__getitem__)) for days in whole}
-    return whole[0] if len(orders) == 1 else {}
+    return [days for days in readings if len(days) == len(readings[0] | readings[1])]
 
 
-def day_of(file: SourceFile) -> tuple[int, int, int] | None:
+class Timeline:
+    """The months, days and times that some names stand for."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        times = {name: tuple(map(int, time_of_day(name))) for name in names}
+        self._readings = [
+            {
+                name: days[name] + times[name] if name in days else _whole_month(name)
+                for name in names
+            }
+            for days in _readings(names)
+        ]
+
+    def is_dated(self, name: str) -> bool:
+        return any(moments[name] for moments in self._readings)
+
+    def is_later(self, name: str, than: str) -> bool:
+        """However they are read. A whole day is neither before nor after one of its hours."""
+        pairs = [(moments[name], moments[than]) for moments in self._readings]
+        return bool(pairs) and all(one[: len(other)] > other[: len(one)] for one, other in pairs)
+
+
+def _whole_month(name: str) -> tuple[int, ...]:
+    for form in _WHOLE_MONTHS:
+        if found := form.search(_FOLDER_KEYS.sub("", stem_of(name))):
+            return int(found["y"]), _month(found["m"])
+    return ()
+
+
+def day_of(file: SourceFile | LoadedFile) -> tuple[int, int, int] | None:
     """The same for the names of one day, though the day and the month may be swapped."""
-    return _day(file, _DAY_FIRST) or _day(file, _MONTH_FIRST)
+    return _day(file.name, _DAY_FIRST) or _day(file.name, _MONTH_FIRST)
 
 
-def _day(file: SourceFile, year_last: re.Pattern[str]) -> tuple[int, int, int] | None:
-    stem = stem_of(file.name)
+def _day(name: str, year_last: re.Pattern[str]) -> tuple[int, int, int] | None:
+    stem = _FOLDER_KEYS.sub("", stem_of(name))
     for part in (basename(stem), stem):
         padded = re.sub(r"(?<!\d)(\d)(?!\d)", r"0\1", part)
         for form in (YEAR_FIRST, *_WITH_A_NAME, year_last):

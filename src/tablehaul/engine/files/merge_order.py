@@ -8,13 +8,13 @@ from posixpath import basename
 
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
-from tablehaul.engine.files.chronology import YEAR_FIRST, time_of_day
+from tablehaul.engine.files.chronology import day_of
+from tablehaul.engine.files.lateness import Succession
 from tablehaul.engine.files.renames import has_content_of, kept_its_time
 from tablehaul.engine.files.rotation import live_logs
-from tablehaul.engine.files.sightings import Seen, dated_name, turn_of
+from tablehaul.engine.files.sightings import Seen, dated_name, plainer_names, turn_of
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
-from tablehaul.storage.kinship import shorter_names, without_marks
 
 
 def in_merging_order(
@@ -32,7 +32,7 @@ def in_merging_order(
             settled.append(replace(each, known=replace(moved, digest=each.digest)))
         elif old := history.forerunner(each):
             replayed.append((old, True, each))
-        elif next_day := history.successor(each):
+        elif not each.known and (next_day := history.succession.successor(each.file.name)):
             replayed.append((next_day, False, each))
         else:
             latest.append(each)
@@ -73,23 +73,6 @@ def _follows(file: LoadedFile, first: LoadedFile, is_back: bool) -> bool:
     return turn_of(file) > turn_of(first) and not is_same_day
 
 
-def _series_and_day(name: str) -> tuple[str, tuple[str, ...]]:
-    """With any time of day."""
-    day = YEAR_FIRST.search(dated := dated_name(name))
-    return re.sub(r"\d+", "", dated), (*day.groups(), *time_of_day(dated)) if day else ()
-
-
-def _is_later(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
-    """A whole day is neither before nor after one of its hours."""
-    return one[: len(other)] > other[: len(one)]
-
-
-def _plainer(dated: str) -> list[str]:
-    """Such as s_2025-01-31, for s_2025-01-31_resent or `s_2025-01-31 (1)`."""
-    names = (without_marks(dated), *shorter_names(dated))
-    return [n for n in names if n != dated and dated_name(n)]
-
-
 class _History:
     def __init__(
         self, source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile]
@@ -102,7 +85,9 @@ class _History:
         }
         self._days_present = {dated_name(each.file.name) for each in seen} - {""}
         self._by_dated_name = {dated_name(file.name): file for file in in_turn}
-        self._days = [(*_series_and_day(file.name), file) for file in in_turn]
+        self._last = in_turn[-1] if in_turn else None
+        new_names = [each.file.name for each in seen if each.is_news]
+        self.succession = Succession(in_turn, self._gone, new_names)
         self._gone_by_sign: dict[str, list[LoadedFile]] = {}
         for file in self._gone.values():
             for sign in (file.digest, basename(stem_of(file.name))):
@@ -126,27 +111,19 @@ class _History:
         dated = dated_name(each.file.name)
         if each.known:
             # With no digest, it was left waiting by the step before.
-            return each.known if dated or not each.known.digest else None
+            return each.known if dated or day_of(each.file) or not each.known.digest else None
         return self._by_dated_name.get(dated) or self._last_version(dated) if dated else None
 
     def _last_version(self, dated: str) -> LoadedFile | None:
         """Of the day's file that this name adds to, if others were loaded after that."""
-        base = next((name for name in _plainer(dated) if name in self._by_dated_name), None)
+        base = next((name for name in plainer_names(dated) if name in self._by_dated_name), None)
         if base is None:
             return None
-        versions = (f for name, f in self._by_dated_name.items() if base in (name, *_plainer(name)))
-        last = max(versions, key=turn_of)
-        return None if last is self._days[-1][-1] else last
-
-    def successor(self, each: Seen) -> LoadedFile | None:
-        """Of a new file, the first that was loaded of a later day."""
-        series, day = _series_and_day(each.file.name)
-        later = (
-            file
-            for its, its_day, file in self._days
-            if _is_later(its_day, day) and (its in series or series in its)
+        versions = (
+            f for name, f in self._by_dated_name.items() if base in (name, *plainer_names(name))
         )
-        return next(later, None) if day else None
+        last = max(versions, key=turn_of)
+        return None if last is self._last else last
 
     def refuse_undoing(self, each: Seen, follows: Callable[[LoadedFile], bool]) -> None:
         for later in self._gone.values():

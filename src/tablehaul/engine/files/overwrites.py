@@ -11,6 +11,7 @@ from tablehaul.engine.files.rotation import live_logs
 from tablehaul.engine.files.sightings import Seen
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
+from tablehaul.storage.local import size_and_time_in
 
 _Change = tuple[LoadedFile, SourceFile]
 
@@ -32,8 +33,14 @@ def find_overwritten(
 
 
 def may_be_other_files(overwritten: Sequence[_Change]) -> tuple[str, ...]:
-    """As when each day's export is saved over the last. A day in its name says which it is."""
-    return tuple(old.label for old, file in overwritten if not day_of(file))
+    """As when each day's export is saved over the last, or an upload is cut short."""
+    return tuple(old.label for old, file in overwritten if not _is_a_correction(old, file))
+
+
+def _is_a_correction(old: LoadedFile, file: SourceFile) -> bool:
+    """A day in its name says which it is, and a correction may well change every row."""
+    size_before = (size_and_time_in(old.stamp) or (0, 0))[0]
+    return day_of(file) is not None and file.size * 2 >= size_before
 
 
 def refuse_emptied(

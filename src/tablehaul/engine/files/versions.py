@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 from posixpath import basename, dirname, join
 
 from tablehaul.connectors.messages import Selection, SourceFile
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.files.chronology import MONTH_NAME, day_of
+from tablehaul.engine.files.chronology import MONTH_NAME, YEAR_FIRST, day_of, time_of_day
 from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
@@ -20,7 +19,7 @@ _Pair = tuple[SourceFile, SourceFile]  # a version, and what it may have been ma
 _NEAREST = 8
 # Smaller files may well be equal by chance.
 _LEAST_TELLING_BYTES = 500
-_TELLING_STARTS = (_LEAST_TELLING_BYTES, 4 << 10, 64 << 10)
+_A_FEW_BYTES = 100
 
 
 def refuse_late_backups(files: Sequence[SourceFile], due: Sequence[Seen]) -> None:
@@ -49,15 +48,17 @@ def refuse_doubles(
 
 def refuse_resent(source: FileSource, selection: Selection, seen: Sequence[Seen]) -> None:
     """As when a name has the time of sending. Equal files of two days may be snapshots."""
-    pairs = [*_equal_in_a_day(seen), *_repacked_in_a_day(source, seen)]
-    if pairs and (found := source.first_with_shared_rows(selection, pairs)):
+    if not any(each.is_news for each in seen):
+        return
+    pairs = [*_equal_in_a_day(seen), *_exported_twice(seen)]
+    if pairs and (found := source.first_with_shared_rows(selection, pairs, needs_half=True)):
         raise _refusal(found[0], "has the day and the rows of", found[1], "which would be doubled")
 
 
 def _equal_in_a_day(seen: Sequence[Seen]) -> Iterator[_Pair]:
     def sign_of(each: Seen) -> object:
         """Packing adds a name and a time."""
-        return each.file.size if _packing(each.file) else each.digest
+        return each.file.size if split_suffix(each.file.name)[1] else each.digest
 
     new = {sign_of(each) for each in seen if each.is_news} - {""}
     first: dict[object, SourceFile] = {}
@@ -69,24 +70,18 @@ def _equal_in_a_day(seen: Sequence[Seen]) -> Iterator[_Pair]:
                 yield file, original
 
 
-def _repacked_in_a_day(source: FileSource, seen: Sequence[Seen]) -> Iterator[_Pair]:
-    """Files that are packed in different ways, and start alike."""
-    if len({_packing(each.file) for each in seen}) < 2 or not any(each.is_news for each in seen):
-        return
-    starts = cache(lambda at: source.digests_of_starts(seen[at].file, _TELLING_STARTS))
-    days: dict[object, list[int]] = {}
-    for at, each in sorted(enumerate(seen), key=lambda entry: entry[1].is_news):
-        if day := day_of(each.file):
-            earlier = days.setdefault((dirname(each.file.name), day), [])
-            for other in earlier[-_NEAREST:] if each.is_news else ():
-                original = seen[other].file
-                if _packing(original) != _packing(each.file) and [] != starts(at) == starts(other):
-                    yield each.file, original
-            earlier.append(at)
-
-
-def _packing(file: SourceFile) -> object:
-    return split_suffix(file.name)[1]
+def _exported_twice(seen: Sequence[Seen]) -> Iterator[_Pair]:
+    """Named alike up to their day. To compare all of a first load would double its time."""
+    in_order = sorted(seen, key=lambda each: (each.is_news, each.file.modified))
+    days: dict[str, list[SourceFile]] = {}
+    for place_from_end, each in zip(range(len(seen), 0, -1), in_order, strict=True):
+        file = each.file
+        if file.size >= _LEAST_TELLING_BYTES and (day := YEAR_FIRST.search(basename(file.name))):
+            earlier = days.setdefault(join(dirname(file.name), day.string[: day.end()]), [])
+            for original in earlier[-_NEAREST:] if each.is_news else ():
+                if place_from_end <= _NEAREST or abs(file.size - original.size) <= _A_FEW_BYTES:
+                    yield file, original
+            earlier += [file] * bool(time_of_day(file.name))
 
 
 def _refusal(version: SourceFile, likeness: str, original: SourceFile, harm: str) -> DataError:
