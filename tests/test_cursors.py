@@ -598,6 +598,32 @@ def test_a_migration_of_partitions_is_followed_after_a_position_was_set(postgres
     assert duckdb.rows("t") == [(1, 100), (5000, 100)]
 
 
+@pytest.mark.parametrize(("position", "first"), [("4000", 100), ("5000", 1)])
+def test_only_going_forward_skips_the_read_after_a_migration(postgres, duckdb, position, first):
+    postgres.sql("CREATE TABLE t (id int PRIMARY KEY, v int)")
+    postgres.insert("t", [(1, 1), (5000, 1)])
+    loads = Loads(postgres, duckdb, cursor="id", on_reused_cursor="ignore")
+    loads.run()
+    postgres.sql("ALTER TABLE t ALTER v TYPE int USING v * 100")
+    tablehaul.set_position(loads.pipeline, position, tables=["t"]).raise_for_failure()
+    loads.run()
+    assert duckdb.rows("t") == [(1, first), (5000, 100)]
+
+
+@pytest.mark.parametrize("how", ["", "CONCURRENTLY"])
+def test_a_merge_follows_the_refresh_of_a_materialized_view(postgres, duckdb, how):
+    postgres.sql(
+        "CREATE TABLE names AS SELECT 'old' AS name",
+        "CREATE MATERIALIZED VIEW t AS SELECT id, date '2020-01-01' + id * 9 AS day, name "
+        "FROM generate_series(1, 3) id, names",
+        "CREATE UNIQUE INDEX ON t (id)",
+    )
+    loads = Loads(postgres, duckdb, cursor="day", key="id")
+    assert [loads.run().inserted for _ in range(2)] == [3, 0]
+    postgres.sql("UPDATE names SET name = 'new'", f"REFRESH MATERIALIZED VIEW {how} t")
+    assert loads.run(verify=True).updated == 3
+
+
 def test_a_merge_follows_a_renamed_enum_value(postgres, duckdb):
     postgres.sql(
         "CREATE TYPE step AS ENUM ('new')",

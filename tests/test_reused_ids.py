@@ -40,6 +40,31 @@ def assert_stops(loads):
     assert (held(loads), staging_left(loads.destination)) == (before, [])
 
 
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize(("deleted", "added"), [(1, 1), (1, 3), (2, 1), (2, 3)])
+def test_sqlite_gives_its_highest_ids_again(sqlite, duckdb, mode, deleted, added):
+    sqlite.sql("CREATE TABLE t (id integer PRIMARY KEY, v text)")
+    sqlite.insert("t", rows("old", 50))
+    loads = Loads(sqlite, duckdb, cursor="id", lookback=0, mode=mode)
+    loads.run()
+    sqlite.sql(f"DELETE FROM t WHERE id > {50 - deleted}")
+    sqlite.sql(*["INSERT INTO t (v) VALUES ('new')"] * added)
+    if mode == "append":
+        assert_stops(loads)
+        loads.settings["on_reused_cursor"] = "add"
+    loads.run()
+    assert [v for _, v in held(loads)].count("new") == added
+
+
+def test_but_not_with_autoincrement(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t (id integer PRIMARY KEY autoincrement, v text)")
+    sqlite.insert("t", rows("old", 50))
+    loads = Loads(sqlite, duckdb, cursor="id", mode="append")
+    loads.run()
+    sqlite.sql("UPDATE t SET v = 'edited' WHERE id = 50", "INSERT INTO t (v) VALUES ('new')")
+    assert loads.run().inserted == 1
+
+
 @pytest.mark.parametrize("engine", ["postgres", "mysql"])
 def test_an_edited_row_and_then_a_new_column_do_not_stop_an_append(new_store, engine):
     loads = loaded(new_store(engine), new_store("sqlite"), 5000)

@@ -13,7 +13,7 @@ from tablehaul.engine.results import StateRecord, TableResult
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.errors import ConfigError, ConnectorError
-from tablehaul.schema.ordering import spell_exactly
+from tablehaul.schema.ordering import later, spell_exactly
 
 
 def show(run: Run, route: Route) -> TableResult:
@@ -67,6 +67,13 @@ def _position_at(run: Run, route: Route, existing: Existing, value: str) -> Posi
         raise ConfigError("it has no `cursor`, and so no position")
     value = spell_exactly(found.kind, value)
     position = Position(found.column, found.kind, highest=value, low=value, revision=found.revision)
+    last = Position.of(route.own_state(existing))
+    is_comparable = (
+        last and last.revision and (last.column, last.kind) == (found.column, found.kind)
+    )
+    if last and is_comparable and later(found.kind, last.highest, value) != value:
+        # Whoever goes back wants more rows read, so a whole read that is due stays due.
+        position = replace(position, revision=last.revision)
     if route.job.reads_records:  # whose identity is their account
         return replace(position, identity=found.identity, reached=found.reached)
     return position

@@ -50,6 +50,7 @@ class Cursor:
     # It holds only integers. Comparing those with a far bound could keep its index from use.
     is_integer: bool = False
     is_fine: bool = False  # its values travel rounded down to microseconds
+    is_recycled: bool = False  # a new row gets the highest value again once that is deleted
 
 
 @frozen

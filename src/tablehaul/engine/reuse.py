@@ -72,7 +72,8 @@ def look_for_reuse(
     now = sampler.look_again(old) if old else None
     if last.identity is None or last.highest is None:
         return Reuse(new, last.reached, doubts_keys=last.reached is not None)
-    taken, intact = _taken(old["rows"], now) if old and now else (None, None)
+    telling = 1 if cursor.is_recycled else AT_EACH_END
+    taken, intact = _taken(old["rows"], now, telling) if old and now else (None, None)
     # Of many rows at one value, those in the sample may just have been purged.
     sides = (old["rows"][taken], now[taken]) if old and now and taken else ()
     is_crowded = any(len(rows) >= MOST_ROWS_A_VALUE for rows in sides)
@@ -125,12 +126,12 @@ def _last_loaded(route: Route, state: State) -> State:
     return found if found.selection == state.selection else state
 
 
-def _taken(old: Rows, now: Rows) -> tuple[str | None, str | None]:
-    """Updates reach some rows. New ones take most values or, after a restore, the highest."""
+def _taken(old: Rows, now: Rows, telling: int) -> tuple[str | None, str | None]:
+    """Updates reach some rows. New ones take most values, or the `telling` highest."""
     left = sorted(old.keys() & now.keys(), key=Decimal)
     changed = [value for value in left if not set(old[value]) & set(now[value])]
     if 2 * len(changed) > len(left) and len(changed) >= min(len(old), 2):
         return changed[-1], None
-    if len(left) > AT_EACH_END and set(left[-AT_EACH_END:]) <= set(changed):
-        return changed[-1], [value for value in left if value not in changed][-1]
+    if len(left) >= telling and set(left[-telling:]) <= set(changed):
+        return changed[-1], next((value for value in left[::-1] if value not in changed), None)
     return None, None

@@ -79,7 +79,7 @@ def _situation(
     session: Session, table: str, column: str, is_number: bool
 ) -> tuple[str, str | None]:
     """What identifies the rows' history, and why open transactions tell nothing, if so."""
-    [(identity, may_ask, standby, cached)] = session.query(
+    [(identity, may_ask, standby, cached, is_materialized)] = session.query(
         f"SELECT concat_ws(':', (SELECT oid FROM pg_database WHERE datname = current_database()), "
         # Under other policies, or none, old rows may come into view.
         f"{table}::oid, (SELECT md5(string_agg("
@@ -96,7 +96,8 @@ def _situation(
         "FROM pg_attribute a LEFT JOIN pg_attrdef f ON (adrelid, adnum) = (attrelid, attnum) "
         "JOIN pg_depend d ON (refobjid, refobjsubid) = (attrelid, attnum) "
         "OR (classid, objid) = ('pg_attrdef'::regclass, f.oid) "
-        f"WHERE attrelid = {table} AND attname = {column})))"
+        f"WHERE attrelid = {table} AND attname = {column}))), "
+        f"EXISTS (SELECT FROM pg_class WHERE oid = {table} AND relkind = 'm')"
     )
     if may_ask:
         # A restore to a point in time, or a failover, starts a new timeline.
@@ -106,6 +107,8 @@ def _situation(
         )
     if standby:
         return identity, "a standby does not show open transactions"
+    if is_materialized:
+        return identity, "a refresh of a materialized view can change any row"
     return (
         identity,
         "a cached sequence hands out its values out of order" if cached and is_number else None,

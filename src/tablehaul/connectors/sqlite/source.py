@@ -92,7 +92,19 @@ class SqliteSource(SqlSource[SqliteSession]):
                 return bool(session.query(self._dialect.limited(sql, 1)))
 
             kind = next((kind for kind, test in tests.items() if is_met(test)), usual)
-        return Cursor(column.name, kind, self._dialect.ordered(column, kind))
+            is_recycled = not selection.query and self._is_plain_rowid(
+                session, selection.table, column
+            )
+        expression = self._dialect.ordered(column, kind)
+        return Cursor(column.name, kind, expression, is_recycled=is_recycled)
+
+    def _is_plain_rowid(self, session: SqliteSession, table: TableName, column: Column) -> bool:
+        name = self._dialect.literal(table.name)
+        keys = session.query(
+            f"SELECT info.name, upper(info.type) FROM sqlite_master m, pragma_table_info({name}) "
+            f"info WHERE m.name = {name} AND pk AND sql NOT LIKE '%AUTOINCREMENT%'"
+        )
+        return keys == [(column.name, "INTEGER")]
 
     def may_be_empty_text(self, column: Column) -> bool:
         return True
