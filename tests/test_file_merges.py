@@ -35,6 +35,16 @@ def assert_the_last_wins(desk, names, step):
         ["z_2025-01-31T09-30.csv", "a_2025-01-31T10-00.csv"],
         ["full_2025-01-01.csv", "delta_2025-01-02.csv"],
         ["p_31-Jan-2026.csv", "p_02-Feb-2026.csv"],
+        ["R 2026-01-05 9.30 AM.csv", "R 2026-01-05 12.15 PM.csv", "R 2026-01-05 2.15 PM.csv"],
+        ["o_2025-10-26T025000+0200.csv", "o_2025-10-26T021500+0100.csv"],
+        ["o_2025-11-02T015000-0400.csv", "o_2025-11-02T011500-0500.csv"],
+        ["o_2025-03-08_2025-03-14.csv", "o_2025-03-01_2025-03-31.csv"],
+        ["o_20250301_20250309093000.csv", "o_20250302_20250303093000.csv"],
+        ["o_30-01-2026_1102.csv", "o_31-01-2026_0105.csv", "o_31-01-2026_1402.csv"],
+        ["o_01_30_2026_11_02_00.csv", "o_01_31_2026_01_05_00.csv"],
+        ["o_30Jan2026_1102.csv", "o_31Jan2026_0105.csv"],
+        ["s_1204_2026-01-30.csv", "s_1101_2026-01-31.csv"],
+        ["o_2025-12.csv", "o_2026-01.csv"],
         ["P January 28 2026.csv", "P 3 February 2026.csv"],
     ],
     ids=" ".join,
@@ -83,7 +93,6 @@ def test_other_files_go_by_their_times(desk, names):
     [
         (["week52.csv", "week01.csv"], DAY),
         (["part2.csv", "part10.csv"], -DAY),
-        (["R 2026-01-05 9.30 AM.csv", "R 2026-01-05 2.15 PM.csv"], DAY),
         (["p_09-01-2026.csv", "p_03-02-2026.csv"], 0),
         (["north.csv", "east.csv"], 0.1),
     ],
@@ -114,6 +123,13 @@ def test_an_order_that_is_in_doubt_stops_a_merge_only_if_it_matters(desk, names,
         "o_1{}Mar2026",
         "o_177078{}000",
         "o_000{}",
+        "2026/01/31/o_20260131T0{}0000",
+        "2026-01-31/orders_0{}00",
+        "year=2026/month=1/day=31/hour={}/o",
+        "o_31-01-2026_0{}00",
+        "o_202601310{}0000123",
+        "2026/03/orders_1{}",
+        "o_0{}-2026",
     ],
 )
 def test_a_file_that_comes_late_takes_its_place(desk, form):
@@ -131,10 +147,11 @@ def test_a_file_that_comes_late_takes_its_place(desk, form):
     assert pairs(loads) == [(0, "at 4"), *((turn, "new") for turn in (1, 2, 3, 4))]
 
 
-def test_a_day_in_named_folders_keeps_its_place_when_it_changes(desk):
+@pytest.mark.parametrize("form", ["year=2026/month=1/day={}/o", "o_2026-W0{}", "o_177078{}000"])
+def test_a_file_of_a_certain_time_keeps_its_place_when_it_changes(desk, form):
     loads = arriving(desk, desk.store, mode="merge", key="id", path="**/*.csv")
     for day, value in ((1, "first"), (2, "second"), (1, "first again")):
-        desk.write(f"year=2026/month=1/day={day}/o.csv", f"id,v\n1,{value}\n")
+        desk.write(f"{form.format(day)}.csv", f"id,v\n1,{value}\n")
         loads.run()
     assert pairs(loads) == [(1, "second")]
 
@@ -145,6 +162,8 @@ def test_a_day_in_named_folders_keeps_its_place_when_it_changes(desk):
         ["week51.csv", "week52.csv", "week01.csv"],
         ["export_10322.csv", "export_98100.csv", "export_48213.csv"],
         ["p_11-01-2026.csv", "p_12-01-2026.csv", "p_01-02-2026.csv"],
+        ["o_2026-01-31_4821.csv", "o_2026-01-31_2210.csv", "o_2026-01-31_0937.csv"],
+        ["o_2026-01-31_07AM.csv", "o_2026-01-31_12PM.csv", "o_2026-01-31_05PM.csv"],
         ["delta_2026-01-02.csv", "delta_2026-01-03.csv", "full_2026-01.csv"],
     ],
     ids=" ".join,
@@ -162,6 +181,22 @@ def test_a_late_file_of_another_series(desk):
     (desk.folder / "delta_2026-01-03.csv").unlink()
     desk.write("west_2026-01-02.csv", "id,v\n2,lagging\n")
     assert loads.run().inserted == 1
+
+
+@pytest.mark.parametrize("form", ["{}/s_2026-01-0{}", "store={}/dt=2026-01-0{}/s", "s{}_2026010{}"])
+def test_a_store_may_lag_behind_one_whose_files_are_gone(desk, form):
+    loads = arriving(desk, desk.store, mode="merge", key="id", path="**/*.csv")
+
+    def send(store, day):
+        path = desk.write(f"{form.format(store, day)}.csv", f"id,v\n{store},of day {day}\n")
+        result = loads.attempt()
+        path.unlink()
+        return result.error
+
+    days = [(1, 1), (2, 1), (1, 2), (1, 3), (1, 4), (2, 2), (2, 4)]
+    assert [send(*each) for each in days] == [None] * len(days)
+    assert "could undo the rows of" in send(2, 3)
+    assert pairs(loads) == [(1, "of day 4"), (2, "of day 4")]
 
 
 def test_a_download_that_equals_an_earlier_one_undoes_those_between(desk):

@@ -330,6 +330,24 @@ def test_a_file_that_is_emptied_keeps_its_rows(desk, name, pack, left):
     assert pairs(loads) == []
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "o_31-01-2026_1{}02",
+        "2026-01-31/o_1{}02",
+        "o_20260131_202602011{}3000",
+        "o 2026-01-31 at 1{}.02.11",
+        "o_20260131_177078{}000",
+    ],
+)
+def test_a_day_that_is_exported_again_stops_an_append(desk, form):
+    loads = arriving(desk, desk.store, mode="append", path="**/*.csv")
+    desk.write(f"{form.format(1)}.csv", rows(range(200)))
+    loads.run()
+    desk.write(f"{form.format(4)}.csv", rows(range(220)))
+    assert "has the day and the rows of" in loads.attempt().error
+
+
 @pytest.mark.parametrize("name", ["s_2026-01-31_again.csv", "s_2026-01-31-2.csv.gz"])
 def test_a_day_that_is_gone_and_comes_under_a_longer_name_stops_an_append(desk, name):
     loads = arriving(desk, desk.store, mode="append", path="*")

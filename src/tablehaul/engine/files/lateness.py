@@ -1,13 +1,15 @@
 """Finding the place of a new file that belongs before some that are loaded."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import pairwise
 
 from tablehaul.connectors.state import LoadedFile
-from tablehaul.engine.files.chronology import MONTH_NAME, Timeline
+from tablehaul.engine.files.dates import MONTH_NAME, Moment, dating, readings, whole_month
 from tablehaul.formats.registry import stem_of
+from tablehaul.storage.kinship import is_archived
 
 # Numbers, months and the ids of jobs differ between the files of one series.
 _VARYING = re.compile(rf"[^\W_]*\d[^\W_]*|{MONTH_NAME}|(?<![a-z])[a-f]{{4,}}(?![a-z])")
@@ -27,16 +29,44 @@ class Succession:
         """The first to be loaded of those that belong after the new file."""
         if not self._in_turn:
             return None
-        if not self._timeline.is_dated(name):
-            return self._next_by_number(name)
-        later = (file for file in self._in_turn if self._timeline.is_later(file.name, name))
-        # One feed may lag behind another, whose files are gone by then.
-        rivals = (f for f in later if f.address not in self._gone or _are_akin(f.name, name))
+        if next_in_count := self._next_by_number(name):
+            return next_in_count
+        if not any(moments[name] for moments in self._readings):
+            return None
+        later = (file for file in self._in_turn if self._is_later(file.name, name))
+        rivals = (f for f in later if f.address not in self._gone or self.is_one_feed(name, f))
         return next(rivals, None)
 
+    def is_one_feed(self, name: str, loaded: LoadedFile) -> bool:
+        """Another may lag behind, or be ahead with files that are gone."""
+        if is_archived(name) or is_archived(loaded.name):
+            return True
+        feeds = _feed(name), _feed(loaded.name)
+        # The number of a store comes again each day, and that of a job does not.
+        is_another = feeds[0] != feeds[1] and all(self._days_of_feeds[feed] > 1 for feed in feeds)
+        one, other = _words(name), _words(loaded.name)
+        return not is_another and (one <= other or other <= one)
+
+    def _is_later(self, name: str, than: str) -> bool:
+        """However they are read. A whole day is neither before nor after one of its hours."""
+        pairs = ((moments[name], moments[than]) for moments in self._readings)
+        return all(one[: len(other)] > other[: len(one)] for one, other in pairs)
+
     @cached_property
-    def _timeline(self) -> Timeline:
-        return Timeline([*(file.name for file in self._in_turn), *self._new_names])
+    def _names(self) -> list[str]:
+        return [*(file.name for file in self._in_turn), *self._new_names]
+
+    @cached_property
+    def _readings(self) -> list[dict[str, Moment]]:
+        return [
+            {name: moments.get(name) or whole_month(name) for name in self._names}
+            for moments in readings(self._names)
+        ]
+
+    @cached_property
+    def _days_of_feeds(self) -> Counter[str]:
+        days = {(found.before, found.day) for found in map(dating, self._names) if found}
+        return Counter(feed for feed, _ in days)
 
     @cached_property
     def _counted(self) -> dict[str, list[tuple[int, LoadedFile]]]:
@@ -61,8 +91,9 @@ def _numbered(name: str) -> tuple[str, int] | None:
     return (f"{stem[: found.start()]}#{stem[found.end() :]}", int(found[0])) if found else None
 
 
-def _are_akin(*names: str) -> bool:
-    one, other = (
-        set(re.findall(r"[^\W_]+", _VARYING.sub(" ", stem_of(name).lower()))) for name in names
-    )
-    return one <= other or other <= one
+def _feed(name: str) -> str:
+    return found.before if (found := dating(name)) else ""
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", _VARYING.sub(" ", stem_of(name).lower())))

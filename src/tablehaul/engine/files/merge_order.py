@@ -8,7 +8,7 @@ from posixpath import basename
 
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
-from tablehaul.engine.files.chronology import day_of
+from tablehaul.engine.files.dates import is_of_a_time
 from tablehaul.engine.files.lateness import Succession
 from tablehaul.engine.files.renames import has_content_of, kept_its_time
 from tablehaul.engine.files.rotation import live_logs
@@ -84,7 +84,9 @@ class _History:
             file.address: file for file in in_turn if file.digest and file.address not in present
         }
         self._days_present = {dated_name(each.file.name) for each in seen} - {""}
-        self._by_dated_name = {dated_name(file.name): file for file in in_turn}
+        self._namesakes: dict[str, list[LoadedFile]] = {}
+        for file in in_turn:
+            self._namesakes.setdefault(dated_name(file.name), []).append(file)
         self._last = in_turn[-1] if in_turn else None
         new_names = [each.file.name for each in seen if each.is_news]
         self.succession = Succession(in_turn, self._gone, new_names)
@@ -111,16 +113,26 @@ class _History:
         dated = dated_name(each.file.name)
         if each.known:
             # With no digest, it was left waiting by the step before.
-            return each.known if dated or day_of(each.file) or not each.known.digest else None
-        return self._by_dated_name.get(dated) or self._last_version(dated) if dated else None
+            return (
+                each.known
+                if dated or is_of_a_time(each.file.name) or not each.known.digest
+                else None
+            )
+        if not dated:
+            return None
+        namesakes = reversed(self._namesakes.get(dated, ()))
+        of_its_feed = (f for f in namesakes if self.succession.is_one_feed(each.file.name, f))
+        return next(of_its_feed, None) or self._last_version(dated)
 
     def _last_version(self, dated: str) -> LoadedFile | None:
         """Of the day's file that this name adds to, if others were loaded after that."""
-        base = next((name for name in plainer_names(dated) if name in self._by_dated_name), None)
+        base = next((name for name in plainer_names(dated) if name in self._namesakes), None)
         if base is None:
             return None
         versions = (
-            f for name, f in self._by_dated_name.items() if base in (name, *plainer_names(name))
+            files[-1]
+            for name, files in self._namesakes.items()
+            if base in (name, *plainer_names(name))
         )
         last = max(versions, key=turn_of)
         return None if last is self._last else last

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tablehaul.connectors.messages import Selection, SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
-from tablehaul.engine.files.chronology import day_of
+from tablehaul.engine.files.dates import day_of
 from tablehaul.engine.files.renames import with_the_content
 from tablehaul.engine.files.rotation import live_logs
 from tablehaul.engine.files.sightings import Seen
@@ -40,7 +40,7 @@ def may_be_other_files(overwritten: Sequence[_Change]) -> tuple[str, ...]:
 def _is_a_correction(old: LoadedFile, file: SourceFile) -> bool:
     """A day in its name says which it is, and a correction may well change every row."""
     size_before = (size_and_time_in(old.stamp) or (0, 0))[0]
-    return day_of(file) is not None and file.size * 2 >= size_before
+    return day_of(file.name) is not None and file.size * 2 >= size_before
 
 
 def refuse_emptied(
@@ -49,7 +49,7 @@ def refuse_emptied(
     for old, file in overwritten:
         has_rows = source.has_rows(selection, file)
         # Of a header with no day in its name, `may_be_other_files` takes care.
-        is_empty = has_rows is None or (not has_rows and day_of(file))
+        is_empty = has_rows is None or (not has_rows and day_of(file.name))
         if is_empty and route.destination.has_rows_of(route.target, old.label):
             raise DataError(
                 f"{file.name} has no rows any more, as after a failed upload. Put it right, or "

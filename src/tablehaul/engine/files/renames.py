@@ -9,7 +9,7 @@ from posixpath import dirname
 from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
-from tablehaul.engine.files.chronology import day_of
+from tablehaul.engine.files.dates import day_of
 from tablehaul.engine.files.sightings import Seen, dated_name, plainer_names
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
@@ -132,9 +132,11 @@ def _lookalikes(
                 is_loaded or old.name == file.name or are_in_other_formats(old.name, file.name)
             ):
                 yield old, file, Likeness.VERSION
-        for plainer in plainer_names(stem_of(file.name)) if day_of(file) and not is_loaded else ():
+        for plainer in (
+            plainer_names(stem_of(file.name)) if day_of(file.name) and not is_loaded else ()
+        ):
             for old in by_stem.get(plainer, ()):
-                if day_of(old) == day_of(file):
+                if day_of(old.name) == day_of(file.name):
                     yield old, file, Likeness.VERSION
         # Google Sheets adds the sheet's name.
         for old in (*by_stem.get(stem, ()), *by_stem.get(stem.rpartition(" - ")[0], ())):

@@ -6,7 +6,7 @@ from posixpath import basename, dirname, join
 
 from tablehaul.connectors.messages import Selection, SourceFile
 from tablehaul.connectors.protocols import FileSource
-from tablehaul.engine.files.chronology import MONTH_NAME, YEAR_FIRST, day_of, time_of_day
+from tablehaul.engine.files.dates import MONTH_NAME, dating, day_of
 from tablehaul.engine.files.sightings import Seen, dated_name
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
@@ -20,6 +20,7 @@ _NEAREST = 8
 # Smaller files may well be equal by chance.
 _LEAST_TELLING_BYTES = 500
 _A_FEW_BYTES = 100
+_TIME_STAMP = re.compile(r"(?<![\da-f])\d{10,}(?![\da-f])")
 
 
 def refuse_late_backups(files: Sequence[SourceFile], due: Sequence[Seen]) -> None:
@@ -64,7 +65,7 @@ def _equal_in_a_day(seen: Sequence[Seen]) -> Iterator[_Pair]:
     first: dict[object, SourceFile] = {}
     for each in seen:
         file, sign = each.file, sign_of(each)
-        if sign in new and file.size >= _LEAST_TELLING_BYTES and (day := day_of(file)):
+        if sign in new and file.size >= _LEAST_TELLING_BYTES and (day := day_of(file.name)):
             original = first.setdefault((sign, dirname(file.name), day), file)
             if each.is_news and original is not file:
                 yield file, original
@@ -73,15 +74,18 @@ def _equal_in_a_day(seen: Sequence[Seen]) -> Iterator[_Pair]:
 def _exported_twice(seen: Sequence[Seen]) -> Iterator[_Pair]:
     """Named alike up to their day. To compare all of a first load would double its time."""
     in_order = sorted(seen, key=lambda each: (each.is_news, each.file.modified))
-    days: dict[str, list[SourceFile]] = {}
+    days: dict[object, list[SourceFile]] = {}
     for place_from_end, each in zip(range(len(seen), 0, -1), in_order, strict=True):
         file = each.file
-        if file.size >= _LEAST_TELLING_BYTES and (day := YEAR_FIRST.search(basename(file.name))):
-            earlier = days.setdefault(join(dirname(file.name), day.string[: day.end()]), [])
-            for original in earlier[-_NEAREST:] if each.is_news else ():
-                if place_from_end <= _NEAREST or abs(file.size - original.size) <= _A_FEW_BYTES:
-                    yield file, original
-            earlier += [file] * bool(time_of_day(file.name))
+        if file.size < _LEAST_TELLING_BYTES or not (date := dating(file.name)):
+            continue
+        earlier = days.setdefault((dirname(file.name), date.before, date.day), [])
+        nearest = earlier[-_NEAREST:] if each.is_news else []
+        if place_from_end > _NEAREST:
+            nearest = [one for one in nearest if abs(one.size - file.size) <= _A_FEW_BYTES][-1:]
+        yield from ((file, original) for original in nearest)
+        if date.time or _TIME_STAMP.search(basename(file.name)):
+            earlier.append(file)
 
 
 def _refusal(version: SourceFile, likeness: str, original: SourceFile, harm: str) -> DataError:

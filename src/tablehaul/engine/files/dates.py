@@ -1,0 +1,131 @@
+"""The month, day or time that a file's name stands for."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+from tablehaul.formats.registry import stem_of
+from tablehaul.frozen import frozen
+
+Moment = tuple[int, ...]  # a year and a month, then as many smaller units as are known
+
+_YEAR = r"(?P<y>(?:19|20)\d\d)"
+_MONTH, _DAY = r"(?P<m>0[1-9]|1[0-2])", r"(?P<d>0[1-9]|[12]\d|3[01])"
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_NAME = rf"(?P<m>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|t?ember|ober)?"
+MONTH_NAME = rf"(?<![a-z]){_NAME}(?![a-z])"
+ANY_YEAR = re.compile(rf"(?<!\d){_YEAR}(?!\d)")
+_YEAR_FIRST = re.compile(rf"(?<!\d){_YEAR}\D?{_MONTH}\D?{_DAY}")
+_DAY_FIRST, _MONTH_FIRST, *_WITH_A_NAME = (
+    re.compile(rf"(?i)(?<!\d){first}\D?{second}\D{{0,2}}{_YEAR}(?!\d)")
+    for first, second in ((_DAY, _MONTH), (_MONTH, _DAY), (_DAY, _NAME), (_NAME, _DAY))
+)
+_EVENLY_SPACED = re.compile(rf"(?i)(?<!\d)[0-3]\d(\D?)([0-3]\d|[a-z]{{3,9}})\1{_YEAR}(?!\d)")
+_WHOLE_MONTHS = [
+    re.compile(rf"(?i)(?<!\d){first}\D?{second}(?!\d)")
+    for first, second in ((_YEAR, _MONTH), (_YEAR, MONTH_NAME), (MONTH_NAME, _YEAR))
+] + [re.compile(rf"(?<!\d){_MONTH}\D{_YEAR}(?!\d)")]
+_WEEK_OR_EPOCH = re.compile(rf"(?i)(?<!\d)({_YEAR}\D?w\d\d|1[4-9]\d{{8}}(\d{{3}})?)(?!\d)")
+_FOLDER_KEYS = re.compile(r"(?i)(?<=/)(month|day|hour|hr|minute)=")
+_LONE_DIGIT = re.compile(r"(?<!\d)(?=\d(?!\d))")
+# The first number after a date, unless it belongs to a word or counts downloads.
+_NEXT_NUMBER = re.compile(r"(?:\D*[^\dA-Za-z(])?T?(?=\d)")
+_TIME = re.compile(
+    r"(?i)([01]\d|2[0-3])(?:[-:.h_/]?([0-5]\d)(?:[-:._]?([0-5]\d)(?:\.?\d{3}|\.?\d{6})?)?)?"
+    r"(?:[ _-]?(?P<half>[ap])m(?![a-z])|(?P<offset>\+\d\d:?\d\d)|(?![\da-f]))"
+)
+_WESTERN_OFFSET = re.compile(r"T\d\d\D?\d\d\D?\d\d(-(?:0\d|1[0-2]):?[03]0)(?!\d)")
+
+
+@frozen
+class Dating:
+    day: Moment
+    time: Moment | None  # empty if no number follows the day; None if one that is no time does
+    before: str  # the path up to its first year, which tells one feed from another
+    hours_ahead: float = 0  # of UTC
+
+    @property
+    def moment(self) -> Moment:
+        if not (self.time and self.hours_ahead):
+            return self.day + (self.time or ())
+        (year, month, day), (hour, minute, second) = self.day, self.time
+        since = timedelta(day - 1, second, minutes=minute, hours=hour - self.hours_ahead)
+        return (datetime(year, month, 1) + since).timetuple()[:6]
+
+
+def dating(name: str) -> Dating | None:
+    """The same day for the names of one day, though the day and the month may be swapped."""
+    return _dating(name, _DAY_FIRST) or _dating(name, _MONTH_FIRST)
+
+
+def day_of(name: str) -> Moment | None:
+    return found.day if (found := dating(name)) else None
+
+
+def is_of_a_time(name: str) -> bool:
+    return bool(dating(name) or _WEEK_OR_EPOCH.search(name))
+
+
+def readings(names: Sequence[str]) -> list[dict[str, Moment]]:
+    """By name, with the day first and with the month first, if all can be read so."""
+    both = [
+        {name: found for name in names if (found := _dating(name, form))}
+        for form in (_DAY_FIRST, _MONTH_FIRST)
+    ]
+    return [_moments(each) for each in both if len(each) == len(both[0] | both[1])]
+
+
+def _moments(datings: dict[str, Dating]) -> dict[str, Moment]:
+    """One number that is no time shows that the others of its day are ids too."""
+    with_ids = {each.day for each in datings.values() if each.time is None}
+    return {name: e.day if e.day in with_ids else e.moment for name, e in datings.items()}
+
+
+def whole_month(name: str) -> Moment:
+    for form in _WHOLE_MONTHS:
+        if found := form.search(_FOLDER_KEYS.sub("", stem_of(name))):
+            return int(found["y"]), month_number(found["m"])
+    return ()
+
+
+def month_number(text: str) -> int:
+    return int(text) if text.isdecimal() else _MONTHS.index(text.lower()) + 1
+
+
+@lru_cache(maxsize=50_000)
+def _dating(name: str, year_last: re.Pattern[str]) -> Dating | None:
+    path = _LONE_DIGIT.sub("0", _FOLDER_KEYS.sub("", stem_of(name)))
+    for start in (path.rfind("/") + 1, 0):
+        year_first = [] if _has_its_year_last(path, start) else [_YEAR_FIRST]
+        for form in (*year_first, *_WITH_A_NAME, year_last):
+            if found := form.search(path, start):
+                year = ANY_YEAR.search(path, 0, found.start())
+                before = path[: (year or found).start()]
+                first, end = _dated_at(found, before), form.search(path, found.end())
+                last = _dated_at(end, before) if end else first
+                # A range counts by its end; a day with the time of its export, by that day.
+                return first if last.time and last.day != first.day and not first.time else last
+    return None
+
+
+def _has_its_year_last(path: str, start: int) -> bool:
+    """In 31-01-2026_1102, the year and the time could pass for a date."""
+    one, other = _EVENLY_SPACED.search(path, start), _YEAR_FIRST.search(path, start)
+    return bool(one and other and one.start("y") == other.start())
+
+
+def _dated_at(date: re.Match[str], before: str) -> Dating:
+    path, day = date.string, (int(date["y"]), month_number(date["m"]), int(date["d"]))
+    number = _NEXT_NUMBER.match(path, date.end())
+    if not number or date.re.match(path, number.end()):
+        return Dating(day, (), before)
+    if not (time := _TIME.match(path, number.end())):
+        return Dating(day, None, before)
+    hour, minute, second = (int(part or 0) for part in time.groups()[:3])
+    if time["half"]:
+        hour = hour % 12 + 12 * (time["half"] in "pP")
+    western = _WESTERN_OFFSET.match(path, date.end())
+    offset = time["offset"] or (western[1] if western else "+0000")
+    ahead = int(offset[:3]) + int(offset[0] + offset[-2:]) / 60
+    return Dating(day, (hour, minute, second), before, ahead)
