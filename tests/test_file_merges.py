@@ -44,6 +44,8 @@ def assert_the_last_wins(desk, names, step):
         ["o_01_30_2026_11_02_00.csv", "o_01_31_2026_01_05_00.csv"],
         ["o_30Jan2026_1102.csv", "o_31Jan2026_0105.csv"],
         ["s_1204_2026-01-30.csv", "s_1101_2026-01-31.csv"],
+        ["o_2025W52.csv", "o_2026W01.csv"],
+        ["o_1770781000.csv", "o_1770782000.csv"],
         ["o_2025-12.csv", "o_2026-01.csv"],
         ["P January 28 2026.csv", "P 3 February 2026.csv"],
     ],

@@ -8,8 +8,10 @@ from tablehaul.engine.files.dates import (
     ANY_YEAR,
     MONTH_NAME,
     Moment,
+    day_of,
     month_number,
     readings,
+    week_or_epoch,
     whole_month,
 )
 from tablehaul.formats.registry import stem_of
@@ -69,6 +71,9 @@ def _by_name(file: SourceFile) -> tuple[list[str], list[str | int]]:
 def _moments(files: Sequence[SourceFile]) -> dict[str, Moment]:
     """By address. Empty if reading the day or the month first gives two orders."""
     names = [file.name for file in files]
+    # A random id can look like a time since 1970, but hardly all of them.
+    if all(map(week_or_epoch, names)) and not any(map(day_of, names)):
+        return {file.address: week_or_epoch(file.name) for file in files}
     both = [_timed_alike(moments) for moments in readings(names)]
     if len({tuple(sorted(moments, key=moments.__getitem__)) for moments in both}) != 1:
         return {}

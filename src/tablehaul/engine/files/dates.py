@@ -26,7 +26,7 @@ _WHOLE_MONTHS = [
     re.compile(rf"(?i)(?<!\d){first}\D?{second}(?!\d)")
     for first, second in ((_YEAR, _MONTH), (_YEAR, MONTH_NAME), (MONTH_NAME, _YEAR))
 ] + [re.compile(rf"(?<!\d){_MONTH}\D{_YEAR}(?!\d)")]
-_WEEK_OR_EPOCH = re.compile(rf"(?i)(?<!\d)({_YEAR}\D?w\d\d|1[4-9]\d{{8}}(\d{{3}})?)(?!\d)")
+_WEEK_OR_EPOCH = re.compile(rf"(?i)(?<!\d)(?:{_YEAR}\D?w(\d\d)|(1[4-9]\d{{8}})(?:\d{{3}})?)(?!\d)")
 _FOLDER_KEYS = re.compile(r"(?i)(?<=/)(month|day|hour|hr|minute)=")
 _LONE_DIGIT = re.compile(r"(?<!\d)(?=\d(?!\d))")
 # The first number after a date, unless it belongs to a word or counts downloads.
@@ -64,7 +64,7 @@ def day_of(name: str) -> Moment | None:
 
 
 def is_of_a_time(name: str) -> bool:
-    return bool(dating(name) or _WEEK_OR_EPOCH.search(name))
+    return bool(dating(name) or whole_month(name) or week_or_epoch(name))
 
 
 def readings(names: Sequence[str]) -> list[dict[str, Moment]]:
@@ -87,6 +87,12 @@ def whole_month(name: str) -> Moment:
         if found := form.search(_FOLDER_KEYS.sub("", stem_of(name))):
             return int(found["y"]), month_number(found["m"])
     return ()
+
+
+def week_or_epoch(name: str) -> tuple[int, ...]:
+    """Comparable only with its like."""
+    found = _WEEK_OR_EPOCH.search(name)
+    return tuple(int(number) for number in found.groups() if number) if found else ()
 
 
 def month_number(text: str) -> int:
