@@ -111,7 +111,8 @@ def _dating(name: str, year_last: re.Pattern[str]) -> Dating | None:
                 first, end = _dated_at(found, before), form.search(path, found.end())
                 last = _dated_at(end, before) if end else first
                 # A range counts by its end; a day with the time of its export, by that day.
-                return first if last.time and last.day != first.day and not first.time else last
+                is_export = last.day != first.day and last.time and not first.time
+                return first if is_export or last.day < first.day else last
     return None
 
 
