@@ -1,6 +1,8 @@
 """Feeds the codecs cut and mutated bytes. test_builds.py runs it under AddressSanitizer."""
 
+import csv
 import ctypes
+import io
 import struct
 import sys
 from collections import Counter
@@ -11,6 +13,7 @@ from random import Random
 import pyarrow as pa
 
 from tablehaul.codecs import builders
+from tablehaul.codecs.csv_splitter import FieldSplitter
 from tablehaul.codecs.mysql_decoder import RowDecoder
 from tablehaul.codecs.mysql_encoder import encode_values
 from tablehaul.codecs.postgres_decoder import CopyDecoder, CopyGatherer
@@ -174,6 +177,42 @@ def frame_text(random):
         raise ValueError("not plain numbers")
 
 
+def split_text(random):
+    """What Python's own writer wrote comes back, and nothing else is a danger."""
+    width, escape = random.randrange(1, 4), random.choice(["", "\\"])
+    rows = [
+        [
+            "".join(random.choices('"\\,\r\n\t\0é' + "a" * 20, k=random.randrange(20)))
+            for _ in range(width)
+        ]
+        for _ in range(random.randrange(4))
+    ]
+    quoting = random.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, *[csv.QUOTE_NONE] * bool(escape)])
+    rows = [row for row in rows if row != [""]]
+    text = io.StringIO()
+    csv.writer(text, quoting=quoting, escapechar=escape or None, doublequote=not escape).writerows(
+        rows
+    )
+
+    def split(data):
+        splitter = FieldSplitter(
+            width, b",", b'"', escape.encode(), b'\\",\r\n', True, [b"a"], True
+        )
+        columns = splitter.split(memoryview(exact(data)).cast("B"))
+        return [
+            list(row)
+            for row in zip(*(c.cast(pa.binary()).to_pylist() for c in columns), strict=True)
+        ]
+
+    data = text.getvalue().encode()
+    expected = [[None if cell == "a" else cell.encode() for cell in row] for row in rows]
+    try:
+        assert split(data) == split(data.removesuffix(b"\r\n")) == expected, data
+    except ValueError:
+        raise AssertionError(data) from None
+    split(mutate(random, data or b'"'))
+
+
 def look_at_ranges(random):
     ticks = damaged(random, pa.array([-1, None, 7], random.choice([pa.int32(), pa.int64()])))
     assert are_within(ticks, -1, 7) == all(-1 <= n <= 7 for n in ticks.drop_null().to_pylist())
@@ -190,6 +229,7 @@ def main(rounds):
             encode_postgres,
             encode_mysql,
             frame_text,
+            split_text,
             look_at_ranges,
         ):
             try:

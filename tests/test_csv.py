@@ -334,3 +334,19 @@ def test_guess_prints_a_pipeline_that_runs(desk, tmp_path, variant):
     tablehaul.run(pipeline).raise_for_failure()
     desk.store.path = tmp_path / "warehouse.duckdb"
     assert desk.store.rows("t") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("row", "settings", "values"),
+    [
+        ('"a",', {}, ("a", None)),
+        ('"a ""b""",""\n', {"escape": '"'}, ('a "b"', "")),
+        ("\\\\N,\\N\n", {"escape": "\\", "null_text": "\\N"}, ("\\N", None)),
+        ("a,C:\\temp\\", {"escape": "\\"}, ("a", "C:\\temp\\")),
+        ("a, b\\\n\n", {"escape": "\\", "trim": True}, ("a", "b\n")),
+        ("\ufeffa,b\n", {}, ("\ufeffa", "b")),
+    ],
+    ids=repr,
+)
+def test_the_edges_of_a_record(desk, row, settings, values):
+    assert desk.load(f"one,other\n{row}", header=True, **settings).rows == [values]

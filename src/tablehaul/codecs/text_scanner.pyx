@@ -1,4 +1,4 @@
-"""Quick looks at text that Arrow then parses: where CSV records end, and how large numbers are."""
+"""Quick looks at text before it is parsed: where CSV records end, and how large numbers are."""
 
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint16_t
 from libc.stdlib cimport free
@@ -25,7 +25,7 @@ cdef enum:
 
 
 cdef class Framer:
-    """Cuts CSV between records. Arrow's own cutting can drop a quoted line end, or miss bad quotes."""
+    """Cuts CSV between records, and tells the odd ones."""
 
     cdef bytes delimiter_bytes, comment_bytes
     cdef const uint8_t* delimiter

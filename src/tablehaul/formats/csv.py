@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 import pyarrow as pa
-from pyarrow import csv
 
 from tablehaul import compute as pc
+from tablehaul.codecs.csv_splitter import FieldSplitter
 from tablehaul.codecs.text_scanner import Oddity
 from tablehaul.config.files import ReadSettings, WriteSettings
 from tablehaul.errors import DataError
@@ -212,12 +213,8 @@ class _Parser:
 
     @property
     def _respells(self) -> bool:
-        """Whether Arrow cannot take the records as they are."""
-        dialect = self.dialect
-        escapes_null = dialect.escape and any(
-            dialect.escape in text for text in self.settings.null_text
-        )
-        return bool(dialect.trim or len(dialect.delimiter.encode()) > 1 or escapes_null)
+        """Whether the splitter cannot take the records as they are."""
+        return self.dialect.trim or len(self.dialect.delimiter.encode()) > 1
 
     def parse(
         self, content: memoryview, ends: pa.Array, numbers: pa.Array, widths: pa.Array
@@ -281,9 +278,11 @@ class _Parser:
                 else "`missing_fields: allow` would make the rest NULL"
             )
             return f"it has {len(fields)} of {wanted} fields; {cure}"
-        null = self._null
-        fields = [null if field in settings.null_text else field for field in fields[:wanted]]
-        return (self._delimiter.join(fields + [null] * (wanted - len(fields))) + "\r\n").encode()
+        fields = fields[:wanted] + [self._null] * (wanted - len(fields))
+        # After an escape, a line end is part of the value.
+        may_be_escaped = self.dialect.escape and fields[-1].endswith(self.dialect.escape)
+        ending = record[len(record.rstrip(b"\r\n")) :] if may_be_escaped else b"\r\n"
+        return self._delimiter.join(fields).encode() + ending
 
     @property
     def _null(self) -> str:
@@ -297,47 +296,25 @@ class _Parser:
         )
 
     def _fields(self, content: memoryview, count: int) -> list[pa.Array]:
-        if not count:
-            return [pa.array([], pa.string())] * len(self.names)
-        if self.dialect.escape:
-            content = memoryview(self.dialect.with_other_escapes_kept(bytes(content)))
-        names = list(map(str, range(len(self.names))))
-        # After a line end, since Arrow would take a first U+FEFF for a byte-order mark.
-        is_marked = content[:3] == "\ufeff".encode()
-        try:
-            table = csv.read_csv(
-                pa.py_buffer(b"\n" + content if is_marked else content),
-                csv.ReadOptions(
-                    column_names=names,
-                    use_threads=False,
-                    block_size=len(content) + 2,
-                    skip_rows=int(is_marked),
-                ),
-                csv.ParseOptions(
-                    delimiter=self._delimiter,
-                    quote_char=self.dialect.quote or False,
-                    escape_char=self.dialect.escape or False,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                ),
-                csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[self._null, *self.settings.null_text],
-                    strings_can_be_null=True,
-                    quoted_strings_can_be_null=self.settings.quoted_null_text,
-                    check_utf8=False,
-                ),
-            )
-        except pa.ArrowInvalid:
-            table = None  # its message would quote a row
-        if table is None or table.num_rows != count:
-            raise DataError(
-                "its records cannot be told apart for sure; set `delimiter`, `quote` and `escape`"
-            )
-        return [
-            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            for column in table.columns
-        ]
+        dialect, settings = self.dialect, self.settings
+        ends_a_field = dialect.delimiter[0] + "\r\n" if dialect.escapes_outside else ""
+        splitter = FieldSplitter(
+            len(self.names),
+            self._delimiter.encode(),
+            dialect.quote.encode(),
+            dialect.escape.encode(),
+            (dialect.escape + dialect.quote + ends_a_field).encode(),
+            dialect.escapes_outside,
+            [text.encode() for text in (self._null, *settings.null_text)],
+            settings.quoted_null_text,
+        )
+        with suppress(ValueError):
+            arrays = splitter.split(content)
+            if all(len(array) == count for array in arrays):
+                return arrays
+        raise DataError(
+            "its records cannot be told apart for sure; set `delimiter`, `quote` and `escape`"
+        )
 
     def _is_header_again(self, arrays: list[pa.Array]) -> pa.Array | None:
         """As in files that were joined end to end."""

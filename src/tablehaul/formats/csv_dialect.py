@@ -51,41 +51,11 @@ class Dialect:
         )
 
     def fields(self, record: bytes) -> Iterator[str]:
-        """With their quotes. Only for the first records and odd ones; Arrow parses the rest."""
+        """With their quotes. Only for the first records and odd ones, since it is slow."""
         for found in self._field.finditer(record.rstrip(b"\r\n").decode()):
             yield found[1]
             if not found[2]:
                 return
-
-    def with_other_escapes_kept(self, text: bytes) -> bytes:
-        """Arrow would drop the escape before any character, as in C:\\temp."""
-        escape, special = (
-            self.escape.encode(),
-            (self.escape + self.quote + self.delimiter[0] + "\r\n").encode(),
-        )
-        pairs = re.compile(re.escape(escape) + b"(.)", re.DOTALL)
-        if self.escapes_outside:
-            return pairs.sub(
-                lambda found: found[0] if found[1] in special else escape + found[0], text
-            )
-
-        def kept(found: re.Match[bytes]) -> bytes:
-            if found[0] == escape:
-                return escape * 2
-            return pairs.sub(
-                lambda pair: pair[0] if pair[1] in special[:2] else escape + pair[0], found[0]
-            )
-
-        return self._quoted_or_escape.sub(kept, text)
-
-    @cached_property
-    def _quoted_or_escape(self) -> re.Pattern[bytes]:
-        """In records as Arrow gets them: with no padding, and a delimiter of one byte."""
-        quote, escape = re.escape(self.quote), re.escape(self.escape)
-        starts = re.escape(self.delimiter if len(self.delimiter.encode()) == 1 else UNIT_SEPARATOR)
-        inside = f"(?:[^{quote}{escape}]++|{escape}.|{quote}{quote})*+"
-        quoted = rf"(?<![^{starts}\r\n]){quote}{inside}{quote}"
-        return re.compile(f"(?s){quoted if quote else '(?!)'}|{escape}".encode())
 
     def may_join_lines(self, text: bytes, rows: list[SampleRow]) -> bool:
         """Whether it would have more rows, all of one width, if quotes meant nothing."""
@@ -142,7 +112,8 @@ def find_dialect(text: bytes, settings: ReadSettings, preferred: str, *, is_whol
     plain = Dialect(
         settings.delimiter or UNIT_SEPARATOR,
         '"' if settings.quote is None else settings.quote,
-        settings.escape or "",
+        # To call the quote the escape is a way of saying that it is doubled.
+        (settings.escape or "").replace('"' if settings.quote is None else settings.quote, ""),
         settings.comment or "",
         bool(settings.trim),
         settings.escape_outside_quotes,
