@@ -344,6 +344,8 @@ def test_guess_prints_a_pipeline_that_runs(desk, tmp_path, variant):
         ("\\\\N,\\N\n", {"escape": "\\", "null_text": "\\N"}, ("\\N", None)),
         ("a,C:\\temp\\", {"escape": "\\"}, ("a", "C:\\temp\\")),
         ("a, b\\\n\n", {"escape": "\\", "trim": True}, ("a", "b\n")),
+        ('"a \\"b\\" \\\\",\\\\server\\\n', {}, ('a "b" \\', "\\\\server\\")),
+        ('"a, \\"b\\"",\\"c\\" \\\\\n', {}, ('a, "b"', '"c" \\')),
         ("\ufeffa,b\n", {}, ("\ufeffa", "b")),
     ],
     ids=repr,

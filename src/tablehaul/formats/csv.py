@@ -177,6 +177,8 @@ class _Parser:
             escape=dialect.escape or "none",
             trim=dialect.trim,
         )
+        if not dialect.escapes_outside:
+            file.found["escape_outside_quotes"] = False
         if (
             dialect.delimiter == "\t"
             and settings.quote is None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 
 from tablehaul.codecs.text_scanner import Framer, Oddity
 from tablehaul.config.files import ReadSettings
@@ -124,7 +124,10 @@ def find_dialect(text: bytes, settings: ReadSettings, preferred: str, *, is_whol
     if settings.trim is None:
         candidates = [replace(d, trim=_is_padded(rows_of(d))) for d in candidates]
     if settings.escape is None and b'\\"' in text:
-        candidates += [replace(d, escape="\\") for d in candidates]
+        anywhere = [replace(d, escape="\\") for d in candidates]
+        # Spark and DuckDB escape only within quotes, and leave a bare \\server as it is.
+        within = [replace(d, escapes_outside=False) for d in anywhere]
+        candidates += [d for d in within if not _has_bare_escapes(d, text, rows_of(d))] + anywhere
     if settings.quote is None:
         candidates += [
             replace(d, quote="'") for d in candidates if b"'" in text and b'"' not in text
@@ -140,6 +143,12 @@ def find_dialect(text: bytes, settings: ReadSettings, preferred: str, *, is_whol
         if scores[d][0] > (0 if (d.quote, d.escape) == (plain.quote, plain.escape) else 0.999)
     ]
     return max(believable, key=scores.__getitem__, default=plain)
+
+
+def _has_bare_escapes(dialect: Dialect, text: bytes, rows: list[SampleRow]) -> bool:
+    records = (text[start:end] for start, end in pairwise([0, *(row.end for row in rows)]))
+    fields = (field for record in records for field in dialect.fields(record.lstrip(b"\r\n")))
+    return any('\\"' in field and not field.startswith('"') for field in fields)
 
 
 def _is_padded(rows: list[SampleRow]) -> bool:
