@@ -166,7 +166,8 @@ def frame_text(random):
         *(
             random.choice(options)
             for options in ([b",", b"||"], [b'"', b""], [b"\\", b""], [b"##", b""], [True, False])
-        )
+        ),
+        random.choice([True, False, None]),
     )
     whole = [part.to_pylist() for part in framer.frame(data, True)[:3]]
     assert [0, *whole[0]][-1] == len(data)

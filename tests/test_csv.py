@@ -352,3 +352,15 @@ def test_guess_prints_a_pipeline_that_runs(desk, tmp_path, variant):
 )
 def test_the_edges_of_a_record(desk, row, settings, values):
     assert desk.load(f"one,other\n{row}", header=True, **settings).rows == [values]
+
+
+@pytest.mark.parametrize("between", [300, 6000])
+def test_an_escape_outside_quotes_that_comes_late_is_never_taken_for_text(desk, between):
+    text = 'id,v\n1,"a, \\"b\\""\n2,C:\\\\d\n' + f"3,{'x' * 999}\n" * between + '4,5\\" disk\n'
+    settings = {}
+    if between > 300:
+        assert f'line {between + 4:,}: it has \\" outside quotes' in desk.error(text)
+        assert max(desk.load(text, escape_outside_quotes=False).rows) == (4, '5\\" disk')
+        settings = {"escape": "\\"}
+    rows = sorted(desk.load(text, **settings).rows)
+    assert [*rows[:2], rows[-1]] == [(1, 'a, "b"'), (2, "C:\\d"), (4, '5" disk')]

@@ -7,6 +7,7 @@ class Oddity(IntEnum):
     MISQUOTED = -1
     COMMENT = -2
     ONLY_DELIMITERS = -3
+    BARE_ESCAPE = -4
 
 class Framer:
     def __init__(
@@ -16,7 +17,7 @@ class Framer:
         escape: bytes,
         comment: bytes,
         trim: bool,
-        escapes_outside: bool = True,
+        escapes_outside: bool | None = True,
     ) -> None: ...
     def frame(self, data: bytes, is_last: bool) -> tuple[pa.Array, pa.Array, pa.Array, int]: ...
 

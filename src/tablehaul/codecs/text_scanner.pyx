@@ -15,9 +15,10 @@ cpdef enum Oddity:
     MISQUOTED = -1
     COMMENT = -2
     ONLY_DELIMITERS = -3
+    BARE_ESCAPE = -4  # of a quote, outside quotes, where `escapes_outside` is None
 
 cdef enum:
-    UNFINISHED = -4
+    UNFINISHED = -5
     CR = 13
     LF = 10
     SPACE = 32
@@ -32,18 +33,19 @@ cdef class Framer:
     cdef const uint8_t* comment
     cdef Py_ssize_t delimiter_size, comment_size
     cdef int quote, escape
-    cdef bint trim
+    cdef bint trim, escapes_outside, doubts_escapes
     cdef uint8_t[256] stops
 
-    def __init__(self, bytes delimiter, bytes quote, bytes escape, bytes comment, bint trim, bint escapes_outside=True):
+    def __init__(self, bytes delimiter, bytes quote, bytes escape, bytes comment, bint trim, escapes_outside=True):
         self.delimiter_bytes, self.comment_bytes = delimiter, comment
         self.delimiter, self.delimiter_size = self.delimiter_bytes, len(delimiter)
         self.comment, self.comment_size = self.comment_bytes, len(comment)
         self.quote = quote[0] if quote else -1
         self.escape = escape[0] if escape else -1
         self.trim = trim and delimiter[0] != SPACE
+        self.escapes_outside, self.doubts_escapes = escapes_outside, escapes_outside is None
         memset(self.stops, 0, 256)
-        for byte in (CR, LF, delimiter[0], *escape[:escapes_outside]):
+        for byte in (CR, LF, delimiter[0], *escape[: self.escapes_outside or self.doubts_escapes]):
             self.stops[byte] = 1
 
     cdef inline bint at_delimiter(self, const uint8_t* at, const uint8_t* end) noexcept nogil:
@@ -97,6 +99,7 @@ cdef class Framer:
         """Moves to the record's line end, or to `end`."""
         cdef const uint8_t* at = place[0]
         cdef int fields = 1
+        cdef bint has_bare_escape = False
         while True:
             at = self.past_spaces(at, end)
             if at < end and at[0] == self.quote:
@@ -113,12 +116,15 @@ cdef class Framer:
                     if at == end or at[0] == CR or at[0] == LF or self.at_delimiter(at, end):
                         break
                     if at[0] == self.escape and at + 1 < end:
-                        at += 1
-                        line[0] += at[0] == LF
+                        if self.escapes_outside:
+                            at += 1
+                            line[0] += at[0] == LF
+                        else:
+                            has_bare_escape |= at[1] == self.quote
                     at += 1
             if at == end or at[0] == CR or at[0] == LF:
                 place[0] = at
-                return fields
+                return BARE_ESCAPE if has_bare_escape else fields
             at += self.delimiter_size
             fields += 1
 
@@ -144,7 +150,7 @@ cdef class Framer:
                     fields = self.count_plain_fields(&at, end) or self.count_fields(&at, end, &inner)
                 if fields == UNFINISHED and not is_last:
                     break
-                if fields < 0:
+                if fields < 0 and fields != BARE_ESCAPE:
                     # The record is taken to end with its first line.
                     fields, inner = MISQUOTED if fields == UNFINISHED else fields, 0
                     while at < end and at[0] != CR and at[0] != LF:

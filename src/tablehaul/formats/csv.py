@@ -262,6 +262,11 @@ class _Parser:
         settings, wanted = self.settings, len(self.names)
         if width == Oddity.MISQUOTED:
             return "a quote is not closed, or text follows it; see `quote` and `escape`"
+        if width == Oddity.BARE_ESCAPE:
+            return (
+                'it has \\" outside quotes, unlike the first rows; set `escape` to a backslash, '
+                "and `escape_outside_quotes: false` if it is text there"
+            )
         if width == Oddity.COMMENT or (
             wanted > 1 and width in (Oddity.BLANK, 1) and not record.strip()
         ):
@@ -306,7 +311,7 @@ class _Parser:
             dialect.quote.encode(),
             dialect.escape.encode(),
             (dialect.escape + dialect.quote + ends_a_field).encode(),
-            dialect.escapes_outside,
+            bool(dialect.escapes_outside),
             [text.encode() for text in (self._null, *settings.null_text)],
             settings.quoted_null_text,
         )

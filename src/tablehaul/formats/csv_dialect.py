@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice
 
 from tablehaul.codecs.text_scanner import Framer, Oddity
 from tablehaul.config.files import ReadSettings
@@ -29,7 +29,7 @@ class Dialect:
     escape: str = ""
     comment: str = ""
     trim: bool = False
-    escapes_outside: bool = True  # quotes
+    escapes_outside: bool | None = True  # quotes. None for no, as far as the first rows show
 
     @cached_property
     def framer(self) -> Framer:
@@ -45,10 +45,9 @@ class Dialect:
         quoted = (
             f"{quote}(?:[^{quote}{escape}]++|{escaped}{quote}{quote})*+{quote}" if quote else "(?!)"
         )
+        outside = escaped if self.escapes_outside else ""
         space = " *" if self.trim and self.delimiter[0] != " " else ""
-        return re.compile(
-            rf"(?s){space}({quoted}|(?:{escaped * self.escapes_outside}.)*?){space}({delimiter}|\Z)"
-        )
+        return re.compile(rf"(?s){space}({quoted}|(?:{outside}.)*?){space}({delimiter}|\Z)")
 
     def fields(self, record: bytes) -> Iterator[str]:
         """With their quotes. Only for the first records and odd ones, since it is slow."""
@@ -126,8 +125,8 @@ def find_dialect(text: bytes, settings: ReadSettings, preferred: str, *, is_whol
     if settings.escape is None and b'\\"' in text:
         anywhere = [replace(d, escape="\\") for d in candidates]
         # Spark and DuckDB escape only within quotes, and leave a bare \\server as it is.
-        within = [replace(d, escapes_outside=False) for d in anywhere]
-        candidates += [d for d in within if not _has_bare_escapes(d, text, rows_of(d))] + anywhere
+        within = [replace(d, escapes_outside=None) for d in anywhere if d.escapes_outside]
+        candidates += [d for d in within if not _has_bare_escapes(d, text, is_whole)] + anywhere
     if settings.quote is None:
         candidates += [
             replace(d, quote="'") for d in candidates if b"'" in text and b'"' not in text
@@ -145,10 +144,8 @@ def find_dialect(text: bytes, settings: ReadSettings, preferred: str, *, is_whol
     return max(believable, key=scores.__getitem__, default=plain)
 
 
-def _has_bare_escapes(dialect: Dialect, text: bytes, rows: list[SampleRow]) -> bool:
-    records = (text[start:end] for start, end in pairwise([0, *(row.end for row in rows)]))
-    fields = (field for record in records for field in dialect.fields(record.lstrip(b"\r\n")))
-    return any('\\"' in field and not field.startswith('"') for field in fields)
+def _has_bare_escapes(dialect: Dialect, text: bytes, is_whole: bool) -> bool:
+    return Oddity.BARE_ESCAPE in dialect.framer.frame(text, is_whole)[2].unique().to_pylist()
 
 
 def _is_padded(rows: list[SampleRow]) -> bool:
