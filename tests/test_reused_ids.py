@@ -56,6 +56,42 @@ def test_sqlite_gives_its_highest_ids_again(sqlite, duckdb, mode, deleted, added
     assert [v for _, v in held(loads)].count("new") == added
 
 
+def recycling(sqlite, duckdb, **settings):
+    sqlite.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, v text)", "CREATE VIEW w AS SELECT * FROM t"
+    )
+    sqlite.insert("t", rows("old", 50))
+    loads = Loads(sqlite, duckdb, cursor="id", key="id", lookback=0, **settings)
+    loads.run()
+    return loads
+
+
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize("kept", [0, 20, 45])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"table": "w"}, {"query": "SELECT * FROM t WHERE id >= {{ cursor.old }}"}],
+    ids=["table", "view", "query"],
+)
+def test_also_those_below_others_that_are_gone_again(sqlite, duckdb, settings, kept, mode):
+    loads = recycling(sqlite, duckdb, mode=mode, **settings)
+    sqlite.sql(f"DELETE FROM t WHERE id > {kept}")
+    sqlite.sql(*["INSERT INTO t (v) VALUES ('new')"] * (55 - kept))
+    sqlite.sql("DELETE FROM t WHERE v = 'new' AND id <= 50 AND id NOT IN (46, 47)")
+    if mode == "append":
+        assert_stops(loads)
+        loads.settings["on_reused_cursor"] = "add"
+    loads.run()
+    assert [id for id, v in held(loads) if v == "new"] == [46, 47, 51, 52, 53, 54, 55]
+
+
+@pytest.mark.parametrize("gone", ["id = 50", "id <= 50"])
+def test_a_highest_row_that_is_only_deleted_stops_nothing(sqlite, duckdb, gone):
+    loads = recycling(sqlite, duckdb, mode="append")
+    sqlite.sql("INSERT INTO t (v) VALUES ('new')", f"DELETE FROM t WHERE {gone}")
+    assert loads.run().inserted == 1
+
+
 def test_but_not_with_autoincrement(sqlite, duckdb):
     sqlite.sql("CREATE TABLE t (id integer PRIMARY KEY autoincrement, v text)")
     sqlite.insert("t", rows("old", 50))

@@ -20,11 +20,12 @@ class Reuse:
     sample: Sample | None = None
     reached: str | None = None  # see `Position`
     taken: str | None = None  # a value that now belongs to other rows than were loaded
-    intact: str | None = None  # a lower one that does not, if only the highest are taken
+    intact: str | None = None  # a lower one that does not, if only the highest may be taken
     is_unsure: bool = False  # that may be so, and only the destination can tell
     has_lower: bool = False  # new rows, below all the old ones
     doubts_keys: bool = False  # see `Reading`
     is_crowded: bool = False  # a value with many rows may be taken; all its rows would tell
+    is_freed: bool = False  # the highest row is gone, so any value above `intact` may be taken
 
     @property
     def reason(self) -> str:
@@ -40,7 +41,8 @@ class Reuse:
 
     def needs_all_rows(self, low: str | None, *, adds: bool) -> bool:
         is_unseen = self.has_lower or self.is_crowded or (adds and self.is_unsure)
-        return bool((self.taken and not self.intact) or (is_unseen and low is not None))
+        may_all_be_taken = (self.taken or (self.is_freed and low is not None)) and not self.intact
+        return bool(may_all_be_taken or (is_unseen and low is not None))
 
     def widened(self, position: Position) -> Position:
         """So that its window has every value that may be taken."""
@@ -79,6 +81,10 @@ def look_for_reuse(
     is_crowded = any(len(rows) >= MOST_ROWS_A_VALUE for rows in sides)
     if is_crowded:
         taken = intact = None
+    is_freed = False
+    if cursor.is_recycled and old and old["rows"] and now is not None and not taken:
+        is_freed = max(old["rows"], key=Decimal) not in now
+        intact = _highest_intact(old["rows"], now) if is_freed else None
     reached, has_lower, is_unsure = last.reached, False, False
     if state.selection == route.job.selection:
         is_lower = is_below(horizon.highest, last.highest)
@@ -96,11 +102,13 @@ def look_for_reuse(
         )
     if route.job.settings.adopt and route.job.settings.mode == "append" and not is_unsure:
         # The other tool's job went on through updates, and so does this.
-        taken, intact, is_crowded = None, None, False
-    doubts_keys = bool(reached or taken or is_unsure or is_crowded)
+        taken, intact, is_crowded, is_freed = None, None, False, False
+    doubts_keys = bool(reached or taken or is_unsure or is_crowded or is_freed)
     settled = horizon.highest if horizon.blind else horizon.safe
     reached = reached if reached and is_below(settled, reached) else None
-    return Reuse(new, reached, taken, intact, is_unsure, has_lower, doubts_keys, is_crowded)
+    return Reuse(
+        new, reached, taken, intact, is_unsure, has_lower, doubts_keys, is_crowded, is_freed
+    )
 
 
 def start_of_query(state: State | None, cursor: Cursor, low: str | None) -> str | None:
@@ -133,5 +141,10 @@ def _taken(old: Rows, now: Rows, telling: int) -> tuple[str | None, str | None]:
     if 2 * len(changed) > len(left) and len(changed) >= min(len(old), 2):
         return changed[-1], None
     if len(left) >= telling and set(left[-telling:]) <= set(changed):
-        return changed[-1], next((value for value in left[::-1] if value not in changed), None)
+        return changed[-1], _highest_intact(old, now)
     return None, None
+
+
+def _highest_intact(old: Rows, now: Rows) -> str | None:
+    intact = (value for value, rows in now.items() if set(rows) & set(old.get(value, ())))
+    return max(intact, key=Decimal, default=None)

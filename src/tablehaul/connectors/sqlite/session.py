@@ -38,6 +38,22 @@ class SqliteSession(Session):
         # Otherwise a rename fails while any view refers to a missing table.
         self.execute("PRAGMA legacy_alter_table = ON")
 
+    def columns_read_by(self, sql: str) -> set[tuple[str, str]]:
+        """Each after its table, also through views."""
+        found = set()
+
+        def note(action: int, table: str | None, column: str | None, *_: str | None) -> int:
+            if action == sqlite3.SQLITE_READ and table and column:
+                found.add((table, column))
+            return sqlite3.SQLITE_OK
+
+        self.connection.set_authorizer(note)
+        try:
+            self.query(f"EXPLAIN {sql}")
+        finally:
+            self.connection.set_authorizer(None)
+        return found
+
     def _when_free(self, action: Callable[[], T]) -> T:
         results = []
 

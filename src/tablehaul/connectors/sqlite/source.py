@@ -92,19 +92,22 @@ class SqliteSource(SqlSource[SqliteSession]):
                 return bool(session.query(self._dialect.limited(sql, 1)))
 
             kind = next((kind for kind, test in tests.items() if is_met(test)), usual)
-            is_recycled = not selection.query and self._is_plain_rowid(
-                session, selection.table, column
+            read = session.columns_read_by(select_sql(self._dialect, selection, [name], []))
+            is_recycled = any(
+                self._is_plain_rowid(session, table, own)
+                for table, own in read
+                if own.lower() == column.name.lower()
             )
         expression = self._dialect.ordered(column, kind)
         return Cursor(column.name, kind, expression, is_recycled=is_recycled)
 
-    def _is_plain_rowid(self, session: SqliteSession, table: TableName, column: Column) -> bool:
-        name = self._dialect.literal(table.name)
+    def _is_plain_rowid(self, session: SqliteSession, table: str, column: str) -> bool:
+        name = self._dialect.literal(table)
         keys = session.query(
             f"SELECT info.name, upper(info.type) FROM sqlite_master m, pragma_table_info({name}) "
             f"info WHERE m.name = {name} AND pk AND sql NOT LIKE '%AUTOINCREMENT%'"
         )
-        return keys == [(column.name, "INTEGER")]
+        return keys == [(column, "INTEGER")]
 
     def may_be_empty_text(self, column: Column) -> bool:
         return True
