@@ -45,6 +45,11 @@ def assert_the_last_wins(desk, names, step):
         ["o_30Jan2026_1102.csv", "o_31Jan2026_0105.csv"],
         ["s_1204_2026-01-30.csv", "s_1101_2026-01-31.csv"],
         ["o_2026-01-30_since_2020-01-01.csv", "o_2026-01-31_since_2020-01-01.csv"],
+        ["o_251231.csv", "o_260101.csv"],
+        ["o_311225.csv", "o_010126.csv"],
+        ["o_24.01.26.csv", "o_1.2.26.csv"],
+        ["o_12-31-25.csv", "o_01-02-26.csv"],
+        ["o_31Dec19.csv", "o_01Jan20.csv"],
         ["o_2025W52.csv", "o_2026W01.csv"],
         ["o_1770781000.csv", "o_1770782000.csv"],
         ["o_2025-12.csv", "o_2026-01.csv"],
@@ -133,6 +138,14 @@ def test_an_order_that_is_in_doubt_stops_a_merge_only_if_it_matters(desk, names,
         "o_202601310{}0000123",
         "2026/03/orders_1{}",
         "o_0{}-2026",
+        "o_260{}28",
+        "o_2{}0326",
+        "o_0{}.01.26",
+        "o_01-2{}-26",
+        "o_2{}-Jan-26",
+        "o_260131_0{}00",
+        "o_2601310{}0000",
+        "s_483920_26-0{}-15",
     ],
 )
 def test_a_file_that_comes_late_takes_its_place(desk, form):
@@ -150,7 +163,9 @@ def test_a_file_that_comes_late_takes_its_place(desk, form):
     assert pairs(loads) == [(0, "at 4"), *((turn, "new") for turn in (1, 2, 3, 4))]
 
 
-@pytest.mark.parametrize("form", ["year=2026/month=1/day={}/o", "o_2026-W0{}", "o_177078{}000"])
+@pytest.mark.parametrize(
+    "form", ["year=2026/month=1/day={}/o", "o_2026-W0{}", "o_177078{}000", "o_26010{}"]
+)
 def test_a_file_of_a_certain_time_keeps_its_place_when_it_changes(desk, form):
     loads = arriving(desk, desk.store, mode="merge", key="id", path="**/*.csv")
     for day, value in ((1, "first"), (2, "second"), (1, "first again")):
@@ -163,6 +178,10 @@ def test_a_file_of_a_certain_time_keeps_its_place_when_it_changes(desk, form):
     "names",
     [
         ["week51.csv", "week52.csv", "week01.csv"],
+        ["job_310522.csv", "job_441107.csv", "job_221130.csv"],
+        ["job_260105.csv", "job_268830.csv", "job_260103.csv"],
+        ["o_30.01.26.csv", "o_31.01.26.csv", "o_01.02.26.csv"],
+        ["o_26.03.25.csv", "o_26.01.26.csv"],
         ["export_10322.csv", "export_98100.csv", "export_48213.csv"],
         ["p_11-01-2026.csv", "p_12-01-2026.csv", "p_01-02-2026.csv"],
         ["o_2026-01-31_4821.csv", "o_2026-01-31_2210.csv", "o_2026-01-31_0937.csv"],
@@ -177,6 +196,36 @@ def test_a_file_whose_name_only_sorts_earlier_is_the_latest(desk, names):
     assert pairs(loads) == [(1, names[-1])]
 
 
+@pytest.mark.parametrize(
+    ("day", "times", "minutes"),
+    [
+        ("20260131", ["0900", "1200", "0300", "0600"], 180),
+        ("20260131", ["0200", "0800", "0200", "0800"], 360),
+        ("20260131", ["1200", "0600", "1200"], 360),
+        ("20261025", ["0225", "0245", "0205"], 20),
+    ],
+    ids=["no AM or PM", "names twice", "noon", "the clocks go back"],
+)
+def test_times_that_go_round_the_clock(desk, day, times, minutes):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    for turn, time in enumerate(times):
+        written = 100 * DAY + turn * minutes * 60 + turn % 2 * 90
+        os.utime(desk.write(f"o_{day}_{time}.csv", f"id,v\n1,{turn}\n"), (written, written))
+        loads.run()
+        assert pairs(loads) == [(1, turn)]
+    if len(set(times)) == len(times):
+        assert "leave their order in doubt" in loads.attempt(full_refresh=True).error
+
+
+def test_a_key_that_is_withdrawn_from_a_file_is_a_deleted_row(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id", deletes="hard")
+    desk.write("o_2026-01-30.csv", "id,v\n1,right\n")
+    for rows in ("1,wrong\n2,wrong\n3,right\n", "3,right\n"):
+        desk.write("o_2026-01-31.csv", f"id,v\n{rows}")
+        loads.run(verify=True)
+    assert pairs(loads) == [(1, "right"), (3, "right")]
+
+
 def test_a_late_file_of_another_series(desk):
     merging(desk, ["delta_2026-01-03.csv"], 0).run()
     (loads := merging(desk, ["full_2026-01-01.csv"], 0)).run()
@@ -186,7 +235,9 @@ def test_a_late_file_of_another_series(desk):
     assert loads.run().inserted == 1
 
 
-@pytest.mark.parametrize("form", ["{}/s_2026-01-0{}", "store={}/dt=2026-01-0{}/s", "s{}_2026010{}"])
+@pytest.mark.parametrize(
+    "form", ["{}/s_2026-01-0{}", "store={}/dt=2026-01-0{}/s", "s{}_2026010{}", "s{}_26010{}"]
+)
 def test_a_store_may_lag_behind_one_whose_files_are_gone(desk, form):
     loads = arriving(desk, desk.store, mode="merge", key="id", path="**/*.csv")
 

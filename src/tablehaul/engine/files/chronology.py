@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 
 from tablehaul.connectors.messages import SourceFile
+from tablehaul.engine.files.clocks import trusted_moments
 from tablehaul.engine.files.dates import (
     ANY_YEAR,
     MONTH_NAME,
     Moment,
+    datings,
     day_of,
     month_number,
-    readings,
     week_or_epoch,
     whole_month,
 )
@@ -74,7 +75,8 @@ def _moments(files: Sequence[SourceFile]) -> dict[str, Moment]:
     # A random id can look like a time since 1970, but hardly all of them.
     if all(map(week_or_epoch, names)) and not any(map(day_of, names)):
         return {file.address: week_or_epoch(file.name) for file in files}
-    both = [_timed_alike(moments) for moments in readings(names)]
+    written = [(file.name, file.modified) for file in files]
+    both = [_timed_alike(trusted_moments(dated, written)) for dated in datings(names)]
     if len({tuple(sorted(moments, key=moments.__getitem__)) for moments in both}) != 1:
         return {}
     moments = both[0] or {name: month for name in names if (month := whole_month(name))}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import takewhile
 
 from tablehaul.formats.registry import stem_of
 from tablehaul.frozen import frozen
@@ -22,6 +23,22 @@ _DAY_FIRST, _MONTH_FIRST, *_WITH_A_NAME = (
     for first, second in ((_DAY, _MONTH), (_MONTH, _DAY), (_DAY, _NAME), (_NAME, _DAY))
 )
 _EVENLY_SPACED = re.compile(rf"(?i)(?<!\d)[0-3]\d(\D?)([0-3]\d|[a-z]{{3,9}})\1{_YEAR}(?!\d)")
+# Between other digits, a year counts only from 2020 on, since most such numbers are ids.
+_SHORT_YEAR = r"(?P<y>(?:[2-4]|(?<!\d)1(?!\d\d))\d)"
+_SHORT_YEARS = [
+    re.compile(
+        rf"(?i)(?<!\d)(?=\d\d([-_./ ]?)){first}\1{second}\1{third}(?=(\d{{4}}|\d{{6}})?(?!\d))"
+    )
+    for first, second, third in (
+        (_SHORT_YEAR, _MONTH, _DAY),
+        (_DAY, _MONTH, _SHORT_YEAR),
+        (_MONTH, _DAY, _SHORT_YEAR),
+        (_DAY, _NAME, _SHORT_YEAR),
+    )
+]
+_MAY_HAVE_A_SHORT_YEAR = re.compile(
+    rf"(?i)(?<!\d)\d\d([-_./ ]?)(\d\d|{MONTH_NAME})\1\d\d(\d{{4}}|\d{{6}})?(?!\d)"
+)
 _WHOLE_MONTHS = [
     re.compile(rf"(?i)(?<!\d){first}\D?{second}(?!\d)")
     for first, second in ((_YEAR, _MONTH), (_YEAR, MONTH_NAME), (MONTH_NAME, _YEAR))
@@ -67,19 +84,38 @@ def is_of_a_time(name: str) -> bool:
     return bool(dating(name) or whole_month(name) or week_or_epoch(name))
 
 
-def readings(names: Sequence[str]) -> list[dict[str, Moment]]:
+def datings(names: Sequence[str]) -> list[dict[str, Dating]]:
     """By name, with the day first and with the month first, if all can be read so."""
     both = [
         {name: found for name in names if (found := _dating(name, form))}
         for form in (_DAY_FIRST, _MONTH_FIRST)
     ]
-    return [_moments(each) for each in both if len(each) == len(both[0] | both[1])]
+    dated = both[0] | both[1]
+    others = _with_short_years([name for name in names if name not in dated])
+    return [each | other for each in both if len(each) == len(dated) for other in others]
 
 
-def _moments(datings: dict[str, Dating]) -> dict[str, Moment]:
-    """One number that is no time shows that the others of its day are ids too."""
-    with_ids = {each.day for each in datings.values() if each.time is None}
-    return {name: e.day if e.day in with_ids else e.moment for name, e in datings.items()}
+def _with_short_years(names: Sequence[str]) -> list[dict[str, Dating]]:
+    """One 260131 may be any number. Several show, by lying close together, where the year is."""
+    names = [name for name in names if _MAY_HAVE_A_SHORT_YEAR.search(_plain_path(name))]
+    spans = []
+    for form in _SHORT_YEARS if len(names) > 1 else ():
+        spelled = (form.sub(_in_full, _plain_path(name), count=1) + ".csv" for name in names)
+        found = [*takewhile(bool, map(dating, spelled))]
+        if len(found) == len(names):
+            read = {name: each for name, each in zip(names, found, strict=True) if each}
+            months = [12 * each.day[0] + each.day[1] for each in read.values()]
+            spans.append((max(months) - min(months), read))
+    least = min([12 * len(names), *(span for span, _ in spans)])
+    return [read for span, read in spans if span <= least + 12] or [{}]
+
+
+def _in_full(date: re.Match[str]) -> str:
+    return f"20{date['y']}-{month_number(date['m']):02}-{date['d']}_"
+
+
+def _plain_path(name: str) -> str:
+    return _LONE_DIGIT.sub("0", _FOLDER_KEYS.sub("", stem_of(name)))
 
 
 def whole_month(name: str) -> Moment:
@@ -101,7 +137,7 @@ def month_number(text: str) -> int:
 
 @lru_cache(maxsize=50_000)
 def _dating(name: str, year_last: re.Pattern[str]) -> Dating | None:
-    path = _LONE_DIGIT.sub("0", _FOLDER_KEYS.sub("", stem_of(name)))
+    path = _plain_path(name)
     for start in (path.rfind("/") + 1, 0):
         year_first = [] if _has_its_year_last(path, start) else [_YEAR_FIRST]
         for form in (*year_first, *_WITH_A_NAME, year_last):

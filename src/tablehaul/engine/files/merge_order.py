@@ -32,7 +32,7 @@ def in_merging_order(
             settled.append(replace(each, known=replace(moved, digest=each.digest)))
         elif old := history.forerunner(each):
             replayed.append((old, True, each))
-        elif not each.known and (next_day := history.succession.successor(each.file.name)):
+        elif next_day := history.successor(each):
             replayed.append((next_day, False, each))
         else:
             latest.append(each)
@@ -88,8 +88,7 @@ class _History:
         for file in in_turn:
             self._namesakes.setdefault(dated_name(file.name), []).append(file)
         self._last = in_turn[-1] if in_turn else None
-        new_names = [each.file.name for each in seen if each.is_news]
-        self.succession = Succession(in_turn, self._gone, new_names)
+        self.succession = Succession(in_turn, self._gone, seen)
         self._gone_by_sign: dict[str, list[LoadedFile]] = {}
         for file in self._gone.values():
             for sign in (file.digest, basename(stem_of(file.name))):
@@ -109,19 +108,24 @@ class _History:
                     return self._gone.pop(old.address)
         return None
 
+    def successor(self, each: Seen) -> LoadedFile | None:
+        name = each.file.name
+        is_new = not each.known or (each.has_new_content and self.succession.has_unsure_time(name))
+        return self.succession.successor(name) if is_new else None
+
     def forerunner(self, each: Seen) -> LoadedFile | None:
-        dated = dated_name(each.file.name)
+        name, dated = each.file.name, dated_name(each.file.name)
         if each.known:
             # With no digest, it was left waiting by the step before.
-            return (
-                each.known
-                if dated or is_of_a_time(each.file.name) or not each.known.digest
-                else None
-            )
+            if not each.known.digest:
+                return each.known
+            has_a_place = dated or is_of_a_time(name) or self.succession.has_moment(name)
+            # A twelve-hour clock gives the afternoon's files the names of the morning's.
+            return each.known if has_a_place and not self.succession.has_unsure_time(name) else None
         if not dated:
             return None
         namesakes = reversed(self._namesakes.get(dated, ()))
-        of_its_feed = (f for f in namesakes if self.succession.is_one_feed(each.file.name, f))
+        of_its_feed = (f for f in namesakes if self.succession.is_one_feed(name, f))
         return next(of_its_feed, None) or self._last_version(dated)
 
     def _last_version(self, dated: str) -> LoadedFile | None:
