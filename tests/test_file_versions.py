@@ -361,14 +361,27 @@ def test_a_day_that_is_gone_and_comes_under_a_longer_name_stops_an_append(desk, 
     assert loads.run().inserted == 3
 
 
-def test_a_days_file_that_is_cut_short_keeps_its_rows(desk):
-    loads = arriving(desk, desk.store, mode="append")
-    for value in ("a", "corrected"):
-        desk.write("s_2026-01-31.csv", rows(range(50), value))
-        loads.run()
-    desk.write("s_2026-01-31.csv", rows(range(3), "corrected"))
-    assert "most of its earlier rows" in loads.attempt().error
+@pytest.mark.parametrize("engine", ["duckdb", "parquet", "postgres", "mysql", "sqlite"])
+@pytest.mark.parametrize("storage", ["disk", "s3"])
+def test_a_days_file_that_is_cut_short_keeps_its_rows(desk, new_store, storage, engine):
+    loads, put = arriving(desk, new_store(engine), mode="append"), desk.write
+    if storage == "s3":
+        bucket = new_store("s3")
+        loads.url, put = bucket.url, bucket.put
+
+    def send(text):
+        put("s_2026-01-31.csv", text.encode())
+        return loads.attempt().error
+
+    whole = rows(range(50), "corrected")
+    assert [send(rows(range(60), "at first a long one")), send(whole)] == [None, None]
+    assert "most of its earlier rows" in send(rows(range(3), "corrected"))
+    assert "ends within a line" in send(whole[: whole.index("48,corr") + 7])
     assert pairs(loads) == [(id, "corrected") for id in range(50)]
+    # Corrections, by an editor that ends no last line and by one that does.
+    assert send(rows(range(45), "corrected").rstrip()) is None
+    assert send(rows(range(40), "corrected") + "40,c\n") is None
+    assert pairs(loads) == [*((id, "corrected") for id in range(40)), (40, "c")]
 
 
 def test_a_months_file_that_each_day_overwrites_stops_the_table(desk):

@@ -164,7 +164,7 @@ class Repair:
             may_be_older=False,
             ranked_by=(),
             displaced=(),
-            overwrite=None,
+            overwrites=(),
             window=None,
             relaxed=(),
             index=(),

@@ -265,7 +265,7 @@ class _Planner:
             ranked_by=tuple(names[name] for name in reading.ranked_by),
             absent=self._absent(columns),
             displaced=reading.displaced,
-            overwrite=self._overwrite(columns, (*lacking, *cleared)),
+            overwrites=self._overwrites(columns, (*lacking, *cleared)),
             unordered=reading.unordered,
             may_replace_others=self._settings.mode == "replace",
             alongside=route.alongside,
@@ -290,11 +290,17 @@ class _Planner:
             return None
         return twins_to_refuse(self._reading, self._settings, columns, key, unknown)
 
-    def _overwrite(self, columns: list[ColumnPlan], unknown: tuple[str, ...]) -> Overwrite | None:
-        labels = tuple(set(self._reading.doubted_files).intersection(self._reading.displaced))
+    def _overwrites(
+        self, columns: list[ColumnPlan], unknown: tuple[str, ...]
+    ) -> tuple[Overwrite, ...]:
         comparable = (c.target.name for c in columns if c.is_read and c.change == "keep")
         compared = tuple(name for name in comparable if name not in unknown)
-        return Overwrite(labels, compared) if labels and FILE_COLUMN in compared else None
+        return tuple(
+            Overwrite(sign, labels, compared)
+            for sign, doubted in self._reading.doubted_files
+            if (labels := tuple(set(doubted).intersection(self._reading.displaced)))
+            if FILE_COLUMN in compared
+        )
 
     def _absent(self, columns: list[ColumnPlan]) -> tuple[str, ...]:
         if not (self._old and self._snapshot.absent_is_null and self._mode == "merge"):

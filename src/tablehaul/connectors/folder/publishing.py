@@ -109,8 +109,8 @@ class StagedTable:
             # One empty file, so that readers still find the columns.
             return [], staged or self.write("empty", (), at_least_one=True)
         earlier = list(head.files.values())
-        if load.overwrite:
-            self._refuse_overwrite(load.overwrite, staged, earlier)
+        if load.overwrites:
+            self._refuse_overwrites(load.overwrites, staged, earlier)
         stale = earlier if rewrites(load) else list(filter(self._has_displaced_rows, earlier))
         if stale:
             kept = (
@@ -163,8 +163,8 @@ class StagedTable:
             raise unmatched_removal(removal.rows, removed)
         return lasting
 
-    def _refuse_overwrite(
-        self, overwrite: Overwrite, staged: list[DataFile], earlier: list[DataFile]
+    def _refuse_overwrites(
+        self, overwrites: Sequence[Overwrite], staged: list[DataFile], earlier: list[DataFile]
     ) -> None:
         def by_label(batches: Iterable[pa.RecordBatch]) -> Counter[str]:
             counts: Counter[str] = Counter()
@@ -173,16 +173,25 @@ class StagedTable:
                     counts[pair["values"]] += pair["counts"]
             return counts
 
-        load = replace(self._load, key=overwrite.compared)
+        load = replace(self._load, key=overwrites[0].compared)
         had, again = by_label(chain.from_iterable(map(self._read, earlier))), Counter[str]()
         if any(file.rows for file in staged):
             with comparing(load, map(self._read, staged), map(self._read, earlier)) as comparison:
                 pairs = zip(staged, comparison.marks_of_new_rows(), strict=True)
                 marked = (b for file, marks in pairs for b in with_columns(self._read(file), marks))
                 again = by_label(batch.filter(pc.invert(batch.column(IS_NEW))) for batch in marked)
-        for label in overwrite.labels:
-            if had[label] >= overwrite.fewest_rows and 2 * again[label] < had[label]:
-                raise DataError(overwrite.complaint.format(label))
+        got = by_label(chain.from_iterable(map(self._read, staged)))
+        for overwrite in overwrites:
+            for label in overwrite.labels:
+                lost = had[label] - again[label]
+                is_other = had[label] >= overwrite.fewest_rows and 2 * lost > had[label]
+                signs = {
+                    "other": is_other,
+                    "shrunk": is_other and 2 * got[label] < had[label],
+                    "cut": lost > 1 and got[label] - again[label] == 1,
+                }
+                if signs[overwrite.sign]:
+                    raise DataError(overwrite.complaint.format(label))
 
     def _is_displaced(self, batch: pa.RecordBatch) -> pa.Array:
         return pc.is_in(batch.column(FILE_COLUMN), pa.array(self._load.displaced, pa.string()))

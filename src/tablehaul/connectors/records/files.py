@@ -34,9 +34,10 @@ from tablehaul.connectors.records.unpacking import blaming, contents, tables_in,
 from tablehaul.connectors.state import LoadedFile
 from tablehaul.errors import CancelledError, ConfigError, ConnectorError, did_you_mean, file_errors
 from tablehaul.formats.base import Input, spooled
+from tablehaul.formats.compression import compression_of
 from tablehaul.formats.hive import with_partitions
 from tablehaul.formats.naming import ColumnNames
-from tablehaul.formats.registry import split_extension
+from tablehaul.formats.registry import format_of, split_extension
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.tables import Listing
@@ -272,6 +273,14 @@ class Files(FileSource):
         with self._storage.open(entry) as stream, blaming(name), file_errors(name):
             file = Input(name, stream, ReadSettings.model_construct(), ColumnNames())
             return [found for each in unpacked(file) for found in digests_of_starts(each, sizes)]
+
+    def ends_within_a_line(self, file: SourceFile) -> bool:
+        with self._storage.open(_entry(file)) as stream, file_errors(file.name):
+            head = stream.read(512)
+            if compression_of(head) or format_of(file.name, head) not in ("csv", "tsv"):
+                return False
+            stream.seek(max(file.size - 4, 0))
+            return not stream.read().rstrip(b"\0").endswith((b"\n", b"\r"))
 
     def has_rows(self, selection: Selection, file: SourceFile) -> bool | None:
         has_header = False

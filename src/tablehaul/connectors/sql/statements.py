@@ -174,7 +174,7 @@ class Statements:
         if load.mode == "merge":
             lacking = self._still_lacking(matching.unmatched())
             return [*steps, *self._updates_due(matching), *self.merge(matching), *lacking]
-        if overwrite := load.overwrite:
+        for overwrite in load.overwrites:
             for start in range(0, len(overwrite.labels), _LABELS_AT_ONCE):
                 sql = matching.overwritten(
                     overwrite, overwrite.labels[start : start + _LABELS_AT_ONCE]

@@ -12,7 +12,7 @@ from tablehaul.connectors.state import Existing, LoadedFile
 from tablehaul.engine.files.chronology import as_they_came, doubt_about
 from tablehaul.engine.files.copies import A_COPY, Copies
 from tablehaul.engine.files.merge_order import in_merging_order
-from tablehaul.engine.files.overwrites import find_overwritten, may_be_other_files, refuse_emptied
+from tablehaul.engine.files.overwrites import doubts_about, find_overwritten, refuse_emptied
 from tablehaul.engine.files.renames import (
     find_renamed,
     refuse_second_version,
@@ -185,7 +185,7 @@ class FileChoice:
             displaced=tuple(map(_label_of, replaced + renamed))
             if self._is_labelled and not again.is_next_run
             else (),
-            doubted_files=() if because else may_be_other_files(overwritten),
+            doubted_files=() if because else doubts_about(self._source, overwritten),
             unordered=self._unordered(due),
             forgets_files=self._starts_over or reads_all,
             is_partial=bool(self._loaded),

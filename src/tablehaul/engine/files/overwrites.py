@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tablehaul.connectors.messages import Selection, SourceFile
+from tablehaul.connectors.messages import OverwriteSign, Selection, SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.dates import day_of
@@ -32,15 +32,22 @@ def find_overwritten(
     return [(old, file) for old, file in changed if old.address not in moved]
 
 
-def may_be_other_files(overwritten: Sequence[_Change]) -> tuple[str, ...]:
+def doubts_about(
+    source: FileSource, overwritten: Sequence[_Change]
+) -> tuple[tuple[OverwriteSign, tuple[str, ...]], ...]:
     """As when each day's export is saved over the last, or an upload is cut short."""
-    return tuple(old.label for old, file in overwritten if not _is_a_correction(old, file))
+    smaller = [(old, file) for old, file in overwritten if _may_have_shrunk(old, file)]
+    # A day in its name says which file it is, and a correction may well change every row.
+    return (
+        ("other", tuple(old.label for old, file in overwritten if not day_of(file.name))),
+        ("shrunk", tuple(old.label for old, file in smaller if day_of(file.name))),
+        ("cut", tuple(old.label for old, file in smaller if source.ends_within_a_line(file))),
+    )
 
 
-def _is_a_correction(old: LoadedFile, file: SourceFile) -> bool:
-    """A day in its name says which it is, and a correction may well change every row."""
-    size_before = (size_and_time_in(old.stamp) or (0, 0))[0]
-    return day_of(file.name) is not None and file.size * 2 >= size_before
+def _may_have_shrunk(old: LoadedFile, file: SourceFile) -> bool:
+    before = size_and_time_in(old.stamp)
+    return before is None or file.size < before[0]
 
 
 def refuse_emptied(
@@ -48,7 +55,7 @@ def refuse_emptied(
 ) -> None:
     for old, file in overwritten:
         has_rows = source.has_rows(selection, file)
-        # Of a header with no day in its name, `may_be_other_files` takes care.
+        # Of a header with no day in its name, `doubts_about` takes care.
         is_empty = has_rows is None or (not has_rows and day_of(file.name))
         if is_empty and route.destination.has_rows_of(route.target, old.label):
             raise DataError(
