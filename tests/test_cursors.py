@@ -652,3 +652,63 @@ def test_a_zero_date_in_the_key_doubles_no_row(mysql, new_store, engine, keys):
     loads.run()
     assert loads.destination.rows("t") == [(1, None, 1), (2, None, 2)]
     assert tablehaul.verify(loads.pipeline).ok
+
+
+@pytest.mark.parametrize(
+    "highest",
+    [
+        *("9/30/2025 9:05", "31.01.2025", "30-JAN-25", "Wed, 29 Jan 2025 09:05:00", "12/31/25"),
+        *("2025-9-30", "2025/01/9", "2025/01/31 9:05", "2025/01/31 11:05 AM"),
+        *("9", "99.5", "INV-9", "INV-2025-999", "f81d4fae-7dec-41d0-a765-00a0c91e6bf6"),
+    ],
+)
+def test_a_cursor_of_text_that_new_rows_can_sort_below_stops_the_table(sqlite, duckdb, highest):
+    sqlite.create("t", {"id": INT32, "c": TEXT}, [(1, highest)], key=["id"])
+    loads = Loads(sqlite, duckdb, cursor="c")
+    assert "new rows can sort below" in loads.attempt().error
+    loads.settings["columns"] = {"c": {"type": "text"}}
+    assert loads.run().inserted == 1
+
+
+@pytest.mark.parametrize(
+    "highest",
+    [
+        *("2025/01/31 09:05:09.912", "2025-01-31 09:05 Europe/Amsterdam", "20250131090500"),
+        *("INV-0009", "01JJY2M5Z9", "679c9184f1a2b3c4d5e6f7a9"),
+        "0194bb9e-7dec-71d0-a765-900123456789",
+    ],
+)
+def test_but_not_one_that_sorts_well(new_store, duckdb, highest):
+    source = new_store("duckdb")
+    source.create("t", {"id": INT32, "c": TEXT}, [(1, highest)], key=["id"])
+    assert Loads(source, duckdb, cursor="c").run().inserted == 1
+
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_numbers_as_text_stop_the_table_as_they_gain_a_digit(new_store, duckdb, engine):
+    source = new_store(engine)
+    source.create("t", {"id": TEXT}, [(str(id),) for id in range(1, 8)])
+    loads = Loads(source, duckdb, cursor="id", mode="append")
+    loads.run()
+    source.insert("t", [(str(id),) for id in range(8, 13)])
+    assert "has numbers as text" in loads.attempt().error
+
+
+@pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES])
+@pytest.mark.parametrize("first", [10, -(2**53) - 1])
+def test_integers_that_gain_fractions_stay_numbers_if_that_is_exact(
+    sqlite, new_store, engine, first
+):
+    sqlite.sql("CREATE TABLE t (id int PRIMARY KEY, price numeric)")
+    sqlite.insert("t", [(1, first), (2, 20)])
+    loads = Loads(sqlite, new_store(engine), cursor="id", mode="append", lookback=0)
+    loads.run()
+    sqlite.sql("DELETE FROM t WHERE id = 1", "INSERT INTO t VALUES (3, 9.5)")
+    loads.run()
+    sqlite.sql("DELETE FROM t WHERE id = 3", "INSERT INTO t VALUES (4, 7)")
+    loads.run(verify=True)
+    prices = [price for _, price in loads.destination.rows("t")]
+    if first == 10 or engine == "sqlite":
+        assert prices == [first, 20, 9.5, 7]
+    else:
+        assert prices == [str(first), "20", "9.5", "7"]

@@ -7,6 +7,7 @@ import pytest
 
 import tablehaul
 from tests.conftest import DESTINATIONS
+from tests.loads import Loads
 from tests.loads import verified_copy as copy
 
 AS_TEXT = "SELECT COLUMNS(*)::VARCHAR FROM t ORDER BY ALL"
@@ -193,3 +194,20 @@ def test_an_increment_reaches_columns_of_duckdbs_named_types(sqlite, duckdb):
         sqlite.sql(f"INSERT INTO t VALUES ({id}, 'low', 'x')")
         tablehaul.copy(sqlite.url, duckdb.url, cursor=["id"], settings=settings).raise_for_failure()
     assert duckdb.rows("t") == sqlite.rows("t")
+
+
+@pytest.mark.parametrize("type", ["NUMERIC", "JSON", "TIME", "STRING"])
+@pytest.mark.parametrize(
+    "values", [(10, 20), (0.1 + 0.2, 20), ('"a"', '"b"'), ('"a"', 9.5)], ids=str
+)
+def test_sqlite_to_sqlite_under_any_declared_type(new_store, type, values):
+    source = new_store("sqlite")
+    source.sql(f"CREATE TABLE t (id int PRIMARY KEY, v {type})")
+    source.insert("t", [*enumerate(values)])
+    loads = Loads(source, new_store("sqlite"), cursor="id")
+    loads.run(verify=True)
+    source.sql("INSERT INTO t SELECT id + 2, v FROM t", "DELETE FROM t WHERE id = 0")
+    loads.settings["deletes"] = "hard"
+    loads.run(verify=True)
+    query = "SELECT id, v, typeof(v) FROM t ORDER BY id"
+    assert loads.destination.sql(query) == source.sql(query)

@@ -213,8 +213,8 @@ def test_times_that_go_round_the_clock(desk, day, times, minutes):
         os.utime(desk.write(f"o_{day}_{time}.csv", f"id,v\n1,{turn}\n"), (written, written))
         loads.run()
         assert pairs(loads) == [(1, turn)]
-    if len(set(times)) == len(times):
-        assert "leave their order in doubt" in loads.attempt(full_refresh=True).error
+    loads.run(full_refresh=True)
+    assert pairs(loads) == [(1, turn)]
 
 
 def test_a_key_that_is_withdrawn_from_a_file_is_a_deleted_row(desk):
@@ -314,3 +314,37 @@ def test_nor_those_of_a_database(new_store, duckdb, engine, blank):
     source.sql(f"INSERT INTO t VALUES ({blank}, 5000)")
     assert "2 rows have no value in the key email" in loads.attempt().error
     assert [n for _, n in duckdb.rows("t")] == [1]
+
+
+@pytest.mark.parametrize(
+    "names", [["initial.csv", "corrections.csv"], ["week52.csv", "week01.csv"]], ids=" ".join
+)
+def test_a_refresh_keeps_the_order_in_which_files_were_merged(desk, names):
+    for name in ["gone.csv", *names]:
+        (loads := merging(desk, [name], 0)).run()
+    (desk.folder / "gone.csv").unlink()
+    (desk.folder / names[0]).touch()
+    assert "such as gone.csv, are left out" in "".join(loads.run(full_refresh=True).notes)
+    assert pairs(loads) == [(1, names[1])]
+    desk.write("another.csv", "id,v\n1,new\n")
+    loads.run(full_refresh=True, verify=True)
+    assert pairs(loads) == [(1, "new")]
+
+
+@pytest.mark.parametrize(
+    ("names", "step"),
+    [
+        (["s_2025-05-01.csv", "s_2025-06-01.csv"], -DAY),
+        (["s_31.05.25.csv", "s_01.06.25.csv"], -DAY),
+        (["s_9.csv", "s_10.csv"], -0.01),
+        (["week52.csv", "week01.csv"], DAY),
+        (["s_2025-06-01.csv", "s_2025-06-01_again.csv"], DAY),
+        (["s_2025-06-01.csv", "by_hand.csv"], DAY),
+    ],
+    ids=str,
+)
+def test_the_latest_snapshot_is_told_by_its_name_before_its_time(desk, names, step):
+    merging(desk, names, step)
+    notes = "".join((loads := arriving(desk, desk.store, pick="latest")).run().notes)
+    assert pairs(loads) == [(1, names[-1])]
+    assert ("not the last to be written" in notes) == (step < 0)

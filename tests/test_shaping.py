@@ -571,3 +571,29 @@ def test_a_renamed_table_does_not_bring_its_hidden_column(sqlite, duckdb):
     errors = {table.table: table.error for table in result.tables}
     assert "may be the missing table 'users'" in errors["accounts"] and errors["t"] is None
     assert "accounts" not in duckdb.tables()
+
+
+@pytest.mark.parametrize(
+    "hiding", [{"exclude": "email"}, {"columns": {"email": {"mask": "redact"}}}]
+)
+@pytest.mark.parametrize("origin", ["file", "postgres", "struct"])
+def test_a_hidden_name_within_another_column_stops_the_table(desk, new_store, origin, hiding):
+    source, document = desk, json.dumps({"team": [{"EMail": SECRET}]})
+    if origin == "file":
+        desk.url, hiding = str(desk.folder), {**hiding, "path": "t.jsonl"}
+        desk.write("t.jsonl", f'{{"email": "a", "boss": {document}}}')
+    else:
+        source = new_store("postgres" if origin == "postgres" else "duckdb")
+        value = f"'{document}'::json" if origin == "postgres" else f"[{{'EMail': '{SECRET}'}}]"
+        source.sql(f"CREATE TABLE t AS SELECT 'a'::text AS email, {value} AS boss")
+    loads = Loads(source, new_store("postgres"), **hiding)
+    error = loads.attempt().error
+    assert "column 'boss' has the hidden" in error and SECRET not in error
+    assert "t" not in loads.destination.tables()
+    loads.settings["columns"] = {**hiding.get("columns", {}), "boss": {"keep": True}}
+    assert loads.run().inserted == 1
+
+
+def test_but_not_an_empty_one_or_one_that_is_no_secret(desk):
+    text = '{"id": 1, "url": "a", "email": "b", "boss": {"url": "c", "email": null}}'
+    assert list(desk.load(text, "t.jsonl", exclude=["url", "email"]).types) == ["id", "boss"]

@@ -281,6 +281,8 @@ class Load:
     may_be_older: bool = False  # a key's latest row may not be among the staged ones
     has_every_row: bool = False  # so one with no cursor is staged with any that outrank it
     ranked_by: tuple[str, ...] = ()  # what tells a key's latest row, before ORDER_COLUMN does
+    # By source column, hidden names that its documents must not have as keys.
+    secret_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     absent: tuple[str, ...] = ()  # columns that the staged rows lack, and so have no value in
     displaced: tuple[str, ...] = ()  # the rows of the files with these labels are replaced
     overwrites: tuple[Overwrite, ...] = ()

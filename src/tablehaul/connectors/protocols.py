@@ -444,6 +444,10 @@ class Destination(Connector):
         """None too if it cannot tell."""
         return None
 
+    def fits_in_floats(self, target: TableName, column: Column) -> bool:
+        """Whether a double holds each of a column's integers. False too if it cannot tell."""
+        return False
+
     def count_at(self, target: TableName, column: Column, value: str) -> int:
         """For a value that `highest` gave."""
         return 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -106,6 +107,7 @@ class Fitting:
             emptied=self.emptied,
             cleared=self.cleared,
             adopted=self.route.job.settings.adopt,
+            fits_in_floats=partial(self.route.destination.fits_in_floats, self.route.target),
         )
 
     def _raw(self, wanted: list[Wanted], *, raises: bool) -> list[ColumnPlan] | None:

@@ -32,6 +32,7 @@ from tablehaul.engine.hiding import (
 )
 from tablehaul.engine.layout import choose_layout, unheeded_keys
 from tablehaul.engine.loaded import LoadedColumns
+from tablehaul.engine.nested_secrets import names_to_seek
 from tablehaul.engine.reading import NothingToLoad, Reading
 from tablehaul.engine.route import Route
 from tablehaul.engine.twins import twins_to_refuse
@@ -133,6 +134,7 @@ class _Planner:
             exposed_columns(
                 route.job, self._snapshot.table, self._existing.table, wanted, before, emptied=True
             )
+        secret_keys = names_to_seek(self._settings, wanted)
         is_compared = is_comparison or self._settings.deletes != "ignore"
         has_mixed_values = any(column.type.kind == "dynamic" for column in wanted)
         fitting = Fitting(
@@ -141,14 +143,14 @@ class _Planner:
             old,
             self._claim.ours,
             emptied=self._starts_over and route.destination.has_transactional_ddl,
-            may_be_raw=not reading.selection.order
+            may_be_raw=not (reading.selection.order or secret_keys)
             and self._settings.on_bad_row == "fail"
             and not (is_compared and has_mixed_values),
             windowed=reading.selection.window is not None and not reading.is_whole,
             # A new type empties the column, which other sources' rows may not be meant for.
             cleared=cleared if route.job.shard or not self._claim.shared else (),
         )
-        load = self._load(*fitting.fit(wanted), cleared)
+        load = replace(self._load(*fitting.fit(wanted), cleared), secret_keys=secret_keys)
         ended = [
             s
             for s in self._existing.states

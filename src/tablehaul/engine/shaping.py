@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tablehaul import compute as pc
 from tablehaul.connectors.messages import ORDER_COLUMN, Load, Rejected
+from tablehaul.engine.nested_secrets import refuse_keys
 from tablehaul.errors import BadValueError
 from tablehaul.schema import shapes
 from tablehaul.schema.values import BadCell, Batch, Limits, beyond_limits, beyond_size, cast_exactly
@@ -27,7 +28,7 @@ class Shaper:
         """`key` names the source columns by which a message points at a row."""
         self._columns = columns = load.columns
         self._limits = limits
-        self._mask_key = mask_key
+        self._mask_key, self._secret_keys = mask_key, load.secret_keys
         self._on_bad_row = on_bad_row
         self._numbers_rows = load.repeats == "last"
         self.schema = pa.schema((column.target.name, column.staged) for column in columns)
@@ -44,6 +45,8 @@ class Shaper:
                 error, partial(Rejected, "", error.finding, json.dumps({"text": bad.text}))
             )
         batch = self._edited(batch)
+        for column, array in zip(self._columns, batch.columns, strict=True):
+            refuse_keys(column.source.name, array, self._secret_keys.get(column.source.name, ()))
         known = {cell.row: cell for cell in reversed(batch.bad_cells)}
         start, size = 0, len(batch.columns[0])
         for stop in (*sorted(known), size):

@@ -79,6 +79,7 @@ class WindowChooser:
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
+        self._refuse_unsorted_text(cursor, horizon.highest)
         trial_due = self._try_bounds(cursor, before, horizon.highest)
         wide_open = self._subject.between(cursor.kind, None, None)
         reuse = self._reuse(reading, before.low, cursor, horizon, revision)
@@ -139,6 +140,15 @@ class WindowChooser:
             reused=reuse.taken and f"{cursor.column}={reuse.taken}",
             doubts_keys=reuse.doubts_keys,
         )
+
+    def _refuse_unsorted_text(self, cursor: Cursor, highest: str | None) -> None:
+        what = cursor.kind == "text" and highest and ordering.sorts_otherwise(highest)
+        if what and settings_of(cursor.column, self._job.settings).type != "text":
+            raise ConfigError(
+                f"the cursor {cursor.column!r} has {what} as text, so new rows can sort below the "
+                "old ones and be missed. Use another cursor or none, or convert it in a `query`. "
+                "If its text always grows, give it `type: text` under `columns`."
+            )
 
     def _try_bounds(self, cursor: Cursor, before: Position, highest: str | None) -> float:
         """Returns when to do so again: the rows of one day can hide a fault."""

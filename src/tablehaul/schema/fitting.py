@@ -1,7 +1,7 @@
 """Fitting a source's columns to a destination, and to the table already there."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
@@ -123,6 +123,7 @@ def fit_columns(
     emptied: bool,
     cleared: Collection[str] = (),
     adopted: bool = False,
+    fits_in_floats: Callable[[Column], bool] = lambda _: False,
 ) -> list[ColumnPlan]:
     """`ours`: tablehaul made the table. `emptied`: its rows are gone when its columns change.
 
@@ -147,6 +148,8 @@ def fit_columns(
             change, target = "retype", replace(old, type=own, nullable=True)
         elif column.declared and not same_native(old.type, own):
             change, target = _redeclare(old, own, emptied), replace(old, type=own)
+        elif _keeps_as_found(old.type, column.type):
+            change, target = "keep", replace(old, type=replace(column.type, measured=False))
         elif _suits(old.type, column.type, own, ours) and not (
             # Text holds anything, but a table that is refilled can do better.
             ours and emptied and old.type.is_text and not own.is_text and not column.type.measured
@@ -158,10 +161,24 @@ def fit_columns(
         elif adopted and _has_rounded(old.type, own) and types.can_convert(old.type, own):
             change, target = "widen", replace(old, type=own)
         else:
-            change, target = "widen", replace(old, type=_widen(old, column, types, ours))
+            may_be_floats = ours and _gains_fractions(old.type, column.type, types)
+            wider = (
+                own if may_be_floats and fits_in_floats(old) else _widen(old, column, types, ours)
+            )
+            change, target = "widen", replace(old, type=wider)
         read = _read_type(column, target.type)
         plans.append(ColumnPlan(column.source, read, target, change, column.shape))
     return plans
+
+
+def _keeps_as_found(column: ValueType, value: ValueType) -> bool:
+    """As a SQLite column does whose declared type, such as NUMERIC, is that of the source's."""
+    return column.kind == "opaque" and value.measured and same_native(column, value)
+
+
+def _gains_fractions(column: ValueType, value: ValueType, types: TypeMap) -> bool:
+    is_so = pa.types.is_integer(column.arrow) and value.arrow == pa.float64() and value.measured
+    return is_so and types.can_convert(column, types.fit(value))
 
 
 def _has_rounded(column: ValueType, own: ValueType) -> bool:

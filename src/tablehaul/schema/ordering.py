@@ -1,5 +1,6 @@
 """Values that cursors and ranges are made of. They are stored and passed around as text."""
 
+import re
 from datetime import UTC, date, datetime, timedelta
 from decimal import Context, Decimal
 from typing import Literal
@@ -21,6 +22,21 @@ _ENDS: dict[OrderKind, tuple[str, str]] = {
     "text": ("", "\U0010ffff"),
 }
 _EXACT = Context(prec=200)
+# As the highest of a column's texts, each shows that later values can sort below it.
+_OUT_OF_ORDER = {
+    "dates": r"(\d\d?[-/. ]|[A-Z][a-z]{2,8},? ).*\b(19|20)\d\d\b.*"
+    r"|\d\d?([/.]\d\d?[/.]|[- ]?[A-Za-z]{3}[- ]?)\d\d( .*)?"
+    r"|\d{4}[-/.]\d\d?[-/.](\d\d?[ T]\d:.*|\d( .*)?|.*\d ?[AaPp][Mm]\b.*)"
+    r"|\d{4}[-/.]\d[-/.]\d.*",
+    "numbers": r"[A-Za-z]{0,10}#?9\d*(\.\d+)?|.*[-_/ #]9\d{0,8}",
+    "random ids": r"(?i)[\da-f]{8}-[\da-f]{4}-[1-5][\da-f]{3}-[\da-f]{4}-[\da-f]{12}",
+}
+
+
+def sorts_otherwise(highest: str) -> str | None:
+    """What a column of text holds, if their order is not that of the text."""
+    forms = _OUT_OF_ORDER.items()
+    return next((what for what, form in forms if re.fullmatch(form, highest[:100].strip())), None)
 
 
 def order_kind(type: ValueType) -> OrderKind | None:

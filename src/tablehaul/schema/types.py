@@ -51,6 +51,7 @@ class ValueType:
     fraction: int = 6
     lossy: bool = False  # it rounds or rewrites some values of its kind
     measured: bool = False  # found from the data, so the next run may find another
+    fits_in_floats: bool = False  # of 64-bit integers, as measured
     native: Native | None = None
 
     @property
@@ -156,7 +157,7 @@ def holds(column: ValueType, value: ValueType) -> bool:
     if pa.types.is_integer(outer):
         return bool(pa.types.is_boolean(inner))
     if outer == pa.float64() and (pa.types.is_floating(inner) or pa.types.is_integer(inner)):
-        return bool(inner == outer or inner.bit_width <= 32)
+        return bool(inner == outer or inner.bit_width <= 32 or value.fits_in_floats)
     if pa.types.is_temporal(outer):
         alike = outer == inner or (outer == INTERVAL and pa.types.is_duration(inner))
         if differ_in_unit(outer, inner):

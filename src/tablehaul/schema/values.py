@@ -14,6 +14,7 @@ BATCH_ROWS = 32_768
 BATCH_BYTES = 4 << 20
 BATCH_CELLS = 200_000  # of Python's objects, which take several times the room of Arrow's values
 
+LARGEST_EXACT_FLOAT = 2**53
 YEARS_0_TO_9999 = (-719_528, 2_932_896)
 YEARS_1_TO_9999 = (-719_162, 2_932_896)
 
@@ -190,3 +191,8 @@ def pieces_of(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
         return
     for start in range(0, max(batch.num_rows, 1), rows):
         yield pa.concat_batches([batch.slice(start, rows)])
+
+
+def are_exact_as_floats(integers: pa.Array) -> bool:
+    ends = pc.min_max(integers).as_py().values()
+    return all(abs(end or 0) <= LARGEST_EXACT_FLOAT for end in ends)

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Self
@@ -39,6 +39,8 @@ from tablehaul.errors import (
 )
 from tablehaul.formats.types import ENGINE, from_schema
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
+from tablehaul.schema.tables import Column
+from tablehaul.schema.values import are_exact_as_floats
 from tablehaul.spelling.reading import can_be_read
 from tablehaul.storage.base import invite, within
 
@@ -110,12 +112,19 @@ class FolderDestination(StorageDestination):
         return rows if at_most is None else min(at_most, rows)
 
     def has_rows_of(self, target: TableName, label: str) -> bool:
+        return has_label(self._values(target, FILE_COLUMN), label)
+
+    def fits_in_floats(self, target: TableName, column: Column) -> bool:
+        batches = self._values(target, column.name)
+        return all(are_exact_as_floats(batch.column(column.name)) for batch in batches)
+
+    def _values(self, target: TableName, column: str) -> Iterable[pa.RecordBatch]:
         log = self._log(target)
         head = self._settled_head(log)
         if not head.files:
-            return False
+            return ()
         read = stored_rows(self._storage, log.folder, list(head.files), self._output, head.schema)
-        return has_label(read([FILE_COLUMN]), label)
+        return read([column])
 
     def history(self, key: StateKey) -> list[State]:
         return [state for state in self._log(key.target).history() if state.key.id == key.id]

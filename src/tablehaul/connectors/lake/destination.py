@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import ClassVar, Self
@@ -39,6 +39,8 @@ from tablehaul.errors import (
 )
 from tablehaul.formats.types import from_schema
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName, digest
+from tablehaul.schema.tables import Column
+from tablehaul.schema.values import are_exact_as_floats
 from tablehaul.storage.base import invite, within
 
 # A merge rewrites each file in which a row changes.
@@ -114,9 +116,15 @@ class LakeDestination(StorageDestination):
         return rows if at_most is None else min(at_most, rows)
 
     def has_rows_of(self, target: TableName, label: str) -> bool:
+        return has_label(self._values(target, FILE_COLUMN), label)
+
+    def fits_in_floats(self, target: TableName, column: Column) -> bool:
+        batches = self._values(target, column.name)
+        return all(are_exact_as_floats(batch.column(column.name)) for batch in batches)
+
+    def _values(self, target: TableName, column: str) -> Iterable[pa.RecordBatch]:
         table = self._open(target)
-        batches = (batch for file in table.files() for batch in table.read(file, [FILE_COLUMN]))
-        return has_label(batches, label)
+        return (batch for file in table.files() for batch in table.read(file, [column]))
 
     def history(self, key: StateKey) -> list[State]:
         return [state for state in self._books(key.target).history() if state.key.id == key.id]

@@ -9,11 +9,11 @@ from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.records.columns import RecordColumn
 from tablehaul.errors import ConfigError
 from tablehaul.formats.base import Records
+from tablehaul.schema.ordering import sorts_otherwise
 from tablehaul.spelling.arrays import trimmed
 from tablehaul.spelling.survey import FINER_THAN_MICROSECONDS
 
 _SHORT_COUNT = re.compile(r"[A-Za-z]{1,3}[-_ ]?[1-9]\d?")  # v10 sorts before v9
-_YEAR_NOT_FIRST = re.compile(r"(\d\d?[-/. ]|[A-Z][a-z]{2,8},? ).*\b(19|20)\d\d\b")
 
 
 def refuse_cursor_of_text(column: RecordColumn, settings: TableSettings) -> None:
@@ -27,7 +27,7 @@ def refuse_cursor_of_text(column: RecordColumn, settings: TableSettings) -> None
         raise ConfigError(f"the cursor {column.name!r} would be sorted as text: {why}")
     has_numbers = column.has_numbers_as_text or _SHORT_COUNT.fullmatch(column.example)
     has_dates = not remark and column.survey.has_other_dates and dates.seen
-    if has_numbers or has_dates or _YEAR_NOT_FIRST.match(column.example):
+    if has_numbers or has_dates or sorts_otherwise(column.example) == "dates":
         what = "numbers" if has_numbers else "dates"
         raise ConfigError(
             f"the cursor {column.name!r} has {what} as text, which sort otherwise; give it a "

@@ -40,6 +40,7 @@ from tablehaul.schema.names import OWN_PREFIX, TableName, digest
 from tablehaul.schema.ordering import order_kind, spell
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
+from tablehaul.schema.values import LARGEST_EXACT_FLOAT
 
 STAGING_PREFIX = f"{OWN_PREFIX}_stage_"
 
@@ -230,6 +231,13 @@ class BaseSqlDestination(Destination, Generic[S]):
         with self._pool.session() as session, self._printing_plainly(session):
             found = session.value(f"SELECT {top} FROM {self.types.scanned(target)}")
         return None if found is None else spell(kind, str(found))
+
+    def fits_in_floats(self, target: TableName, column: Column) -> bool:
+        is_within = f"BETWEEN {-LARGEST_EXACT_FLOAT} AND {LARGEST_EXACT_FLOAT}"
+        beyond = f"{self.types.quote(column.name)} NOT {is_within}"
+        with self._pool.session() as session:
+            sql = f"SELECT count(*) FROM {self.types.scanned(target)} WHERE {beyond}"
+            return not int(session.value(sql))
 
     def _printing_plainly(self, session: S) -> AbstractContextManager[None]:
         """For an engine whose settings of text forms last only for a transaction."""

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from tablehaul.connectors.sqlite.types import FLOAT_DIGITS
 from tablehaul.schema.types import BINARY, INSTANT, TEXT, ValueType, decimal
+from tablehaul.schema.values import LARGEST_EXACT_FLOAT
 
 _INTEGER, _REAL, _BLOB = "integer", "real", "blob"
-_LARGEST_EXACT_FLOAT = 2**53
 PROBES_PER_COLUMN = 6
 
 
@@ -23,7 +23,7 @@ def probes(name: str, declared: ValueType) -> list[str]:
         point = f"instr({name} || '.', '.')"
         whole = f"max(length(ltrim(substr({name}, 1, {point} - 1), '-0')))"
         scale = f"max(length(substr({name}, {point} + 1)))"
-    beyond_floats = f"{name} NOT BETWEEN -{_LARGEST_EXACT_FLOAT} AND {_LARGEST_EXACT_FLOAT}"
+    beyond_floats = f"{name} NOT BETWEEN -{LARGEST_EXACT_FLOAT} AND {LARGEST_EXACT_FLOAT}"
     return [
         f"group_concat(DISTINCT typeof({name}))",
         f"max(typeof({name}) = 'integer' AND {beyond_floats})",
@@ -95,4 +95,5 @@ def measured_type(declared: ValueType, found: Sequence[str | int | None]) -> Val
     else:
         value = TEXT
     keeps_its_size = pa.types.is_decimal(declared.arrow) and value.arrow == declared.arrow
+    value = replace(value, fits_in_floats=value.arrow == pa.int64() and not beyond_floats)
     return replace(value, measured=not keeps_its_size, native=declared.native)

@@ -9,9 +9,9 @@ from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import Existing, LoadedFile
-from tablehaul.engine.files.chronology import as_they_came, doubt_about
+from tablehaul.engine.files.chronology import as_they_came, doubt_about, last_written, latest
 from tablehaul.engine.files.copies import A_COPY, Copies
-from tablehaul.engine.files.merge_order import in_merging_order
+from tablehaul.engine.files.merge_order import as_merged_before, in_merging_order
 from tablehaul.engine.files.overwrites import doubts_about, find_overwritten, refuse_emptied
 from tablehaul.engine.files.renames import (
     find_renamed,
@@ -31,7 +31,6 @@ from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.errors import DataError
-from tablehaul.storage.patterns import natural_order
 
 _ALWAYS_DIGESTED_BYTES = 16 << 20
 # In a folder that tablehaul writes, such a file has the rows of others that are now gone.
@@ -79,6 +78,8 @@ class FileChoice:
         self._follows_start = run.options.follows_start
         self._loaded: list[LoadedFile] = []
         self._copies: list[LoadedFile] = []
+        self._former: list[LoadedFile] = []  # in place of the loaded ones, if it starts over
+        self._picks_by_name = False  # against the times of writing
         self._starts_over = reloads or existing.table is None
         self._reloads = reloads
         self._is_shared = is_shared(route, existing)
@@ -101,10 +102,13 @@ class FileChoice:
                 if own
                 else not route.destination.count(route.target, 1)
             )
-        if not self._starts_over:
+        if not self._starts_over or (own and mode != "replace"):
             tag = (own.tag if own else "") if self._is_shared else None
             for file in route.destination.loaded_files(route.target, tag):
-                (self._copies if file.run == A_COPY else self._loaded).append(file)
+                if not self._starts_over:
+                    (self._copies if file.run == A_COPY else self._loaded).append(file)
+                elif file.run != A_COPY and file.digest:
+                    self._former.append(file)
 
     def choose(self, reading: Reading, files: Sequence[SourceFile], again: Rereading) -> Reading:
         settings, mode, sought = self._route.job.settings, reading.mode, reading.selection.records
@@ -224,7 +228,9 @@ class FileChoice:
         if not self._keeps_order or self._goes_by_names:
             return ""
         live = live_logs({each.file.address for each in due})
-        new = [e.file for e in due if e.has_new_content and not e.is_replayed]
+        placed = {(file.name, file.digest) for file in self._former}
+        unplaced = (each for each in due if (each.file.name, each.digest) not in placed)
+        new = [each.file for each in unplaced if each.has_new_content and not each.is_replayed]
         pair = doubt_about([file for file in new if file.address not in live])
         return " and ".join(file.name for file in pair or ())
 
@@ -237,6 +243,8 @@ class FileChoice:
 
     def _in_order(self, seen: Sequence[Seen]) -> list[Seen]:
         """In the order in which they were loaded, and then the others."""
+        if self._keeps_order and self._former and not self._goes_by_names:
+            return as_merged_before(seen, self._former)
         if self._keeps_order:
             settings = self._route.job.settings
             # With `deletes`, the rows of a file that is gone are meant to go.
@@ -249,8 +257,9 @@ class FileChoice:
     def _picked(self, files: Sequence[SourceFile], mode: Mode) -> Sequence[SourceFile]:
         settings = self._route.job.settings
         if settings.pick == "latest" and files:
-            originals = (file for file in files if not file.copy_of)
-            files = [max(originals, key=lambda file: (file.modified, natural_order(file.name)))]
+            originals = [file for file in files if not file.copy_of]
+            files = [latest(originals)]
+            self._picks_by_name = files[0] is not last_written(originals)
         if mode == "merge" and not self._goes_by_names:
             files = as_they_came(files)
         if mode == "replace" and settings.start_at:
@@ -321,6 +330,11 @@ class FileChoice:
             :3
         ]:
             yield f"{each.file.name} has changed, so its rows replace its earlier ones"
+        for each in due if self._picks_by_name else ():
+            yield f"{each.file.name} is the latest by its name, though not the last to be written"
+        names, digests = {e.file.name for e in seen}, {e.digest for e in seen}
+        if gone := [f for f in self._former if f.name not in names and f.digest not in digests]:
+            yield f"the rows of {len(gone):,} earlier files, such as {gone[0].name}, are left out"
         for file in self._changed_unread:
             yield f"{file.name} has changed, but lies before `start_at` and is not read"
 
