@@ -364,3 +364,15 @@ def test_an_escape_outside_quotes_that_comes_late_is_never_taken_for_text(desk, 
         settings = {"escape": "\\"}
     rows = sorted(desk.load(text, **settings).rows)
     assert [*rows[:2], rows[-1]] == [(1, 'a, "b"'), (2, "C:\\d"), (4, '5" disk')]
+
+
+def test_a_first_escape_below_the_first_rows(desk):
+    text = "id,v\n" + "1,a\n" * 300
+    assert max(desk.load(text + '2,"say \\"hi\\", then"\n').rows) == (2, 'say "hi", then')
+    assert "see `escape`" in desk.error(text + "2,a\\,b\n")
+
+
+def test_backslashes_that_may_be_escapes_are_kept_with_a_note(desk):
+    loaded = desk.load('id,v\n1,say \\"hi\\"\n')
+    assert loaded.rows == [(1, 'say \\"hi\\"')] and "set `escape`" in loaded.notes
+    assert not desk.load('id,v\n1,"C:\\"\n').notes

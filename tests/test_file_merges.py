@@ -49,7 +49,7 @@ def assert_the_last_wins(desk, names, step):
         ["o_311225.csv", "o_010126.csv"],
         ["o_24.01.26.csv", "o_1.2.26.csv"],
         ["o_12-31-25.csv", "o_01-02-26.csv"],
-        ["o_31Dec19.csv", "o_01Jan20.csv"],
+        ["o_31Dec25.csv", "o_01Jan26.csv"],
         ["o_2025W52.csv", "o_2026W01.csv"],
         ["o_1770781000.csv", "o_1770782000.csv"],
         ["o_2025-12.csv", "o_2026-01.csv"],
@@ -146,6 +146,8 @@ def test_an_order_that_is_in_doubt_stops_a_merge_only_if_it_matters(desk, names,
         "o_260131_0{}00",
         "o_2601310{}0000",
         "s_483920_26-0{}-15",
+        "o_26031{}_100234",
+        "s100224_26031{}",
     ],
 )
 def test_a_file_that_comes_late_takes_its_place(desk, form):
@@ -181,6 +183,8 @@ def test_a_file_of_a_certain_time_keeps_its_place_when_it_changes(desk, form):
         ["job_310522.csv", "job_441107.csv", "job_221130.csv"],
         ["job_260105.csv", "job_268830.csv", "job_260103.csv"],
         ["o_30.01.26.csv", "o_31.01.26.csv", "o_01.02.26.csv"],
+        ["p_v1.2.20.csv", "p_v1.2.21.csv", "p_v1.3.20.csv"],
+        ["p_1.2.21.csv", "p_1.3.20.csv"],
         ["o_26.03.25.csv", "o_26.01.26.csv"],
         ["export_10322.csv", "export_98100.csv", "export_48213.csv"],
         ["p_11-01-2026.csv", "p_12-01-2026.csv", "p_01-02-2026.csv"],
@@ -215,6 +219,22 @@ def test_times_that_go_round_the_clock(desk, day, times, minutes):
         assert pairs(loads) == [(1, turn)]
     loads.run(full_refresh=True)
     assert pairs(loads) == [(1, turn)]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [("30_0200", 2), ("30_1000", 10), ("31_1000", 34), ("31_0200", 38)],
+        [("31_0900", 9), ("31_1100", 11), ("31_0100", 13), ("31_0900", 16)],
+    ],
+    ids=["twelve hours late", "corrected after noon"],
+)
+def test_a_mornings_file_that_comes_in_the_afternoon_keeps_its_place(desk, sent):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    for turn, (name, hour) in enumerate(sent):
+        os.utime(desk.write(f"o_202601{name}.csv", f"id,v\n1,{turn}\n"), (hour * 3600,) * 2)
+        loads.run()
+    assert pairs(loads) == [(1, 2)]
 
 
 def test_a_key_that_is_withdrawn_from_a_file_is_a_deleted_row(desk):

@@ -376,12 +376,32 @@ def test_a_days_file_that_is_cut_short_keeps_its_rows(desk, new_store, storage, 
     whole = rows(range(50), "corrected")
     assert [send(rows(range(60), "at first a long one")), send(whole)] == [None, None]
     assert "most of its earlier rows" in send(rows(range(3), "corrected"))
-    assert "ends within a line" in send(whole[: whole.index("48,corr") + 7])
     assert pairs(loads) == [(id, "corrected") for id in range(50)]
-    # Corrections, by an editor that ends no last line and by one that does.
-    assert send(rows(range(45), "corrected").rstrip()) is None
-    assert send(rows(range(40), "corrected") + "40,c\n") is None
-    assert pairs(loads) == [*((id, "corrected") for id in range(40)), (40, "c")]
+    assert send(rows(range(40), "corrected")) is None and len(pairs(loads)) == 40
+
+
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize(("storage", "encoding"), [("disk", "utf-16"), ("s3", "utf-8")])
+def test_a_file_that_is_cut_within_a_line_changes_no_value(
+    desk, new_store, storage, encoding, mode
+):
+    loads, put = arriving(desk, desk.store, mode=mode, key="id"), desk.write
+    if storage == "s3":
+        bucket = new_store("s3")
+        loads.url, put = bucket.url, bucket.put
+
+    def send(text):
+        put("s.csv", text.encode(encoding))
+        return loads.attempt().error
+
+    whole = rows(range(9), "250000")
+    assert send(whole) is None
+    for cut in (whole[:-4], whole.replace("1,250000", "1,260000")[:-13]):
+        assert "now ends within a line" in send(cut)
+    assert pairs(loads) == [(id, 250000) for id in range(9)]
+    # Some programs never end their last line.
+    assert [send(whole[:-1]), send(whole[:-4])] == [None, None]
+    assert pairs(loads)[-1] == (8, 250)
 
 
 def test_a_months_file_that_each_day_overwrites_stops_the_table(desk):

@@ -220,36 +220,19 @@ class Twins:
     complaint: str
 
 
-OverwriteSign = Literal["other", "shrunk", "cut"]
-
-
 @frozen
 class Overwrite:
-    """An append stops if the rows of one of these changed files look like no correction.
+    """An append stops if most rows of one of these files do not come again: it may be another."""
 
-    other: most of its earlier rows do not come again, so it may be another file.
-    shrunk: that, and it has under half as many.
-    cut: two or more do not come again, and just one is new.
-    """
-
-    sign: OverwriteSign
     labels: tuple[str, ...]
     compared: tuple[str, ...]  # with FILE_COLUMN
+    only_if_halved: bool  # and it has under half as many
     fewest_rows: int = 5  # of fewer, a correction may well change most
-
-    @property
-    def complaint(self) -> str:
-        if self.sign == "cut":
-            return (
-                "{} has lost rows and ends within a line, as after an upload that was cut short. "
-                "Put it right; if it is whole, end its last line, or write out `changed_files: "
-                "replace`."
-            )
-        return (
-            "{} has changed so that most of its earlier rows would be deleted. If that is right, "
-            "write out `changed_files: replace`. If each new file comes under this name, "
-            "`changed_files: add` keeps all their rows, and `mode: merge` with a `key` the latest."
-        )
+    complaint: str = (
+        "{} has changed so that most of its earlier rows would be deleted. If that is right, write "
+        "out `changed_files: replace`. If each new file comes under this name, `changed_files: "
+        "add` keeps all their rows, and `mode: merge` with a `key` the latest."
+    )
 
 
 @frozen

@@ -342,8 +342,8 @@ class FileSource(Source):
     def digests_of_starts(self, file: SourceFile, sizes: Sequence[int]) -> list[str]: ...
 
     @abstractmethod
-    def ends_within_a_line(self, file: SourceFile) -> bool:
-        """Only of plain CSV: other formats, and packed files, fail to read if they are cut."""
+    def ends_its_last_line(self, file: SourceFile) -> bool | None:
+        """None but for plain CSV: other formats, and packed files, fail to read if they are cut."""
 
     @abstractmethod
     def has_rows(self, selection: Selection, file: SourceFile) -> bool | None:

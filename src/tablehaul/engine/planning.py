@@ -297,11 +297,11 @@ class _Planner:
     ) -> tuple[Overwrite, ...]:
         comparable = (c.target.name for c in columns if c.is_read and c.change == "keep")
         compared = tuple(name for name in comparable if name not in unknown)
+        doubted = dict(self._reading.doubted_files if FILE_COLUMN in compared else ())
         return tuple(
-            Overwrite(sign, labels, compared)
-            for sign, doubted in self._reading.doubted_files
-            if (labels := tuple(set(doubted).intersection(self._reading.displaced)))
-            if FILE_COLUMN in compared
+            Overwrite(labels, compared, if_halved)
+            for if_halved in (False, True)
+            if (labels := tuple(n for n in self._reading.displaced if doubted.get(n) is if_halved))
         )
 
     def _absent(self, columns: list[ColumnPlan]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """What a run has decided to read of a table, from a database or from records."""
 
 from tablehaul.config.tables import Mode
-from tablehaul.connectors.messages import OverwriteSign, Selection
+from tablehaul.connectors.messages import Selection
 from tablehaul.connectors.state import Existing, LoadedFile
 from tablehaul.engine.cursors import Position
 from tablehaul.engine.route import Route
@@ -43,7 +43,7 @@ class Reading:
     ranked_by: tuple[str, ...] = ()  # if the source does not sort a key's rows itself
     files: tuple[LoadedFile, ...] = ()  # to record
     displaced: tuple[str, ...] = ()  # see `Load`
-    doubted_files: tuple[tuple[OverwriteSign, tuple[str, ...]], ...] = ()  # see `Overwrite`
+    doubted_files: tuple[tuple[str, bool], ...] = ()  # an `Overwrite`'s labels and `only_if_halved`
     unordered: str = ""  # see `Load`
     forgets_files: bool = False
     is_partial: bool = False  # the table has rows of other files

@@ -16,7 +16,13 @@ from tablehaul.codecs.text_scanner import Oddity
 from tablehaul.config.files import ReadSettings, WriteSettings
 from tablehaul.errors import DataError
 from tablehaul.formats.base import Cells, Format, Input, Malformed, Piece, Records, Writer
-from tablehaul.formats.csv_dialect import UNIT_SEPARATOR, Dialect, SampleRow, find_dialect
+from tablehaul.formats.csv_dialect import (
+    UNIT_SEPARATOR,
+    Dialect,
+    SampleRow,
+    find_dialect,
+    may_keep_escapes,
+)
 from tablehaul.formats.csv_writer import CsvWriter, escape_of
 from tablehaul.formats.decoding import BLOCK_BYTES, utf8_blocks
 from tablehaul.formats.layout import find_layout
@@ -188,6 +194,10 @@ class _Parser:
                 "quotes join some of its lines into one row; if they are only text, set `quote: "
                 "none`"
             )
+        if settings.escape is None and may_keep_escapes(dialect, text.waiting):
+            file.notes.append(
+                "backslashes outside quotes are kept as text; if they are escapes, set `escape`"
+            )
         header = None
         if layout.rows_before_data:
             last = rows[layout.rows_before_data - 1]
@@ -277,7 +287,9 @@ class _Parser:
             return None
         is_sound = len(fields) in self.widths and not any(f.strip() for f in fields[wanted:])
         if len(fields) > wanted and not is_sound and settings.extra_fields == "fail":
-            return f"it has {len(fields)} fields, not {wanted}; see `extra_fields`"
+            may_be_escaped = f"\\{self.dialect.delimiter}".encode() in record
+            cure = "escape" if may_be_escaped and settings.escape is None else "extra_fields"
+            return f"it has {len(fields)} fields, not {wanted}; see `{cure}`"
         if len(fields) < wanted and not is_sound and settings.missing_fields == "fail":
             cure = (
                 "`comment` would skip it"
@@ -287,8 +299,8 @@ class _Parser:
             return f"it has {len(fields)} of {wanted} fields; {cure}"
         fields = fields[:wanted] + [self._null] * (wanted - len(fields))
         # After an escape, a line end is part of the value.
-        may_be_escaped = self.dialect.escape and fields[-1].endswith(self.dialect.escape)
-        ending = record[len(record.rstrip(b"\r\n")) :] if may_be_escaped else b"\r\n"
+        is_escaped = self.dialect.escape and fields[-1].endswith(self.dialect.escape)
+        ending = record[len(record.rstrip(b"\r\n")) :] if is_escaped else b"\r\n"
         return self._delimiter.join(fields).encode() + ending
 
     @property

@@ -126,7 +126,9 @@ def find_dialect(text: bytes, settings: ReadSettings, preferred: str, *, is_whol
         anywhere = [replace(d, escape="\\") for d in candidates]
         # Spark and DuckDB escape only within quotes, and leave a bare \\server as it is.
         within = [replace(d, escapes_outside=None) for d in anywhere if d.escapes_outside]
-        candidates += [d for d in within if not _has_bare_escapes(d, text, is_whole)] + anywhere
+        candidates += [
+            d for d in within if Oddity.BARE_ESCAPE not in _widths(d, text, is_whole)
+        ] + anywhere
     if settings.quote is None:
         candidates += [
             replace(d, quote="'") for d in candidates if b"'" in text and b'"' not in text
@@ -141,11 +143,25 @@ def find_dialect(text: bytes, settings: ReadSettings, preferred: str, *, is_whol
         for d in candidates
         if scores[d][0] > (0 if (d.quote, d.escape) == (plain.quote, plain.escape) else 0.999)
     ]
-    return max(believable, key=scores.__getitem__, default=plain)
+    best = max(believable, key=scores.__getitem__, default=plain)
+    # The first escape may lie below the first rows.
+    escaped = [d for d in believable if d.escape != best.escape and scores[d] >= scores[best]]
+    if escaped and Oddity.MISQUOTED in _widths(best, text, is_whole):
+        return next(
+            (d for d in escaped if Oddity.MISQUOTED not in _widths(d, text, is_whole)), best
+        )
+    return best
 
 
-def _has_bare_escapes(dialect: Dialect, text: bytes, is_whole: bool) -> bool:
-    return Oddity.BARE_ESCAPE in dialect.framer.frame(text, is_whole)[2].unique().to_pylist()
+def may_keep_escapes(dialect: Dialect, text: bytes) -> bool:
+    """Whether backslashes that it takes for text look like escapes."""
+    if dialect.escape:
+        return dialect.escapes_outside is None and b"\\\\" in text
+    return b'\\"' in text and not re.search(rb'(?<!\\)"', text)
+
+
+def _widths(dialect: Dialect, text: bytes, is_whole: bool) -> set[int]:
+    return set(dialect.framer.frame(text, is_whole)[2].unique().to_pylist())
 
 
 def _is_padded(rows: list[SampleRow]) -> bool:

@@ -183,14 +183,8 @@ class StagedTable:
         got = by_label(chain.from_iterable(map(self._read, staged)))
         for overwrite in overwrites:
             for label in overwrite.labels:
-                lost = had[label] - again[label]
-                is_other = had[label] >= overwrite.fewest_rows and 2 * lost > had[label]
-                signs = {
-                    "other": is_other,
-                    "shrunk": is_other and 2 * got[label] < had[label],
-                    "cut": lost > 1 and got[label] - again[label] == 1,
-                }
-                if signs[overwrite.sign]:
+                kept = (got if overwrite.only_if_halved else again)[label]
+                if had[label] >= overwrite.fewest_rows and 2 * kept < had[label]:
                     raise DataError(overwrite.complaint.format(label))
 
     def _is_displaced(self, batch: pa.RecordBatch) -> pa.Array:

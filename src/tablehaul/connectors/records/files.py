@@ -34,10 +34,10 @@ from tablehaul.connectors.records.unpacking import blaming, contents, tables_in,
 from tablehaul.connectors.state import LoadedFile
 from tablehaul.errors import CancelledError, ConfigError, ConnectorError, did_you_mean, file_errors
 from tablehaul.formats.base import Input, spooled
-from tablehaul.formats.compression import compression_of
+from tablehaul.formats.compression import split_suffix
 from tablehaul.formats.hive import with_partitions
 from tablehaul.formats.naming import ColumnNames
-from tablehaul.formats.registry import format_of, split_extension
+from tablehaul.formats.registry import split_extension
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.tables import Listing
@@ -274,13 +274,13 @@ class Files(FileSource):
             file = Input(name, stream, ReadSettings.model_construct(), ColumnNames())
             return [found for each in unpacked(file) for found in digests_of_starts(each, sizes)]
 
-    def ends_within_a_line(self, file: SourceFile) -> bool:
+    def ends_its_last_line(self, file: SourceFile) -> bool | None:
+        if split_suffix(file.name)[1] or split_extension(file.name)[1] not in ("csv", "tsv"):
+            return None
         with self._storage.open(_entry(file)) as stream, file_errors(file.name):
-            head = stream.read(512)
-            if compression_of(head) or format_of(file.name, head) not in ("csv", "tsv"):
-                return False
             stream.seek(max(file.size - 4, 0))
-            return not stream.read().rstrip(b"\0").endswith((b"\n", b"\r"))
+            end = stream.read().rstrip(b"\0")
+        return end.endswith((b"\n", b"\r")) if file.size else None
 
     def has_rows(self, selection: Selection, file: SourceFile) -> bool | None:
         has_header = False

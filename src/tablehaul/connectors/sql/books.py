@@ -32,7 +32,7 @@ _WHOSE = {
 }
 STATE_COLUMNS = _WHOSE | {"format": NUMBER, "state": TEXT}
 REJECT_COLUMNS = _WHOSE | {"row_id": ID, "column_name": TEXT, "reason": TEXT, "row_data": TEXT}
-FILE_FIELDS = ("address", "name", "stamp", "digest", "label", "version")
+FILE_FIELDS = ("address", "name", "stamp", "digest", "label", "version", "whole_size")
 FILE_COLUMNS = {
     "table_key": ID,
     "file_key": ID,

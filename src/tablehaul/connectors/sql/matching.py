@@ -301,15 +301,13 @@ class Matching:
             f"sum(CASE WHEN {_SIGN} > 0 THEN 1 ELSE 0 END) AS got "
             f"FROM {self._signed(rows, own, compared)} GROUP BY {self._exactly(compared, 'u.')}"
         )
-        lost = "sum(CASE WHEN got = 0 THEN had ELSE 0 END)"
-        is_other = f"sum(had) >= {overwrite.fewest_rows} AND 2 * {lost} > sum(had)"
-        signs = {
-            "other": is_other,
-            "shrunk": f"{is_other} AND 2 * sum(got) < sum(had)",
-            "cut": f"{lost} > 1 AND sum(CASE WHEN had = 0 THEN got ELSE 0 END) = 1",
-        }
         return self._dialect.limited(
-            f"SELECT label FROM ({groups}) g GROUP BY label HAVING {signs[overwrite.sign]}", 1
+            f"SELECT label FROM ({groups}) g GROUP BY label "
+            f"HAVING sum(had) >= {overwrite.fewest_rows} "
+            "AND 2 * sum(CASE WHEN got = 0 THEN had ELSE 0 END) > sum(had)"
+            + " AND 2 * sum(got) < sum(had)"
+            * overwrite.only_if_halved,
+            1,
         )
 
     def _alike_only_in(

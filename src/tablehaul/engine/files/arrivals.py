@@ -12,7 +12,13 @@ from tablehaul.connectors.state import Existing, LoadedFile
 from tablehaul.engine.files.chronology import as_they_came, doubt_about, last_written, latest
 from tablehaul.engine.files.copies import A_COPY, Copies
 from tablehaul.engine.files.merge_order import as_merged_before, in_merging_order
-from tablehaul.engine.files.overwrites import doubts_about, find_overwritten, refuse_emptied
+from tablehaul.engine.files.overwrites import (
+    doubts_about,
+    find_overwritten,
+    refuse_cut,
+    refuse_emptied,
+    whole_size,
+)
 from tablehaul.engine.files.renames import (
     find_renamed,
     refuse_second_version,
@@ -160,7 +166,7 @@ class FileChoice:
         postponed = {each.file.address for each in due} - chosen
 
         unread = later | postponed
-        everything, records = self._labelled(seen, chosen, postponed)
+        everything, records = self._labelled(seen, chosen, postponed, mode)
         if mode != "replace":
             records += copies.records(unread, all_anew=reads_all)
         replaced, renamed = self._replaced(due, seen, gone, files)
@@ -168,6 +174,8 @@ class FileChoice:
         overwritten = find_overwritten(self._source, due, self._loaded) if is_wary else []
         if not again.is_next_run:
             refuse_emptied(self._route, self._source, reading.selection, overwritten)
+            if settings.changed_files is None:
+                refuse_cut(self._source, due)
         # So that it is new again, should it come back.
         records += [replace(file, stamp="", digest="") for file in renamed]
         is_one_step = reads_all or self._reloads or again.is_next_run or self._route.is_atomic
@@ -189,7 +197,7 @@ class FileChoice:
             displaced=tuple(map(_label_of, replaced + renamed))
             if self._is_labelled and not again.is_next_run
             else (),
-            doubted_files=() if because else doubts_about(self._source, overwritten),
+            doubted_files=() if because else doubts_about(overwritten),
             unordered=self._unordered(due),
             forgets_files=self._starts_over or reads_all,
             is_partial=bool(self._loaded),
@@ -289,7 +297,7 @@ class FileChoice:
         return is_wanted and can_repeat and each.file.address not in overtaken
 
     def _labelled(
-        self, seen: Sequence[Seen], chosen: set[str], postponed: set[str]
+        self, seen: Sequence[Seen], chosen: set[str], postponed: set[str], mode: Mode
     ) -> tuple[list[SourceFile], list[LoadedFile]]:
         """The files with their labels, and the records that the commit has to write."""
         labels = {file.label for file in self._loaded}
@@ -305,7 +313,8 @@ class FileChoice:
             run = known.run if known and not each.is_news else f"{turn:09d} {self._run_id}"
             turn += self._keeps_order and each.is_news  # so that it outlasts a change of name
             label = file.label if file.address in chosen else label
-            record = LoadedFile(file.address, file.name, file.stamp, each.digest, label, run)
+            size = whole_size(self._source, each) if mode != "replace" else ""
+            record = LoadedFile(file.address, file.name, file.stamp, each.digest, label, run, size)
             if known and known.address != file.address and not known.label:
                 records.append(replace(known, stamp="", digest=""))  # it has moved, and is not gone
             if file.address in postponed:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
-from itertools import takewhile
+from itertools import product, takewhile
 
 from tablehaul.formats.registry import stem_of
 from tablehaul.frozen import frozen
@@ -23,11 +23,12 @@ _DAY_FIRST, _MONTH_FIRST, *_WITH_A_NAME = (
     for first, second in ((_DAY, _MONTH), (_MONTH, _DAY), (_DAY, _NAME), (_NAME, _DAY))
 )
 _EVENLY_SPACED = re.compile(rf"(?i)(?<!\d)[0-3]\d(\D?)([0-3]\d|[a-z]{{3,9}})\1{_YEAR}(?!\d)")
-# Between other digits, a year counts only from 2020 on, since most such numbers are ids.
-_SHORT_YEAR = r"(?P<y>(?:[2-4]|(?<!\d)1(?!\d\d))\d)"
+# From 2020 on, since most such numbers are ids or versions.
+_SHORT_YEAR = r"(?P<y>[2-9]\d)"
 _SHORT_YEARS = [
     re.compile(
-        rf"(?i)(?<!\d)(?=\d\d([-_./ ]?)){first}\1{second}\1{third}(?=(\d{{4}}|\d{{6}})?(?!\d))"
+        rf"(?i)(?<!\d)(?<![^a-z]v)(?<!^v)(?=\d\d([-_./ ]?))"
+        rf"{first}\1{second}\1{third}(?=(\d{{4}}|\d{{6}})?(?!\d))"
     )
     for first, second, third in (
         (_SHORT_YEAR, _MONTH, _DAY),
@@ -36,6 +37,7 @@ _SHORT_YEARS = [
         (_DAY, _NAME, _SHORT_YEAR),
     )
 ]
+_MOST_MONTHS_APART = 3  # on average
 _MAY_HAVE_A_SHORT_YEAR = re.compile(
     rf"(?i)(?<!\d)\d\d([-_./ ]?)(\d\d|{MONTH_NAME})\1\d\d(\d{{4}}|\d{{6}})?(?!\d)"
 )
@@ -99,19 +101,27 @@ def _with_short_years(names: Sequence[str]) -> list[dict[str, Dating]]:
     """One 260131 may be any number. Several show, by lying close together, where the year is."""
     names = [name for name in names if _MAY_HAVE_A_SHORT_YEAR.search(_plain_path(name))]
     spans = []
-    for form in _SHORT_YEARS if len(names) > 1 else ():
-        spelled = (form.sub(_in_full, _plain_path(name), count=1) + ".csv" for name in names)
-        found = [*takewhile(bool, map(dating, spelled))]
-        if len(found) == len(names):
-            read = {name: each for name, each in zip(names, found, strict=True) if each}
+    # An id before or after the date may look like one too.
+    for form, which in product(_SHORT_YEARS, (0, -1)) if len(names) > 1 else ():
+        found = [*takewhile(bool, (_with_short_year(name, form, which) for name in names))]
+        read = {name: each for name, each in zip(names, found, strict=False) if each}
+        if len(read) == len(names) and len({each.moment for each in read.values()}) > 1:
             months = [12 * each.day[0] + each.day[1] for each in read.values()]
             spans.append((max(months) - min(months), read))
-    least = min([12 * len(names), *(span for span, _ in spans)])
-    return [read for span, read in spans if span <= least + 12] or [{}]
+    least = min((span for span, _ in spans), default=0)
+    if not spans or least > _MOST_MONTHS_APART * (len(names) - 1):
+        return [{}]
+    return [read for span, read in spans if span <= least + 12]
 
 
-def _in_full(date: re.Match[str]) -> str:
-    return f"20{date['y']}-{month_number(date['m']):02}-{date['d']}_"
+def _with_short_year(name: str, form: re.Pattern[str], which: int) -> Dating | None:
+    path, next_year = _plain_path(name), datetime.now().year + 1
+    dates = [found for found in form.finditer(path) if 2000 + int(found["y"]) <= next_year]
+    if not dates:
+        return None
+    date = dates[which]
+    in_full = f"20{date['y']}-{month_number(date['m']):02}-{date['d']}"
+    return dating(f"{path[: date.start()]}{in_full}_{path[date.end() :]}.csv")
 
 
 def _plain_path(name: str) -> str:

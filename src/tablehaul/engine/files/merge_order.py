@@ -9,6 +9,7 @@ from posixpath import basename
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.chronology import by_dates
+from tablehaul.engine.files.clocks import is_a_round_later
 from tablehaul.engine.files.dates import is_of_a_time
 from tablehaul.engine.files.lateness import Succession
 from tablehaul.engine.files.renames import has_content_of, kept_its_time
@@ -16,6 +17,7 @@ from tablehaul.engine.files.rotation import live_logs
 from tablehaul.engine.files.sightings import Seen, dated_name, plainer_names, turn_of
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
+from tablehaul.storage.local import size_and_time_in
 
 
 def in_merging_order(
@@ -120,9 +122,16 @@ class _History:
         return None
 
     def successor(self, each: Seen) -> LoadedFile | None:
-        name = each.file.name
-        is_new = not each.known or (each.has_new_content and self.succession.has_unsure_time(name))
-        return self.succession.successor(name) if is_new else None
+        is_new = not each.known or self._has_a_used_name(each)
+        return self.succession.successor(each.file.name) if is_new else None
+
+    def _has_a_used_name(self, each: Seen) -> bool:
+        """A twelve-hour clock gives the afternoon's files the names of the morning's."""
+        before = size_and_time_in(each.known.stamp) if each.known else None
+        may_be_so = not before or is_a_round_later(each.file.modified - before[1] / 1e9)
+        return (
+            may_be_so and each.has_new_content and self.succession.has_unsure_time(each.file.name)
+        )
 
     def forerunner(self, each: Seen) -> LoadedFile | None:
         name, dated = each.file.name, dated_name(each.file.name)
@@ -131,8 +140,7 @@ class _History:
             if not each.known.digest:
                 return each.known
             has_a_place = dated or is_of_a_time(name) or self.succession.has_moment(name)
-            # A twelve-hour clock gives the afternoon's files the names of the morning's.
-            return each.known if has_a_place and not self.succession.has_unsure_time(name) else None
+            return each.known if has_a_place and not self._has_a_used_name(each) else None
         if not dated:
             return None
         namesakes = reversed(self._namesakes.get(dated, ()))

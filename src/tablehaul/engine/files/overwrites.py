@@ -1,8 +1,8 @@
-"""Keeping an append from deleting a file's rows for one that was saved over it by mistake."""
+"""Keeping a loaded file's rows from making way for one that was saved over it by mistake."""
 
 from collections.abc import Sequence
 
-from tablehaul.connectors.messages import OverwriteSign, Selection, SourceFile
+from tablehaul.connectors.messages import Selection, SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.dates import day_of
@@ -32,22 +32,38 @@ def find_overwritten(
     return [(old, file) for old, file in changed if old.address not in moved]
 
 
-def doubts_about(
-    source: FileSource, overwritten: Sequence[_Change]
-) -> tuple[tuple[OverwriteSign, tuple[str, ...]], ...]:
+def doubts_about(overwritten: Sequence[_Change]) -> tuple[tuple[str, bool], ...]:
     """As when each day's export is saved over the last, or an upload is cut short."""
-    smaller = [(old, file) for old, file in overwritten if _may_have_shrunk(old, file)]
     # A day in its name says which file it is, and a correction may well change every row.
-    return (
-        ("other", tuple(old.label for old, file in overwritten if not day_of(file.name))),
-        ("shrunk", tuple(old.label for old, file in smaller if day_of(file.name))),
-        ("cut", tuple(old.label for old, file in smaller if source.ends_within_a_line(file))),
+    return tuple(
+        (old.label, bool(day_of(file.name)))
+        for old, file in overwritten
+        if not day_of(file.name) or _may_have_shrunk(old, file)
     )
 
 
 def _may_have_shrunk(old: LoadedFile, file: SourceFile) -> bool:
     before = size_and_time_in(old.stamp)
     return before is None or file.size < before[0]
+
+
+def whole_size(source: FileSource, each: Seen) -> str:
+    if each.known and each.known.stamp == each.file.stamp:
+        return each.known.whole_size
+    return str(each.file.size) if source.ends_its_last_line(each.file) else ""
+
+
+def refuse_cut(source: FileSource, due: Sequence[Seen]) -> None:
+    """Its last value may have lost digits, and look sound."""
+    for each in due:
+        before = int(each.known.whole_size or 0) if each.known and each.known.digest else 0
+        has_shrunk = each.file.size < before - len("\r\n")
+        if has_shrunk and source.ends_its_last_line(each.file) is False:
+            raise DataError(
+                f"{each.file.name} has shrunk and now ends within a line, as after an upload that "
+                "was cut short. Put it right; if it is whole, end its last line, or write out "
+                "`changed_files: replace`."
+            )
 
 
 def refuse_emptied(
