@@ -659,12 +659,15 @@ def test_a_zero_date_in_the_key_doubles_no_row(mysql, new_store, engine, keys):
     [
         *("9/30/2025 9:05", "31.01.2025", "30-JAN-25", "Wed, 29 Jan 2025 09:05:00", "12/31/25"),
         *("2025-9-30", "2025/01/9", "2025/01/31 9:05", "2025/01/31 11:05 AM"),
+        *("2025-Mar-03", "2025年9月9日", "03032025", "1.9.0", "f81d4fae7dec41d0a76500a0c91e6bf6"),
+        "2025-10-26T02:50:00+02:00",
         *("9", "99.5", "INV-9", "INV-2025-999", "f81d4fae-7dec-41d0-a765-00a0c91e6bf6"),
     ],
 )
-def test_a_cursor_of_text_that_new_rows_can_sort_below_stops_the_table(sqlite, duckdb, highest):
-    sqlite.create("t", {"id": INT32, "c": TEXT}, [(1, highest)], key=["id"])
-    loads = Loads(sqlite, duckdb, cursor="c")
+def test_a_cursor_of_text_that_new_rows_can_sort_below_stops_the_table(new_store, duckdb, highest):
+    source = new_store("duckdb")
+    source.create("t", {"id": INT32, "c": TEXT}, [(1, highest)], key=["id"])
+    loads = Loads(source, duckdb, cursor="c")
     assert "new rows can sort below" in loads.attempt().error
     loads.settings["columns"] = {"c": {"type": "text"}}
     assert loads.run().inserted == 1
@@ -675,7 +678,7 @@ def test_a_cursor_of_text_that_new_rows_can_sort_below_stops_the_table(sqlite, d
     [
         *("2025/01/31 09:05:09.912", "2025-01-31 09:05 Europe/Amsterdam", "20250131090500"),
         *("INV-0009", "01JJY2M5Z9", "679c9184f1a2b3c4d5e6f7a9"),
-        "0194bb9e-7dec-71d0-a765-900123456789",
+        *("0194bb9e-7dec-71d0-a765-900123456789", "2025-10-26T00:50:00+00:00", "2025.01.31"),
     ],
 )
 def test_but_not_one_that_sorts_well(new_store, duckdb, highest):

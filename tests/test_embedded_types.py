@@ -196,9 +196,9 @@ def test_an_increment_reaches_columns_of_duckdbs_named_types(sqlite, duckdb):
     assert duckdb.rows("t") == sqlite.rows("t")
 
 
-@pytest.mark.parametrize("type", ["NUMERIC", "JSON", "TIME", "STRING"])
+@pytest.mark.parametrize("type", ["NUMERIC", "JSON", "TIME", "REAL", "INT", "DATE"])
 @pytest.mark.parametrize(
-    "values", [(10, 20), (0.1 + 0.2, 20), ('"a"', '"b"'), ('"a"', 9.5)], ids=str
+    "values", [(10, 20), (0.1 + 0.2, 20), ('"a"', '"b"'), ("", 4.95435087091941e-301)], ids=str
 )
 def test_sqlite_to_sqlite_under_any_declared_type(new_store, type, values):
     source = new_store("sqlite")

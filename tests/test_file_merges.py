@@ -1,5 +1,6 @@
 """Which of a key's rows in files is the latest."""
 
+import gzip
 import os
 
 import pytest
@@ -356,6 +357,7 @@ def test_a_refresh_keeps_the_order_in_which_files_were_merged(desk, names):
     [
         (["s_2025-05-01.csv", "s_2025-06-01.csv"], -DAY),
         (["s_31.05.25.csv", "s_01.06.25.csv"], -DAY),
+        (["s_2024Q4.csv", "s_2025Q1.csv"], -DAY),
         (["s_9.csv", "s_10.csv"], -0.01),
         (["week52.csv", "week01.csv"], DAY),
         (["s_2025-06-01.csv", "s_2025-06-01_again.csv"], DAY),
@@ -367,4 +369,26 @@ def test_the_latest_snapshot_is_told_by_its_name_before_its_time(desk, names, st
     merging(desk, names, step)
     notes = "".join((loads := arriving(desk, desk.store, pick="latest")).run().notes)
     assert pairs(loads) == [(1, names[-1])]
-    assert ("not the last to be written" in notes) == (step < 0)
+    assert step > 0 or f"taken for the latest, and not {names[0]}" in notes
+
+
+@pytest.mark.parametrize("change", ["moved", "packed", "late"])
+def test_a_refresh_places_files_as_another_run_would(desk, change):
+    names = ["o_0001.csv", "o_0003.csv"] if change == "late" else ["zeta.csv", "alpha.csv"]
+    for name in names:
+        (loads := merging(desk, [name], 0)).run()
+    first, loads.settings["path"] = desk.folder / names[0], "**/*"
+    if change == "late":
+        desk.write("o_0002.csv", "id,v\n1,late\n")
+    else:
+        content = first.read_bytes()
+        first.unlink()
+        desk.write(
+            *(
+                ("done/zeta.csv", content)
+                if change == "moved"
+                else ("zeta.csv.gz", gzip.compress(content))
+            )
+        )
+    assert not loads.run(full_refresh=True, verify=True).notes
+    assert pairs(loads) == [(1, names[1])]

@@ -595,5 +595,34 @@ def test_a_hidden_name_within_another_column_stops_the_table(desk, new_store, or
 
 
 def test_but_not_an_empty_one_or_one_that_is_no_secret(desk):
-    text = '{"id": 1, "url": "a", "email": "b", "boss": {"url": "c", "email": null}}'
+    text = '{"id": 1, "url": 1, "email": 1, "boss": {"url": 2, "email": null, "to_email": true}}'
     assert list(desk.load(text, "t.jsonl", exclude=["url", "email"]).types) == ["id", "boss"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "type", "value"),
+    [
+        ("sqlite", "JSON", """'{"email": "a"}'"""),
+        ("sqlite", "TEXT", """'[{"work_email": "a"}]'"""),
+        ("duckdb", "STRUCT(b JSON[])", """{'b': ['{"email": "a"}']}"""),
+        ("duckdb", "MAP(TEXT, TEXT)", "MAP {'email': 'a'}"),
+    ],
+)
+def test_a_masked_name_is_found_in_any_kind_of_document(new_store, engine, type, value):
+    source = new_store(engine)
+    source.sql(f"CREATE TABLE t (email text, boss {type})", f"INSERT INTO t VALUES ('a', {value})")
+    loads = Loads(source, new_store(engine), columns={"email": {"mask": "redact"}})
+    assert "column 'boss' has the hidden 'email'" in loads.attempt().error
+
+
+def test_and_among_flattened_fields(desk):
+    text, masks = '{"email": "a", "boss": {"email": "b"}}', {"email": {"mask": "redact"}}
+    assert "'boss_email' may be meant" in desk.error(
+        text, "t.jsonl", columns=masks, nested="flatten"
+    )
+
+
+def test_documents_that_are_searched_may_be_rejected(desk):
+    columns = {"email": {"mask": "redact"}, "q": {"type": "integer"}}
+    text = '{"email": "a", "q": 1}\n{"email": "b", "q": []}'
+    assert desk.load(text, "t.jsonl", columns=columns, on_bad_row="reject").rows == [("***", 1)]

@@ -26,6 +26,7 @@ class Fitting:
     old: Table | None
     ours: bool
     emptied: bool
+    refilled: bool
     may_be_raw: bool
     windowed: bool
     cleared: Collection[str]
@@ -105,6 +106,7 @@ class Fitting:
             self.old,
             ours=self.ours,
             emptied=self.emptied,
+            refilled=self.refilled,
             cleared=self.cleared,
             adopted=self.route.job.settings.adopt,
             fits_in_floats=partial(self.route.destination.fits_in_floats, self.route.target),

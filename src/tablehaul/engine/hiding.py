@@ -86,7 +86,7 @@ def _refuse_secret_by_another_name(
     """Whoever names a column in a table's own entry has seen those that were beside it."""
     settings = job.settings
     own = {name for name in (job.own.hidden_names if job.own else ()) if "*" not in name}
-    seen = own - _lacking(settings, source.names)
+    seen = set() if settings.nested == "flatten" else own - _lacking(settings, source.names)
     doubted = {
         column.name: meant
         for column, meant in product(source.columns, settings.hidden_names)

@@ -16,8 +16,9 @@ _PRIVATE = re.compile(r"(?i)passw|secret|token|ssn|mail|phone|birth|iban|card|sa
 
 
 def names_to_seek(settings: TableSettings, wanted: Sequence[Wanted]) -> dict[str, list[str]]:
-    """By JSON column. Structs name their fields beforehand, and so are refused here."""
-    secret = [n for n in settings.hidden_names if n not in settings.exclude or _PRIVATE.search(n)]
+    """By column. Plain text is searched only for masks, which rule out a raw copy anyway."""
+    masked = [name for name in settings.hidden_names if name not in settings.exclude]
+    secret = [*masked, *filter(_PRIVATE.search, settings.exclude)]
     sought = {}
     for column in wanted if secret and not settings.adopt else ():
         name, type, shape = column.source.name, column.source.type, column.shape
@@ -25,22 +26,46 @@ def names_to_seek(settings: TableSettings, wanted: Sequence[Wanted]) -> dict[str
             continue
         if field := next((n for n in _field_names(type.arrow) if is_excluded(n, secret)), None):
             raise _refusal(name, field)
-        if type.kind == "json":
+        if type.kind == "json" or str(type).upper() == "JSON" or type.arrow.num_fields:
             sought[name] = secret
+        elif type.is_text and masked:
+            sought[name] = masked
     return sought
 
 
-def refuse_keys(column: str, documents: pa.Array, names: Sequence[str]) -> None:
-    for name in names:
-        key = '[^"]*'.join(map(re.escape, name.split("*")))
-        with_a_value = rf'(?i)"{key}\\*"\s*:\s*[^n\s]'
-        if pc.any(pc.match_substring_regex(documents, with_a_value)).as_py():
-            raise _refusal(column, name)
+def refuse_keys(column: str, values: pa.Array, names: Sequence[str]) -> None:
+    for are_keys, texts in _texts_in(values) if names else ():
+        for name in names if are_keys or _may_have_documents(texts) else ():
+            key = '([^"]*[-_. ])?' + '[^"]*'.join(map(re.escape, name.split("*")))
+            # With a value other than null, true or false.
+            pattern = f"^{key}$" if are_keys else rf'"{key}\\*"\s*:\s*[^ntf\s]'
+            if pc.any(pc.match_substring_regex(texts, pattern, ignore_case=True)).as_py():
+                raise _refusal(column, name)
+
+
+def _may_have_documents(texts: pa.Array) -> bool:
+    return any(pc.any(pc.starts_with(texts, start)).as_py() for start in "{[")
+
+
+def _texts_in(values: pa.Array) -> Iterator[tuple[bool, pa.Array]]:
+    """At any depth, each after whether it has a map's keys."""
+    if pa.types.is_map(values.type):
+        yield from ((True, keys) for _, keys in _texts_in(values.keys))
+        yield from _texts_in(values.items)
+    elif pa.types.is_struct(values.type):
+        for field in values.flatten():
+            yield from _texts_in(field)
+    elif values.type.num_fields and hasattr(values, "values"):
+        yield from _texts_in(values.values)
+    elif isinstance(values, pa.ExtensionArray):
+        yield from _texts_in(values.storage)
+    elif values.type in (pa.string(), pa.large_string()):
+        yield False, values
 
 
 def _field_names(type: pa.DataType) -> Iterator[str]:
     for field in map(type.field, range(type.num_fields)):
-        if pa.types.is_struct(type):
+        if pa.types.is_struct(type) and not pa.types.is_boolean(field.type):
             yield field.name
         yield from _field_names(field.type)
 

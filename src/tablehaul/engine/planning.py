@@ -143,6 +143,7 @@ class _Planner:
             old,
             self._claim.ours,
             emptied=self._starts_over and route.destination.has_transactional_ddl,
+            refilled=self._starts_over,
             may_be_raw=not (reading.selection.order or secret_keys)
             and self._settings.on_bad_row == "fail"
             and not (is_compared and has_mixed_values),

@@ -37,6 +37,7 @@ class TypeMap(ABC):
     engine: ClassVar[str]
     limits: ClassVar[Limits] = Limits()
     has_lists: ClassVar[bool] = False
+    has_dynamic_columns: ClassVar[bool] = False  # which take values of any type
     column_names: ClassVar[NameRules] = NameRules()
 
     @abstractmethod
@@ -123,11 +124,13 @@ def fit_columns(
     emptied: bool,
     cleared: Collection[str] = (),
     adopted: bool = False,
+    refilled: bool = False,
     fits_in_floats: Callable[[Column], bool] = lambda _: False,
 ) -> list[ColumnPlan]:
     """`ours`: tablehaul made the table. `emptied`: its rows are gone when its columns change.
 
     `cleared`: columns whose values are gone by then. `adopted`: another tool made it.
+    `refilled`: its rows are replaced, if only after its columns have changed.
     """
     rules = types.column_names
     present: Mapping[str, Column] = {
@@ -148,7 +151,7 @@ def fit_columns(
             change, target = "retype", replace(old, type=own, nullable=True)
         elif column.declared and not same_native(old.type, own):
             change, target = _redeclare(old, own, emptied), replace(old, type=own)
-        elif _keeps_as_found(old.type, column.type):
+        elif types.has_dynamic_columns and _keeps_as_found(old.type, column.type):
             change, target = "keep", replace(old, type=replace(column.type, measured=False))
         elif _suits(old.type, column.type, own, ours) and not (
             # Text holds anything, but a table that is refilled can do better.
@@ -163,7 +166,9 @@ def fit_columns(
         else:
             may_be_floats = ours and _gains_fractions(old.type, column.type, types)
             wider = (
-                own if may_be_floats and fits_in_floats(old) else _widen(old, column, types, ours)
+                own
+                if may_be_floats and fits_in_floats(old)
+                else _widen(old, column, types, ours, refilled)
             )
             change, target = "widen", replace(old, type=wider)
         read = _read_type(column, target.type)
@@ -172,8 +177,9 @@ def fit_columns(
 
 
 def _keeps_as_found(column: ValueType, value: ValueType) -> bool:
-    """As a SQLite column does whose declared type, such as NUMERIC, is that of the source's."""
-    return column.kind == "opaque" and value.measured and same_native(column, value)
+    """Being declared as the source's is, it makes the same of every number and text."""
+    has_bytes = pa.binary() in (column.arrow, value.arrow)
+    return value.measured and same_native(column, value) and not (has_bytes or holds(column, value))
 
 
 def _gains_fractions(column: ValueType, value: ValueType, types: TypeMap) -> bool:
@@ -207,7 +213,7 @@ def _suits(column: ValueType, value: ValueType, own: ValueType, ours: bool) -> b
     return holds(column, value) or (not own.is_text and holds(column, own))
 
 
-def _widen(old: Column, column: Wanted, types: TypeMap, ours: bool) -> ValueType:
+def _widen(old: Column, column: Wanted, types: TypeMap, ours: bool, refilled: bool) -> ValueType:
     value, is_written = column.type, column.source.is_written
     is_special = old.type.kind == "opaque" or old.type.lossy
     wider = widened(old.type, value) if ours or not is_special else None
@@ -217,6 +223,7 @@ def _widen(old: Column, column: Wanted, types: TypeMap, ours: bool) -> ValueType
         *_WRITTEN_TYPES * is_written,
     )
     prints_plainly |= is_written and old.type.kind == "number"
+    prints_plainly |= refilled and was == pa.float64()
     if wider is None and ours and value.measured and prints_plainly:
         wider = value if is_written and (was, value.arrow) == (pa.date32(), LOCAL_TIME) else TEXT
     fitted = None if wider is None else types.fit(wider)

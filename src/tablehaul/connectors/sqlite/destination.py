@@ -1,5 +1,6 @@
 """Loading a SQLite file."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -22,6 +23,8 @@ from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName, digest
 from tablehaul.schema.tables import Column
 from tablehaul.storage.paths import file_identity, make_room_for, require_writable
+
+_FLOAT = re.compile(r"-?[0-9]+(\.[0-9]+|(\.[0-9]+)?e[-+][0-9]+)")
 
 
 class SqliteMatching(Matching):
@@ -120,7 +123,13 @@ class SqliteDestination(SqlDestination[SqliteSession]):
     def _insert(
         self, session: SqliteSession, staging: Staging, batches: Iterator[pa.RecordBatch]
     ) -> int:
-        rows = (zip(*map(_to_python, batch.columns), strict=True) for batch in batches)
+        mixed = [at for at, column in enumerate(staging.load.columns) if _makes_numbers(column)]
+
+        def cells(batch: pa.RecordBatch) -> Iterator[list[object]]:
+            for at, values in enumerate(map(_to_python, batch.columns)):
+                yield list(map(_with_exact_float, values)) if at in mixed else values
+
+        rows = (zip(*cells(batch), strict=True) for batch in batches)
         return self._insert_rows(session, staging, rows)
 
     def _insert_raw(
@@ -141,6 +150,17 @@ class SqliteDestination(SqlDestination[SqliteSession]):
             with session.translating():
                 inserted += session.connection.executemany(sql, rows).rowcount
         return inserted
+
+
+def _makes_numbers(column: ColumnPlan) -> bool:
+    """Of the texts that look like one."""
+    type = column.target.type
+    return type.is_text and not re.search(r"(?i)CHAR|CLOB|TEXT|BLOB|^$", str(type))
+
+
+def _with_exact_float(text: object) -> object:
+    """SQLite's own reading of a float can be off by a bit."""
+    return float(text) if isinstance(text, str) and _FLOAT.fullmatch(text) else text
 
 
 def _to_python(array: pa.Array) -> list[object]:

@@ -15,6 +15,7 @@ from tablehaul.schema.values import YEARS_0_TO_9999, Limits
 
 class SqliteDialect(Dialect):
     engine = ENGINE
+    has_dynamic_columns = True
     foreign_keys_query = (
         'SELECT NULL, t.name, NULL, k."table" FROM sqlite_master AS t, '
         "pragma_foreign_key_list(t.name) AS k "

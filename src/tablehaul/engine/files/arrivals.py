@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from posixpath import basename
 
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import SourceFile
@@ -37,6 +38,8 @@ from tablehaul.engine.reading import Reading, Rereading
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.errors import DataError
+from tablehaul.formats.registry import stem_of
+from tablehaul.storage.patterns import natural_order
 
 _ALWAYS_DIGESTED_BYTES = 16 << 20
 # In a folder that tablehaul writes, such a file has the rows of others that are now gone.
@@ -71,6 +74,11 @@ def _refuse_half_reshaped(
             )
 
 
+def _signs(name: str, digest: str) -> tuple[str, str]:
+    """Of which moving or packing a file leaves one."""
+    return basename(stem_of(name)), digest
+
+
 def _root(file: LoadedFile | SourceFile) -> str:
     return file.address.rpartition(file.name)[0]
 
@@ -85,7 +93,8 @@ class FileChoice:
         self._loaded: list[LoadedFile] = []
         self._copies: list[LoadedFile] = []
         self._former: list[LoadedFile] = []  # in place of the loaded ones, if it starts over
-        self._picks_by_name = False  # against the times of writing
+        self._placed: set[str] = set()  # by the former ones
+        self._other_latest = ""  # by its name or its time, than the one that `pick` takes
         self._starts_over = reloads or existing.table is None
         self._reloads = reloads
         self._is_shared = is_shared(route, existing)
@@ -236,8 +245,7 @@ class FileChoice:
         if not self._keeps_order or self._goes_by_names:
             return ""
         live = live_logs({each.file.address for each in due})
-        placed = {(file.name, file.digest) for file in self._former}
-        unplaced = (each for each in due if (each.file.name, each.digest) not in placed)
+        unplaced = (each for each in due if each.file.address not in self._placed)
         new = [each.file for each in unplaced if each.has_new_content and not each.is_replayed]
         pair = doubt_about([file for file in new if file.address not in live])
         return " and ".join(file.name for file in pair or ())
@@ -252,7 +260,9 @@ class FileChoice:
     def _in_order(self, seen: Sequence[Seen]) -> list[Seen]:
         """In the order in which they were loaded, and then the others."""
         if self._keeps_order and self._former and not self._goes_by_names:
-            return as_merged_before(seen, self._former)
+            ordered = as_merged_before(self._source, seen, self._former)
+            self._placed = {e.file.address for e in ordered if e.is_replayed or not e.is_news}
+            return [Seen(each.file, each.digest, None) for each in ordered]
         if self._keeps_order:
             settings = self._route.job.settings
             # With `deletes`, the rows of a file that is gone are meant to go.
@@ -267,7 +277,8 @@ class FileChoice:
         if settings.pick == "latest" and files:
             originals = [file for file in files if not file.copy_of]
             files = [latest(originals)]
-            self._picks_by_name = files[0] is not last_written(originals)
+            rivals = last_written(originals), max(originals, key=lambda f: natural_order(f.name))
+            self._other_latest = next((file.name for file in rivals if file is not files[0]), "")
         if mode == "merge" and not self._goes_by_names:
             files = as_they_came(files)
         if mode == "replace" and settings.start_at:
@@ -339,10 +350,10 @@ class FileChoice:
             :3
         ]:
             yield f"{each.file.name} has changed, so its rows replace its earlier ones"
-        for each in due if self._picks_by_name else ():
-            yield f"{each.file.name} is the latest by its name, though not the last to be written"
-        names, digests = {e.file.name for e in seen}, {e.digest for e in seen}
-        if gone := [f for f in self._former if f.name not in names and f.digest not in digests]:
+        for each in due if self._other_latest else ():
+            yield f"{each.file.name} is taken for the latest, and not {self._other_latest}"
+        signs = {sign for each in seen for sign in _signs(each.file.name, each.digest)}
+        if gone := [f for f in self._former if signs.isdisjoint(_signs(f.name, f.digest))]:
             yield f"the rows of {len(gone):,} earlier files, such as {gone[0].name}, are left out"
         for file in self._changed_unread:
             yield f"{file.name} has changed, but lies before `start_at` and is not read"

@@ -32,12 +32,8 @@ def as_they_came(files: Sequence[SourceFile]) -> list[SourceFile]:
         if not spells or file.modified - spells[-1][-1].modified > _TOGETHER_SECONDS:
             spells.append([])
         spells[-1].append(file)
-    return by_dates([file for spell in spells for file in sorted(spell, key=_by_name)])
-
-
-def by_dates(ordered: Sequence[SourceFile]) -> list[SourceFile]:
-    """Those with dates in their names change places, and the others keep theirs."""
-    days = _moments(ordered)
+    ordered = [file for spell in spells for file in sorted(spell, key=_by_name)]
+    days = _moments(files)
     dated = iter(sorted((f for f in ordered if f.address in days), key=lambda f: days[f.address]))
     return [next(dated) if file.address in days else file for file in ordered]
 
@@ -48,7 +44,7 @@ def last_written(files: Sequence[SourceFile]) -> SourceFile:
 
 def latest(files: Sequence[SourceFile]) -> SourceFile:
     """A copy or a touch gives an old file the last time of writing, so names count first."""
-    last, days = last_written(files), _moments(files)
+    last, days = last_written(files), _moments(files) or _years(files)
     if last.address in days:
         top = max(days.values())
         files = [file for file in files if days.get(file.address) == top]
@@ -56,6 +52,11 @@ def latest(files: Sequence[SourceFile]) -> SourceFile:
     alike = (f for f in files if _series(f) is not None and _series(f) == _series(last))
     together = (file for file in alike if last.modified - file.modified < _TOGETHER_SECONDS)
     return max(together, key=_by_name, default=last)
+
+
+def _years(files: Sequence[SourceFile]) -> dict[str, Moment]:
+    years = {file.address: tuple(map(int, ANY_YEAR.findall(file.name)[:1])) for file in files}
+    return years if all(years.values()) else {}
 
 
 def doubt_about(ordered: Sequence[SourceFile]) -> tuple[SourceFile, SourceFile] | None:

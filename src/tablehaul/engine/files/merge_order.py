@@ -8,7 +8,6 @@ from posixpath import basename
 
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import LoadedFile
-from tablehaul.engine.files.chronology import by_dates
 from tablehaul.engine.files.clocks import is_a_round_later
 from tablehaul.engine.files.dates import is_of_a_time
 from tablehaul.engine.files.lateness import Succession
@@ -52,14 +51,13 @@ def in_merging_order(
     return [*settled, *(replace(each, is_replayed=True) for *_, each in replayed), *latest]
 
 
-def as_merged_before(seen: Sequence[Seen], former: Sequence[LoadedFile]) -> list[Seen]:
-    """For a load that starts over: a touch or a copy has changed no file's turn."""
-    turns = {(file.name, file.digest): at for at, file in enumerate(sorted(former, key=turn_of))}
-    ordered = sorted(seen, key=lambda each: turns.get((each.file.name, each.digest), len(turns)))
-    if all((each.file.name, each.digest) in turns for each in seen):
-        return ordered
-    by_address = {each.file.address: each for each in seen}
-    return [by_address[file.address] for file in by_dates([each.file for each in ordered])]
+def as_merged_before(
+    source: FileSource, seen: Sequence[Seen], former: Sequence[LoadedFile]
+) -> list[Seen]:
+    """For a load that starts over: in the order that any other would have left them in."""
+    by_name = {file.name: file for file in sorted(former, key=turn_of)}
+    known = [replace(each, known=by_name.get(each.file.name)) for each in seen]
+    return in_merging_order(source, known, former, may_undo=True)
 
 
 def _place(entry: tuple[LoadedFile, bool, Seen]) -> tuple[tuple[str, list[str | int]], bool]:
