@@ -605,6 +605,7 @@ def test_but_not_an_empty_one_or_one_that_is_no_secret(desk):
         ("sqlite", "JSON", """'{"email": "a"}'"""),
         ("sqlite", "TEXT", """'[{"work_email": "a"}]'"""),
         ("duckdb", "STRUCT(b JSON[])", """{'b': ['{"email": "a"}']}"""),
+        ("sqlite", "BLOB", """CAST('{"email": "a"}' AS BLOB)"""),
         ("duckdb", "MAP(TEXT, TEXT)", "MAP {'email': 'a'}"),
     ],
 )
@@ -626,3 +627,6 @@ def test_documents_that_are_searched_may_be_rejected(desk):
     columns = {"email": {"mask": "redact"}, "q": {"type": "integer"}}
     text = '{"email": "a", "q": 1}\n{"email": "b", "q": []}'
     assert desk.load(text, "t.jsonl", columns=columns, on_bad_row="reject").rows == [("***", 1)]
+    text = text.replace("[]", json.dumps({"email": SECRET}))
+    error = desk.error(text, "t.jsonl", columns=columns)
+    assert "column 'q' has the hidden 'email'" in error and SECRET not in error

@@ -16,7 +16,7 @@ _PRIVATE = re.compile(r"(?i)passw|secret|token|ssn|mail|phone|birth|iban|card|sa
 
 
 def names_to_seek(settings: TableSettings, wanted: Sequence[Wanted]) -> dict[str, list[str]]:
-    """By column. Plain text is searched only for masks, which rule out a raw copy anyway."""
+    """By column. Plain ones are searched only for masks, since that rules out a raw copy."""
     masked = [name for name in settings.hidden_names if name not in settings.exclude]
     secret = [*masked, *filter(_PRIVATE.search, settings.exclude)]
     sought = {}
@@ -28,7 +28,7 @@ def names_to_seek(settings: TableSettings, wanted: Sequence[Wanted]) -> dict[str
             raise _refusal(name, field)
         if type.kind == "json" or str(type).upper() == "JSON" or type.arrow.num_fields:
             sought[name] = secret
-        elif type.is_text and masked:
+        elif masked:
             sought[name] = masked
     return sought
 
@@ -59,7 +59,7 @@ def _texts_in(values: pa.Array) -> Iterator[tuple[bool, pa.Array]]:
         yield from _texts_in(values.values)
     elif isinstance(values, pa.ExtensionArray):
         yield from _texts_in(values.storage)
-    elif values.type in (pa.string(), pa.large_string()):
+    elif values.type in (pa.string(), pa.large_string(), pa.binary()):
         yield False, values
 
 

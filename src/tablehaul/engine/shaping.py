@@ -45,8 +45,7 @@ class Shaper:
                 error, partial(Rejected, "", error.finding, json.dumps({"text": bad.text}))
             )
         batch = self._edited(batch)
-        for column, array in zip(self._columns, batch.columns, strict=True):
-            refuse_keys(column.source.name, array, self._secret_keys.get(column.source.name, ()))
+        self._refuse_secret_keys(batch)
         known = {cell.row: cell for cell in reversed(batch.bad_cells)}
         start, size = 0, len(batch.columns[0])
         for stop in (*sorted(known), size):
@@ -87,6 +86,14 @@ class Shaper:
         places = [at for at, column in enumerate(self._columns) if column.is_read]
         cells = [replace(cell, column=places[cell.column]) for cell in batch.bad_cells]
         return replace(batch, columns=arrays, bad_cells=cells)
+
+    def _refuse_secret_keys(self, batch: Batch) -> None:
+        for at, column in enumerate(self._columns):
+            if names := self._secret_keys.get(column.source.name):
+                refuse_keys(column.source.name, batch.columns[at], names)
+                # These would be quoted in a message, or in a rejected row.
+                bad = [str(cell.value) for cell in batch.bad_cells if cell.column == at]
+                refuse_keys(column.source.name, pa.array(bad, pa.string()), names)
 
     def _shape_rows(self, batch: Batch, start: int, end: int) -> pa.RecordBatch | BadCell:
         arrays = []
