@@ -6,9 +6,8 @@ from itertools import pairwise
 
 from tablehaul.engine.files.dates import Dating, Moment
 
-Writings = Collection[
-    tuple[str, float]
-]  # files' names, and when they are known to have been written
+# Files' names, and when they are known to have been written.
+Writings = Collection[tuple[str, float]]
 
 _HOUR = 3600
 _MONTHS_WHEN_CLOCKS_GO_BACK = (4, 10, 11)
