@@ -369,7 +369,8 @@ def test_the_latest_snapshot_is_told_by_its_name_before_its_time(desk, names, st
     merging(desk, names, step)
     notes = "".join((loads := arriving(desk, desk.store, pick="latest")).run().notes)
     assert pairs(loads) == [(1, names[-1])]
-    assert step > 0 or f"taken for the latest, and not {names[0]}" in notes
+    disagree = step < 0 or "week" in names[0]
+    assert (f"taken for the latest, and not {names[0]}" in notes) == disagree
 
 
 @pytest.mark.parametrize("change", ["moved", "packed", "late"])

@@ -10,7 +10,7 @@ from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import Existing, LoadedFile
-from tablehaul.engine.files.chronology import as_they_came, doubt_about, last_written, latest
+from tablehaul.engine.files.chronology import as_they_came, doubt_about, latest
 from tablehaul.engine.files.copies import A_COPY, Copies
 from tablehaul.engine.files.merge_order import as_merged_before, in_merging_order
 from tablehaul.engine.files.overwrites import (
@@ -39,7 +39,6 @@ from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
-from tablehaul.storage.patterns import natural_order
 
 _ALWAYS_DIGESTED_BYTES = 16 << 20
 # In a folder that tablehaul writes, such a file has the rows of others that are now gone.
@@ -94,7 +93,7 @@ class FileChoice:
         self._copies: list[LoadedFile] = []
         self._former: list[LoadedFile] = []  # in place of the loaded ones, if it starts over
         self._placed: set[str] = set()  # by the former ones
-        self._other_latest = ""  # by its name or its time, than the one that `pick` takes
+        self._other_latest: SourceFile | None = None  # than the one that `pick` takes
         self._starts_over = reloads or existing.table is None
         self._reloads = reloads
         self._is_shared = is_shared(route, existing)
@@ -275,10 +274,8 @@ class FileChoice:
     def _picked(self, files: Sequence[SourceFile], mode: Mode) -> Sequence[SourceFile]:
         settings = self._route.job.settings
         if settings.pick == "latest" and files:
-            originals = [file for file in files if not file.copy_of]
-            files = [latest(originals)]
-            rivals = last_written(originals), max(originals, key=lambda f: natural_order(f.name))
-            self._other_latest = next((file.name for file in rivals if file is not files[0]), "")
+            chosen, self._other_latest = latest([file for file in files if not file.copy_of])
+            files = [chosen]
         if mode == "merge" and not self._goes_by_names:
             files = as_they_came(files)
         if mode == "replace" and settings.start_at:
@@ -350,8 +347,8 @@ class FileChoice:
             :3
         ]:
             yield f"{each.file.name} has changed, so its rows replace its earlier ones"
-        for each in due if self._other_latest else ():
-            yield f"{each.file.name} is taken for the latest, and not {self._other_latest}"
+        if due and self._other_latest:
+            yield f"{due[0].file.name} is taken for the latest, and not {self._other_latest.name}"
         signs = {sign for each in seen for sign in _signs(each.file.name, each.digest)}
         if gone := [f for f in self._former if signs.isdisjoint(_signs(f.name, f.digest))]:
             yield f"the rows of {len(gone):,} earlier files, such as {gone[0].name}, are left out"

@@ -38,20 +38,23 @@ def as_they_came(files: Sequence[SourceFile]) -> list[SourceFile]:
     return [next(dated) if file.address in days else file for file in ordered]
 
 
-def last_written(files: Sequence[SourceFile]) -> SourceFile:
+def _last_written(files: Sequence[SourceFile]) -> SourceFile:
     return max(files, key=lambda file: (file.modified, natural_order(file.name)))
 
 
-def latest(files: Sequence[SourceFile]) -> SourceFile:
-    """A copy or a touch gives an old file the last time of writing, so names count first."""
-    last, days = last_written(files), _moments(files) or _years(files)
+def latest(files: Sequence[SourceFile]) -> tuple[SourceFile, SourceFile | None]:
+    """With another that its time or number would suggest. A copy is newer, so dates count first."""
+    last, days = _last_written(files), _moments(files) or _years(files)
+    rivals = [last]
     if last.address in days:
         top = max(days.values())
         files = [file for file in files if days.get(file.address) == top]
-        last = last_written(files)
-    alike = (f for f in files if _series(f) is not None and _series(f) == _series(last))
+        last = _last_written(files)
+    alike = [f for f in files if _series(f) is not None and _series(f) == _series(last)]
     together = (file for file in alike if last.modified - file.modified < _TOGETHER_SECONDS)
-    return max(together, key=_by_name, default=last)
+    chosen = max(together, key=_by_name, default=last)
+    rivals.append(max(alike, key=_by_name, default=chosen))
+    return chosen, next((file for file in rivals if file is not chosen), None)
 
 
 def _years(files: Sequence[SourceFile]) -> dict[str, Moment]:
