@@ -294,22 +294,46 @@ def test_a_cursor_that_is_set_to_null_where_keys_may_repeat(ends):
     assert loads.run(verify=True).updated == 1
 
 
-@pytest.mark.parametrize("cure", ["repair", "whole read"])
-def test_and_where_rows_with_no_cursor_value_are_outranked(ends, cure):
-    source, _ = ends
-    source.create("t", COLUMNS, [row(1), row(2), (2, None, "a"), row(3), (4, None, "a")])
-    loads = Loads(*ends, cursor="ts", key="id")
-    loads.run()
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"key": "id"},
+        {"key": ["id", "k"], "checks": {"count_tolerance": 0}},
+        {"key": "k", "columns": {"k": {"strip": " "}}},
+        {"key": "k", "query": "SELECT * FROM t WHERE ts >= {{ cursor.old }} OR ts IS NULL"},
+    ],
+)
+def test_and_where_rows_with_no_cursor_value_are_outranked(ends, settings):
+    source, destination = ends
+    rows = [(*row(n), f"k{n}") for n in (1, 2, 3, 9)] + [(None, day(2), "a", None)]
+    rows += [(2, None, "undated", "k2" + " " * ("columns" in settings)), (4, None, "a", "k4")]
+    source.create("t", COLUMNS | {"k": TEXT}, rows)
+    (loads := Loads(*ends, cursor="ts", lookback=0, **settings)).run()
+    assert loads.run().updated == 0
     source.sql("UPDATE t SET ts = NULL, v = 'b' WHERE id = 1", "UPDATE t SET v = 'b' WHERE id = 4")
     found = tablehaul.verify(loads.pipeline).tables[0].verification
-    assert (found.changed, found.pending) == (1, 1)
-    if cure == "repair":
-        tablehaul.verify(loads.pipeline, repair=True).raise_for_failure()
-    else:
-        tablehaul.set_position(loads.pipeline, None, tables="t")
-        loads.run()
-    found = [(id, ts is None, v) for id, ts, v in loads.destination.rows("t")]
-    assert found == [(1, True, "b"), (2, False, "a"), (3, False, "a"), (4, True, "b")]
+    assert (found.changed, found.pending) == (0, 2)
+    assert loads.run(verify=True).updated == 2
+    found = {id: (ts is None, v) for id, ts, v, _ in destination.rows("t") if id in (1, 2, 4)}
+    assert found == {1: (True, "b"), 2: (False, "a"), 4: (True, "b")}
+
+
+def test_a_row_that_is_outranked_by_one_with_a_null_in_its_key(ends):
+    source, destination = ends
+    rows = [(1, day(1), None, "dated"), (1, None, None, "undated"), (2, day(9), "a", "top")]
+    source.create("t", COLUMNS | {"note": TEXT}, rows)
+    (loads := Loads(*ends, cursor="ts", key=["id", "v"], lookback=0)).run()
+    source.insert("t", [(3, day(10), "a", "new")])
+    loads.run(verify=True)
+    assert [r[3] for r in destination.rows("t")] == ["dated", "top", "new"]
+
+
+def test_only_the_keys_of_the_window_are_read_beside_it(ends):
+    source, _ = ends
+    source.create("t", COLUMNS, [*map(row, range(1, 10)), (2, None, "undated")])
+    (loads := Loads(*ends, cursor="ts", key="id", lookback=0)).run()
+    source.insert("t", [row(10)])
+    assert loads.run(verify=True).rows <= 4
 
 
 def test_of_a_repeated_key_the_highest_cursor_wins_and_then_the_last(ends):

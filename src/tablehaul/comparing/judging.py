@@ -11,7 +11,6 @@ from tablehaul.engine.planning import Plan
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
 from tablehaul.frozen import frozen
-from tablehaul.schema import ordering
 
 # A row of the copy whose key the source has too is one too many, whatever the settings.
 IS_DELETED = "kind = 'extra' AND k NOT IN (SELECT k FROM source_rows)"
@@ -113,12 +112,6 @@ class Judge:
                 f"list_contains(columns, {names.index(cursor)})" if cursor in names else "true"
             )
             looks_back = bool(self.route.job.settings.lookback) or window.cursor.kind == "date"
-            if self.plan.load.repeats == "last":
-                # A row that has lost its cursor would rank below the one that was loaded.
-                low = sent.low or ordering.lowest(window.cursor.kind)
-                ranked = Window(window.cursor, low, exact=True)
-                self.sides.note_keys("ranked", replace(reading.everything, window=ranked))
-                is_coming += f" AND (k IN (FROM ranked) OR NOT {has_moved})"
             ledger.reclassify(
                 "pending",
                 f"kind = 'changed' AND {is_coming} AND ({is_newest} OR {has_moved} OR "

@@ -69,6 +69,8 @@ class Window:
     # Rows above this value are new to the destination, however long ago they were written.
     seen: str | None = None
     cuts: tuple[str, ...] = ()  # rising values, by which several readers can share its rows
+    # If set, rows below `low` come too, where each of these columns has a value of the window's.
+    kin_by: tuple[Column, ...] | None = None
 
 
 @frozen
@@ -274,7 +276,6 @@ class Load:
     # Shards that are no longer listed. Their rows lose those columns too, as no run of theirs will.
     retired: tuple[State, ...] = ()
     may_be_older: bool = False  # a key's latest row may not be among the staged ones
-    has_every_row: bool = False  # so one with no cursor is staged with any that outrank it
     ranked_by: tuple[str, ...] = ()  # what tells a key's latest row, before ORDER_COLUMN does
     # By source column, hidden names that its documents must not have as keys.
     secret_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)

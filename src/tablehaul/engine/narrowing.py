@@ -39,7 +39,7 @@ def narrow(
     # Rows above the user's bound are not read now, however unchanged they will be next time.
     after = replace(after, mark=snapshot.mark if window.high is None else None)
     old_cuts, new_cuts = _cuts(before), _cuts(after)
-    next_window = Window(window.cursor, after.low, window.high)
+    next_window = Window(window.cursor, after.low, window.high, kin_by=window.kin_by)
     old = new = None
     if before.fingerprints and after.low == window.low and window.cursor.kind != "text":
         cuts = sorted({*old_cuts, *new_cuts}, key=lambda cut: ordering.to_number(before.kind, cut))

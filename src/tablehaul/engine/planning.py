@@ -265,8 +265,7 @@ class _Planner:
             retired=tuple(
                 filter(self._claim.is_retired_shard, self._claim.others if cleared else ())
             ),
-            may_be_older=reading.is_range or bool(reading.ranked_by),
-            has_every_row=reading.starts_over or reading.unranked_are_alone,
+            may_be_older=reading.is_range or bool(reading.ranked_by and not reading.starts_over),
             ranked_by=tuple(names[name] for name in reading.ranked_by),
             absent=self._absent(columns),
             displaced=reading.displaced,

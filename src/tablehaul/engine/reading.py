@@ -36,7 +36,6 @@ class Reading:
     mode: Mode  # as the pipeline has it, whatever this run's flags do
     key: tuple[str, ...] = ()  # source columns
     key_is_unique: bool = False
-    unranked_are_alone: bool = False  # no row that has no cursor value shares its key
     cursor: str | None = None
     before: Position | None = None
     after: Position | None = None  # but for what the snapshot adds

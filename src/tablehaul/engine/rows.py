@@ -8,7 +8,7 @@ from tablehaul.connectors.messages import Selection, Window
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.connectors.state import Existing
 from tablehaul.engine import starting
-from tablehaul.engine.blank_keys import are_unranked_alone, refuse_blank_keys
+from tablehaul.engine.blank_keys import refuse_blank_keys, with_rivals
 from tablehaul.engine.columns import require_columns
 from tablehaul.engine.hiding import refuse_redacted_key
 from tablehaul.engine.job import Job
@@ -108,9 +108,7 @@ class _Chooser:
         key = self._key(mode) if mode != "replace" else ()
         unique = bool(self._subject.table.key) and set(key) >= set(self._subject.table.key)
         unique &= not self._subject.table.may_repeat_key
-        shapes = [self._subject.shapes[name] for name in key if name in self._subject.shapes]
-        stays_distinct = all(shape.keeps_values_distinct for shape in shapes)
-        unique &= stays_distinct
+        unique &= self._subject.keeping_values_distinct(key) == key
         refuse_redacted_key(key, self._job.settings)
         reading = Reading(
             selection_of(self._job, self._source, self._subject.scope),
@@ -133,14 +131,12 @@ class _Chooser:
             _refuse_idle_bounds(self._job, self._source, self._subject.scope)
         if mode == "merge" and cursors and not unique:
             refuse_blank_keys(self._source, self._subject.table, reading)
-            selection, everything = reading.selection, reading.everything
+            selection = with_rivals(self._source, self._subject, reading)
+            everything = reading.everything
             reading = replace(
                 reading,
                 selection=replace(selection, order=cursors),
                 everything=everything and replace(everything, order=cursors),
-                unranked_are_alone=reading.continues
-                and stays_distinct
-                and are_unranked_alone(self._source, reading, self._subject.cursor(cursors[0])),
             )
         if mode == "append" and key and cursors:
             # A row that comes back with a later cursor is a new version of it.

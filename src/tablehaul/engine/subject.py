@@ -29,9 +29,13 @@ class Subject:
         self.scope = scope
         self.table = self._source.describe(selection_of(self._job, self._source, scope))
         wanted = choose_columns(route, self.table, existing, run.started_at)
-        self.shapes = {column.source.name: column.shape for column in wanted if column.shape}
-        constants = {name for name, shape in self.shapes.items() if shape.constant}
+        self._shapes = {column.source.name: column.shape for column in wanted if column.shape}
+        constants = {name for name, shape in self._shapes.items() if shape.constant}
         self.loaded = tuple(c.source.name for c in wanted if c.source.name not in constants)
+
+    def keeping_values_distinct(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        shapes = self._shapes
+        return tuple(n for n in names if n not in shapes or shapes[n].keeps_values_distinct)
 
     def cursor(self, name: str) -> Cursor:
         refuse_masked_cursor(name, self._job.settings)

@@ -108,11 +108,9 @@ class GenericSource(SqlSource[GenericSession]):
         names = [self._dialect.quote(column.name) for column in (*columns, *by_length)]
         if not names:
             return super().totals(selection, ())
-        window = [self._dialect.in_window(selection.window)] if selection.window else []
-        sql = select_sql(self._dialect, selection, names, list(filter(None, window)))
         totals: list[float] = [0] * (1 + len(names))
         with self._pool.session() as session:
-            for batch in session.stream(sql):
+            for batch in session.stream(self._select(selection, names)):
                 found = [len(batch[0]), *(sum(map(weight, cells)) for cells in batch)]
                 totals = [so_far + more for so_far, more in zip(totals, found, strict=True)]
         return totals

@@ -91,6 +91,10 @@ class MysqlDialect(Dialect):
         zero_date = f" OR {expression} < '0001-01-01'" if kind in TIME_KINDS else ""
         return super().is_missing(expression, kind) + zero_date
 
+    def joinable(self, name: str, column: Column) -> str:
+        """A subquery's values get an index only if they are short."""
+        return self.exact(name, column.type)
+
     def row_hash(self, columns: Sequence[Column]) -> str:
         # Cell by cell, since a row may be longer than any string that the server will build.
         cells = (

@@ -29,6 +29,7 @@ AND type NOT IN ('bool'::regtype, 'timestamp'::regtype, 'timestamptz'::regtype)
 
 class PostgresDialect(Dialect):
     engine = types.ENGINE
+    joins_nulls = True
     has_lists = True
     row_address = "ctid"
     foreign_keys_query = (
@@ -50,6 +51,10 @@ class PostgresDialect(Dialect):
 
     def hashably_same(self, one: str, other: str) -> str:
         return f"ARRAY[{one}] = ARRAY[{other}]"
+
+    def joinable(self, name: str, column: Column) -> str:
+        """Beside an OR for NULLs, a large subquery would be searched once for each row."""
+        return f"ARRAY[{name}]" if column.nullable else name
 
     def fit(self, value: ValueType) -> ValueType:
         if value.native and value.native.engine == self.engine:

@@ -31,6 +31,7 @@ class Dialect(TypeMap):
     integer_division: ClassVar[str] = "/"
     longest_literal: ClassVar[int | None] = None  # in bytes
     compares_times_as_text = False
+    joins_nulls: ClassVar[bool] = False  # in their `joinable` form
     length: ClassVar[str] = "length"
     count_all: ClassVar[str] = "count(*)"
     row_address: ClassVar[str | None] = None  # a column that sorts rows as they are stored
@@ -78,6 +79,10 @@ class Dialect(TypeMap):
     def hashably_same(self, one: str, other: str) -> str:
         """For a join, which is quick only on conditions that the planner can hash."""
         return self.same(one, other)
+
+    def joinable(self, name: str, column: Column) -> str:
+        """A form of the column that is quick to look for among a subquery's values."""
+        return name
 
     def relation(self, selection: Selection) -> str:
         if selection.query is None:

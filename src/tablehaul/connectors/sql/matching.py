@@ -192,14 +192,12 @@ class Matching:
         if not differences:
             return {}, ""
         condition = _joined(differences, "OR")
-        if load.repeats == "last" and load.cursor and not load.has_every_row:
-            # Rows with no cursor value are read every time, and rank below all others.
-            cursor = self._dialect.quote(load.cursor)
+        if load.repeats == "last" and load.cursor and load.may_be_older:
+            cursor, type = self._dialect.quote(load.cursor), load.column(load.cursor).target.type
+            new, old = (self._dialect.by_value(f"{side}.{cursor}", type) for side in "st")
+            # A row with no cursor value ranks below all others.
             condition += f" AND (s.{cursor} IS NOT NULL OR t.{cursor} IS NULL)"
-            if load.may_be_older:
-                type = load.column(load.cursor).target.type
-                new, old = (self._dialect.by_value(f"{side}.{cursor}", type) for side in "st")
-                condition += f" AND ({new} >= {old} OR {new} IS NULL OR {old} IS NULL)"
+            condition += f" AND ({new} >= {old} OR {new} IS NULL OR {old} IS NULL)"
         return assignments, condition
 
     def _differs(self, column: ColumnPlan, old: str, new: str) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tablehaul.connectors.messages import Cursor, Selection
+from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
 from tablehaul.errors import ConfigError, ConnectorError
@@ -20,6 +20,22 @@ def select_sql(
         # On lines of its own, so that a `--` comment in it hides nothing of ours.
         conditions = [f"(\n{dialect.users_sql(selection.where)}\n)", *conditions]
     return f"{sql}\nWHERE {' AND '.join(conditions)}" if conditions else sql
+
+
+def with_kin(dialect: Dialect, selection: Selection, conditions: list[str]) -> list[str]:
+    """From the conditions for a window's own rows, those for all that it brings."""
+    window = selection.window
+    if window is None or window.kin_by is None or not conditions:
+        return conditions
+    limit = dialect.in_window(Window(window.cursor, high=window.high))
+    found = [limit] if limit else []
+    for column in window.kin_by:
+        name = dialect.quote(column.name)
+        value = dialect.joinable(name, column)
+        is_among = f"{value} IN ({select_sql(dialect, selection, [value], conditions)})"
+        misses_nulls = column.nullable and not dialect.joins_nulls
+        found.append(f"({is_among} OR {name} IS NULL)" if misses_nulls else is_among)
+    return found
 
 
 def between(dialect: Dialect, cursor: Cursor, low: str | None, high: str | None) -> list[str]:

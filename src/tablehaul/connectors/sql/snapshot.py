@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from tablehaul.connectors.messages import Buckets, Chunk, Cursor, Selection, Win
 from tablehaul.connectors.protocols import Snapshot
 from tablehaul.connectors.sql.checksums import bucket_of, in_buckets
 from tablehaul.connectors.sql.dialect import Dialect
-from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql
+from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql, with_kin
 from tablehaul.connectors.sql.session import Row, S
 from tablehaul.connectors.sql.splitting import even_bounds, range_chunks, users_bounds
 from tablehaul.errors import ConfigError
@@ -54,8 +55,7 @@ class SqlSnapshot(Snapshot, Generic[S]):
         return found
 
     def _measure_in(self, selection: Selection, columns: Sequence[Column]) -> list[Column]:
-        window = self._in_window(selection.window) if selection.window else []
-        return self._measure(columns, lambda parts: self._sql(parts, window))
+        return self._measure(columns, partial(self._sql, conditions=self._conditions(selection)))
 
     def premises(self) -> object:
         return self.table.columns, self._measured
@@ -80,8 +80,9 @@ class SqlSnapshot(Snapshot, Generic[S]):
         part = f"CASE {cases}ELSE {len(cuts)} END" if cuts else "0"
         found = self._sums(part, row, lambda parts: self._sql(parts, [within] if within else []))
         below = ([row for row in found if row[0] <= at] for at in range(len(cuts) + 1))
+        reach = [window.high, *["kin"] * (window.kin_by is not None)]
         return [
-            digest(sum(row[1] for row in rows), sum(int(row[2]) for row in rows), window.high)
+            digest(sum(row[1] for row in rows), sum(int(row[2]) for row in rows), *reach)
             for rows in below
         ]
 
@@ -125,6 +126,10 @@ class SqlSnapshot(Snapshot, Generic[S]):
     def chunk_of(self, buckets: Buckets, numbers: Sequence[int]) -> Chunk:
         return Chunk(0, in_buckets(self._dialect, buckets, numbers))
 
+    def _conditions(self, selection: Selection) -> list[str]:
+        own = self._in_window(selection.window) if selection.window else []
+        return with_kin(self._dialect, selection, own)
+
     def _in_window(self, window: Window) -> list[str]:
         condition = self._dialect.in_window(window)
         return [condition] if condition else []
@@ -136,7 +141,7 @@ class SqlSnapshot(Snapshot, Generic[S]):
         self, expressions: Iterable[str], chunk: Chunk | None = None, *, in_order: bool = False
     ) -> str:
         window, order = self._selection.window, self._selection.order
-        conditions = self._in_window(window) if window else []
+        conditions = self._conditions(self._selection)
         if chunk and chunk.condition:
             conditions.append(chunk.condition)
         sql = self._sql(expressions, conditions)

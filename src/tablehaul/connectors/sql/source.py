@@ -11,7 +11,7 @@ import pyarrow as pa
 from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, Watch, Window
 from tablehaul.connectors.protocols import DatabaseSource, Snapshot, WorkersSee
 from tablehaul.connectors.sql.dialect import Dialect
-from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql
+from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql, with_kin
 from tablehaul.connectors.sql.session import Pool, S
 from tablehaul.errors import ConfigError, UnsupportedError
 from tablehaul.schema import ordering
@@ -162,10 +162,13 @@ class SqlSource(DatabaseSource, Generic[S]):
             ]
             texts = (dialect.as_text(dialect.quote(column.name)) for column in by_length)
             totals += [dialect.exact_sum(f"{dialect.length}({text})") for text in texts]
-        window = selection.window and dialect.in_window(selection.window)
         with self._reading() as session:
-            sql = select_sql(dialect, selection, totals, [window] if window else [])
-            return list(session.query(sql)[0])
+            return list(session.query(self._select(selection, totals))[0])
+
+    def _select(self, selection: Selection, expressions: Sequence[str]) -> str:
+        window = selection.window and self._dialect.in_window(selection.window)
+        conditions = with_kin(self._dialect, selection, [window] if window else [])
+        return select_sql(self._dialect, selection, expressions, conditions)
 
     def value(self, query: str) -> str | None:
         relation = self._dialect.relation(Selection(TableName("query"), query=query))
