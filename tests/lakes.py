@@ -68,6 +68,11 @@ class DeltaStore(LakeStore):
         self.open(table).cleanup_metadata()
         self.open(table).vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
 
+    def overwrite(self, table, rows):
+        from deltalake import write_deltalake
+
+        write_deltalake(self.folder(table), rows, mode="overwrite")
+
     def roll_back(self, table):
         self.open(table).restore(0)
 
@@ -106,8 +111,11 @@ class IcebergStore(LakeStore):
     def delete(self, table, condition):
         self.open(table).delete(condition)
 
+    def overwrite(self, table, rows):
+        self.open(table).overwrite(rows)
+
     def maintain(self, table):
-        self.open(table).overwrite(self.arrow(table))
+        self.overwrite(table, self.arrow(table))
         opened = self.open(table)
         past = [s.snapshot_id for s in opened.snapshots() if s != opened.current_snapshot()]
         opened.maintenance.expire_snapshots().by_ids(past).commit()

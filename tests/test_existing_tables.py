@@ -1,15 +1,17 @@
 """Loading tables that are already there, and that others have built on."""
 
+import json
 from datetime import datetime
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 import tablehaul
 from tablehaul.engine.events import Inline, Publishing
 from tablehaul.testing.samples import INT32, TEXT, TIMESTAMP, Type
 from tablehaul.testing.stores import copy, staging_left
-from tests.conftest import SERVERS, SQL_ENGINES
+from tests.conftest import LAKES, SERVERS, SQL_ENGINES, WAREHOUSES
 from tests.loads import Loads
 from tests.stores import in_transaction
 
@@ -68,6 +70,93 @@ def test_a_table_damaged_by_hand_is_loaded_again(source, destination, damage):
     destination.sql(damage)
     copy(source, destination)
     assert destination.rows("t") == ROWS
+
+
+@pytest.mark.parametrize(
+    "theirs", [[(1, "theirs")], [(1, "their"), (2, "own")], [(1, "one"), (9, "for a deleted one")]]
+)
+@pytest.mark.parametrize("flag", [None, "full_refresh", "rebuild"])
+def test_a_table_that_has_not_grown_may_be_someone_elses_too(source, destination, theirs, flag):
+    (loads := Loads(source, destination)).run()
+    destination.sql("DROP TABLE t")
+    destination.create("t", COLUMNS, theirs)
+    error = loads.attempt(**{flag: True} if flag else {}).error
+    assert "did not put there" in error and ("empty" if flag else "mode: replace") in error
+    assert destination.rows("t") == theirs and not staging_left(destination)
+    loads.settings["mode"] = "replace"
+    loads.run()
+    assert destination.rows("t") == ROWS
+
+
+@pytest.mark.parametrize("engine", [*LAKES, *WAREHOUSES, "generic-sqlite"])
+def test_and_so_in_other_destinations(source, new_store, engine):
+    copy(source, destination := new_store(engine))
+    source.sql("DELETE FROM t WHERE id = 1", "INSERT INTO t VALUES (3, 'three')")
+    copy(source, destination)
+    if engine in LAKES:
+        destination.overwrite("t", pa.table({"id": pa.array([9], pa.int32()), "v": ["theirs"]}))
+    else:
+        destination.sql(f"DELETE FROM {destination.quote('t')} WHERE 1 = 1")
+        destination.insert("t", [(9, "theirs")])
+    with pytest.raises(tablehaul.DataError, match="did not put there"):
+        copy(source, destination)
+    assert destination.rows("t") == [(9, "theirs")]
+
+
+@pytest.mark.parametrize("key", [["id"], []])
+def test_edits_by_hand_are_overwritten(new_store, destination, key):
+    source, rows = new_store("duckdb"), [(n, str(n)) for n in range(40)]
+    source.create("t", COLUMNS, rows, key=key)
+    copy(source, destination)
+    destination.sql("UPDATE t SET v = 'edited' WHERE id < 3", "DELETE FROM t WHERE id > 30")
+    source.sql("UPDATE t SET v = 'new' WHERE id = 7")
+    copy(source, destination)
+    assert destination.rows("t") == source.rows("t")
+
+
+def test_a_table_with_no_key_that_was_filled_anew_is_kept(tmp_path, destination):
+    (file := tmp_path / "t.csv").write_text("id,v\n1,one\n2,two\n")
+    tablehaul.copy(str(file), destination.url).raise_for_failure()
+    destination.sql("DELETE FROM t", "INSERT INTO t VALUES (1, 'their'), (2, 'own')")
+    assert "did not put there" in tablehaul.copy(str(file), destination.url).tables[0].error
+
+
+@pytest.mark.parametrize("step", ["none", "repair", "range", "after"])
+def test_what_tablehaul_did_is_no_change_by_hand(source, destination, step):
+    after = {"after": "DELETE FROM {{ target }} WHERE id = 2"} if step == "after" else {}
+    (loads := Loads(source, destination, **after)).run()
+    source.sql("UPDATE t SET v = 'other'")
+    if step == "repair":
+        tablehaul.verify(loads.pipeline, repair=True).raise_for_failure()
+    elif step == "range":
+        loads.run(since=1, until=2, column="id")
+    source.sql("DELETE FROM t", "INSERT INTO t VALUES (5, 'five')")
+    loads.run()
+    assert destination.rows("t") == [(5, "five")]
+
+
+def test_nor_is_the_compaction_of_a_delta_table(source, new_store):
+    rows = [(n, str(n) * 99) for n in range(3, 3000)]
+    source.insert("t", rows)
+    loads = Loads(source, new_store("delta"), split={"column": "id", "step": 1000})
+    loads.run()
+    assert loads.destination.open("t").optimize.compact()["numFilesRemoved"] > 1
+    source.sql("DELETE FROM t WHERE id < 3")
+    loads.run()
+    assert loads.destination.rows("t") == rows
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "mysql", "snowflake"])
+def test_a_mask_leaves_no_hashes_to_hold_guesses_against(source, new_store, engine):
+    (loads := Loads(source, new_store(engine))).run()
+    loads.settings["columns"] = {"v": {"mask": "redact"}}
+    loads.run()
+    table, quote = (
+        "_tablehaul_state" + "_history" * (engine != "snowflake"),
+        loads.destination.quote,
+    )
+    stored = loads.destination.sql(f"SELECT {quote('state')} FROM {quote(table)}")
+    assert sorted(len(json.loads(state)["witnesses"]) for (state,) in stored) == [0, 16]
 
 
 def test_a_refresh_keeps_views_and_indexes(source, destination):

@@ -1,19 +1,42 @@
 """Bringing both sides' values into one form, in which they are equal only if they are the same."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Context, Decimal
 
 import pyarrow as pa
 
 from tablehaul import compute as pc
+from tablehaul.connectors.messages import Load
 from tablehaul.schema.fitting import ColumnPlan, TypeMap
-from tablehaul.schema.types import INTERVAL, ValueType, same_native
+from tablehaul.schema.types import INTERVAL, Kind, ValueType, same_native
 from tablehaul.spelling.arrays import only, redone, some
 from tablehaul.spelling.printing import as_text
 from tablehaul.spelling.reading import Spelling, can_be_read, read_values
 
 _EXACT = Context(prec=10_000)
+_STORAGE_CLASSES = (pa.int64(), pa.float64(), pa.string(), pa.binary())
+
+
+def with_exact_columns(load: Load) -> Load:
+    return replace(load, columns=tuple(_exactly(column, load) for column in load.columns))
+
+
+def _exactly(column: ColumnPlan, load: Load) -> ColumnPlan:
+    """For a column that runs copy raw, and so fill with more than its type's plan would."""
+    type = column.source.type
+    item = type.arrow.value_type if pa.types.is_list(type.arrow) else type.arrow
+    # NaN as a decimal, and times beyond Arrow's range, can be held only as text.
+    if load.raw and (pa.types.is_decimal(item) or pa.types.is_temporal(item)):
+        kind: Kind = "number" if pa.types.is_decimal(type.arrow) else "opaque"
+        return replace(column, read=ValueType(pa.string(), kind, native=column.read.native))
+    stored = {c.name: c for c in load.existing.columns} if load.existing else {}
+    old = stored.get(column.target.name)
+    is_loosely_typed = type.measured and type.arrow in _STORAGE_CLASSES and not column.shape
+    if old and is_loosely_typed and same_native(old.type, type):
+        return replace(column, read=type, target=replace(old, type=type), change="keep")
+    return column
 
 
 def as_staged(array: pa.Array, column: ColumnPlan) -> tuple[pa.Array, pa.Array | None]:

@@ -5,8 +5,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 
-import pyarrow as pa
-
+from tablehaul.comparing.forms import with_exact_columns
 from tablehaul.comparing.judging import IS_DELETED, Judge
 from tablehaul.comparing.ledger import Basis, Ledger, Side, open_ledger
 from tablehaul.comparing.repairing import Repair
@@ -35,11 +34,8 @@ from tablehaul.errors import (
 )
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
-from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.types import Kind, ValueType, same_native
 
 _SAMPLES = 10
-_STORAGE_CLASSES = (pa.int64(), pa.float64(), pa.string(), pa.binary())
 _DIFFERENCES = ("missing", "extra", "changed")
 
 
@@ -136,12 +132,7 @@ class _Verifier:
                     route.succeeded(reading.mode, ("the source has no records",)),
                     verification=Verification("stream", 0, 0),
                 )
-            plan = replace(
-                plan,
-                load=replace(
-                    plan.load, columns=tuple(_exactly(c, plan) for c in plan.load.columns)
-                ),
-            )
+            plan = replace(plan, load=with_exact_columns(plan.load))
             copy = stack.enter_context(route.destination.snapshot(plan.load, self._window(plan)))
             # A run that has published meanwhile may have read later rows than this snapshot has.
             if (
@@ -335,19 +326,3 @@ class _Verifier:
             with self._route.destination.snapshot(plan.load) as copy:
                 Sides(self._run, self._route, source, copy, ledger).read_copy(Chunk(), "left_copy")
         ledger.compare()
-
-
-def _exactly(column: ColumnPlan, plan: Plan) -> ColumnPlan:
-    """For a column that runs copy raw, and so fill with more than its type's plan would."""
-    load, type = plan.load, column.source.type
-    item = type.arrow.value_type if pa.types.is_list(type.arrow) else type.arrow
-    # NaN as a decimal, and times beyond Arrow's range, can be held only as text.
-    if load.raw and (pa.types.is_decimal(item) or pa.types.is_temporal(item)):
-        kind: Kind = "number" if pa.types.is_decimal(type.arrow) else "opaque"
-        return replace(column, read=ValueType(pa.string(), kind, native=column.read.native))
-    stored = {c.name: c for c in load.existing.columns} if load.existing else {}
-    old = stored.get(column.target.name)
-    is_loosely_typed = type.measured and type.arrow in _STORAGE_CLASSES and not column.shape
-    if old and is_loosely_typed and same_native(old.type, type):
-        return replace(column, read=type, target=replace(old, type=type), change="keep")
-    return column

@@ -284,6 +284,7 @@ class Load:
     overwrites: tuple[Overwrite, ...] = ()
     removes: bool = False  # it stages the keys of rows that are deleted; see `Removal`
     may_replace_others: bool = False  # `mode: replace` was written out
+    takes_witnesses: bool = False  # see `State`
     alongside: frozenset[TableName] = frozenset()  # tables that the same transaction replaces
     window: Window | None = None  # a replace deletes only these rows
     tag: str | None = None

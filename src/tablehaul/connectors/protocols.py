@@ -437,6 +437,10 @@ class Destination(Connector):
     @abstractmethod
     def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int: ...
 
+    def was_written_to(self, state: State, columns: Sequence[Column], rows: int) -> bool:
+        """By someone else, since the replace that filled these columns. False if it cannot tell."""
+        return False
+
     def has_leftovers(self, staging: Staging) -> bool:
         """Whether other runs have left staging that only a commit of this load can clear."""
         return False

@@ -83,19 +83,22 @@ class State:
     position: Mapping[str, Any] | None = None
     gathers: bool = False  # it merges or appends, so it may have rows that the source has not
     date_orders: DateOrders = field(default_factory=dict)
+    # Set if a replace has left just `rows` rows. It holds hashes of some, if the engine has any.
+    witnesses: str | None = None
 
     @property
     def cursor(self) -> str | None:
         return None if self.position is None else str(self.position["column"])
 
     @property
-    def salt(self) -> str | None:
-        """With it, guesses at a value that is hidden later could be held against the sample."""
+    def traces(self) -> set[str]:
+        """With these, guesses at a value that is hidden later could be checked."""
         sample = self.position and self.position.get("sample")
-        return (sample["salt"] or None) if sample else None
+        return set(filter(None, [sample["salt"] if sample else None, self.witnesses]))
 
     def to_json(self) -> str:
-        content = {k: v for k, v in asdict(self).items() if k not in ("key", "version")}
+        content = {k: v for k, v in asdict(self).items() if v is not None}
+        del content["key"], content["version"]
         return json.dumps(content, separators=(",", ":"))
 
     @classmethod

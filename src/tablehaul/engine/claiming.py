@@ -5,6 +5,7 @@ from dataclasses import replace
 from tablehaul.connectors.messages import TAG_COLUMN, Load
 from tablehaul.connectors.state import Existing, State, Unmarked
 from tablehaul.engine import adopting, ownership
+from tablehaul.engine.ownership import OwnRows
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
 from tablehaul.errors import ConfigError, DataError
@@ -40,19 +41,19 @@ class Claim:
             self._settings.adopt and not existing.states and self._settings.mark_rows is None
         )
 
-    def guard_other_rows(self) -> int | None:
+    def guard_other_rows(self) -> OwnRows | None:
         route, table, settings = self._route, self._existing.table, self._settings
         self._refuse_doubling_adopted_rows()
         self._refuse_doubling_a_moved_shard()
         told_to = settings.mode == "replace" or (settings.delete_sql and not route.rebuild)
         if table is None or self._mode != "replace" or told_to or self.adopts:
             return None
-        most = self._count_own_rows(table)
+        rows = self._count_own_rows(table)
         own = self.own
         if (
             own
             and own.gathers
-            and most
+            and rows.most
             and not (self._reloads or route.has_lost_its_rows(own, table))
         ):
             raise DataError(
@@ -60,9 +61,20 @@ class Claim:
                 "no longer has. To replace them, write `mode: replace` (--mode replace), or run "
                 "once with --full-refresh."
             )
-        return most
+        return OwnRows(rows.most) if self._reading.is_range else rows
 
-    def _count_own_rows(self, table: Table) -> int:
+    @property
+    def watches_rows(self) -> bool:
+        """Whether the next replace will have to tell others' rows from this one's, and can."""
+        settings = self._settings
+        is_unguarded = settings.mode == "replace" or settings.delete_sql
+        is_partial = self.shared or self._reading.is_range
+        # The user's `after` may add or delete rows.
+        return self._reading.mode == "replace" and not (
+            is_unguarded or is_partial or settings.after
+        )
+
+    def _count_own_rows(self, table: Table) -> OwnRows:
         """Raises if a replace would take others along."""
         route = self._route
         own, tag = [self.own] if self.own else [], None
@@ -70,10 +82,10 @@ class Claim:
             own += [s for s in self._existing.states if s is not self.own and route.in_pipeline(s)]
         elif self.shared and self.tag_of_untagged() != self.tag:
             if TAG_COLUMN not in table.names:
-                return 0
+                return OwnRows(0)
             tag = self.tag
         elif self.shared and TAG_COLUMN in table.names:
-            return own[0].rows
+            return OwnRows(own[0].rows)
         return ownership.refuse_foreign_rows(route, self._existing, own, tag, by_flag=self._reloads)
 
     def _refuse_doubling_adopted_rows(self) -> None:

@@ -35,7 +35,7 @@ class Sample(TypedDict):
     first: str  # the lowest cursor value that passes the `where`
     lowest: str  # the lowest of all, but for any that came later, below the window
     under: str | None  # the highest of those, when they were first seen
-    salt: str  # without it, the digests tell nothing; see `State.salt`
+    salt: str  # without it, the digests tell nothing; see `State.traces`
     rows: dict[str, list[str]]  # their digests, by cursor value
 
 

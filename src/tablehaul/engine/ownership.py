@@ -4,9 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from tablehaul.connectors.messages import TAG_COLUMN
 from tablehaul.connectors.state import Existing, State
+from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError, UnsupportedError
+from tablehaul.frozen import frozen
 from tablehaul.schema.names import digest
+from tablehaul.schema.tables import Table
 
 
 def signature(names: Iterable[str]) -> str:
@@ -34,20 +37,48 @@ def is_shared(route: Route, existing: Existing) -> bool:
     return shared
 
 
+@frozen
+class OwnRows:
+    most: int
+    are_in_doubt: bool = False  # someone has written to the table, though it has not grown
+
+
 def refuse_foreign_rows(
     route: Route, existing: Existing, own: Sequence[State], tag: str | None, *, by_flag: bool
-) -> int:
-    """The number of rows that `own` accounts for, if the table, or its part `tag`, has no more."""
+) -> OwnRows:
+    """The rows that `own` accounts for, if the table, or its part `tag`, has no more."""
     assert existing.table is not None
     recorded = sum(state.rows for state in own)
     found = route.destination.count(route.target, recorded + 1, tag)
     same_table = any(state.columns == signature(existing.table.names) for state in own)
     if found in (0, recorded) or (found < recorded and same_table):
-        return recorded
+        is_watched = found and len(own) == 1 and tag is None
+        return OwnRows(
+            recorded, bool(is_watched) and _was_written_to(route, existing.table, own[0], found)
+        )
     others = [f"{s.key.source_table} in {s.origin}" for s in existing.states if s not in own]
     whose = f"from {others[0]}" if others and tag is None else "that tablehaul did not put there"
+    raise _refusal(f"{route.target} holds rows {whose}", by_flag)
+
+
+def _was_written_to(route: Route, table: Table, state: State, rows: int) -> bool:
+    if state.witnesses is None:
+        return False
+    loaded = LoadedColumns(state.loaded, route.job.settings.mask_secret)
+    columns = [column for column in table.columns if loaded.was_filling(column.name)]
+    return route.destination.was_written_to(state, columns, rows)
+
+
+def doubtful_rows_error(route: Route, *, by_flag: bool) -> DataError:
+    return _refusal(
+        f"someone has changed {route.target} since it was loaded, and it may hold rows that "
+        "tablehaul did not put there",
+        by_flag,
+    )
+
+
+def _refusal(reason: str, by_flag: bool) -> DataError:
     cure = "empty the table first" if by_flag else "write `mode: replace` (--mode replace)"
-    raise DataError(
-        f"{route.target} holds rows {whose}. To replace them, {cure}; "
-        "to keep them, choose another table with `to` (--to)."
+    return DataError(
+        f"{reason}. To replace them, {cure}; to keep them, choose another table with `to` (--to)."
     )

@@ -56,7 +56,7 @@ class Plan:
     # As it will be committed, but for the version, the time, the position and this load's rows.
     next_state: State
     expected_version: str | None
-    max_deleted: int | None
+    own_rows: ownership.OwnRows | None  # unless it may replace anyone's
     superseded: tuple[StateKey, ...]
     changes: tuple[str, ...]  # to the columns, in words
     interim: State | None  # see `Commit`
@@ -117,7 +117,7 @@ class _Planner:
 
     def plan(self, *, is_comparison: bool = False) -> Plan:
         route, reading, old = self._route, self._reading, self._old
-        max_deleted = None if is_comparison else self._claim.guard_other_rows()
+        own_rows = None if is_comparison else self._claim.guard_other_rows()
         refuse_hidden_folders(self._settings, reading.selection.files)
         by_file, now = self._snapshot.columns_by_file(), datetime.now(UTC)
         wanted = choose_columns(
@@ -178,7 +178,7 @@ class _Planner:
             self._earlier,
             self._next_state(load),
             self._existing.version_of(route.state_key),
-            max_deleted,
+            own_rows,
             tuple(state.key for state in ended if state.key.id != route.state_key.id),
             (*describe_changes(load.columns, old), *self._describe_dropped(load)),
             self._interim_state(load),
@@ -190,7 +190,7 @@ class _Planner:
         if not (retyped and self._earlier):
             return None
         loaded = self._loaded.without_values(retyped)
-        return replace(self._earlier, key=self._route.state_key, loaded=loaded)
+        return replace(self._earlier, key=self._route.state_key, loaded=loaded, witnesses=None)
 
     def _describe_dropped(self, load: Load) -> list[str]:
         """A field that some files or pages lack has not been dropped."""
@@ -272,6 +272,7 @@ class _Planner:
             overwrites=self._overwrites(columns, (*lacking, *cleared)),
             unordered=reading.unordered,
             may_replace_others=self._settings.mode == "replace",
+            takes_witnesses=self._claim.watches_rows,
             alongside=route.alongside,
             window=self._window_to_delete(columns),
             tag=self._claim.tag if self._claim.shared else None,
@@ -345,6 +346,7 @@ class _Planner:
             unmarked=self._claim.unmarked_to_keep(load),
             gathers=self._reading.mode != "replace",
             date_orders=self._snapshot.date_orders(),
+            witnesses="" if load.takes_witnesses else None,
         )
         if not is_range or earlier is None or lost:
             return state

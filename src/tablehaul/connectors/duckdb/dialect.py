@@ -43,6 +43,10 @@ class DuckdbDialect(Dialect):
         cells = (self.exact(self.quote(column.name), column.type) for column in columns)
         return f"(hash(hash({', '.join(cells)})) >> 4)"
 
+    def lasting_hash(self, columns: Sequence[Column]) -> str:
+        cells = (f"ifnull({self.as_text(self.quote(column.name))}, '')" for column in columns)
+        return f"CAST('0x' || left(md5(concat_ws(',', {', '.join(cells)})), 15) AS BIGINT)"
+
     def in_schema(self, schema: str | None) -> str:
         return (
             f"database_name = {self.literal(self._database.name)} "

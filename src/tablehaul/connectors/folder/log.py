@@ -180,7 +180,7 @@ class CommitLog:
             for file in record["added"].values():
                 file[1] = file[1] if file[1] and file[1][0] == cursor else None
             for state in (entry["state"] for entry in record["states"]):
-                if state["position"] and state["position"]["column"] != cursor:
+                if state.get("position") and state["position"]["column"] != cursor:
                     state["position"] = None
             if json.dumps(record) != text:
                 self._storage.write(self._path(number), json.dumps(record).encode(), self.own)

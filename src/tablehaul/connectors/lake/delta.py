@@ -1,6 +1,7 @@
 """Delta Lake, through `deltalake`."""
 
 import json
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
@@ -33,6 +34,7 @@ _APPLICATION = "tablehaul"
 _READABLE_FEATURES = {"timestampNtz", "vacuumProtocolCheck", "v2Checkpoint"}
 # Rules that only a writer who evaluates Spark's SQL can keep.
 _COLUMN_RULES = ("delta.invariants", "delta.generationExpression", "delta.identity.start")
+_WRITES = re.compile("WRITE|MERGE|(STREAMING )?UPDATE|COPY INTO|.*REPLACE TABLE.*")
 _PARTITION_TYPES = (pa.types.is_string, pa.types.is_integer, pa.types.is_boolean, pa.types.is_date)
 
 
@@ -114,12 +116,21 @@ class _Table(LakeTable):
             files.append(DataFile(path, rows, entry=action))
         return files
 
-    def was_rolled_back(self) -> bool | None:
+    def _operations(self) -> Iterator[str]:
+        """The latest first, and back to tablehaul's last commit if the log still has that."""
         with translating(self._address):
             for commit in self._log.history() if self._log and self.mark else ():
-                if _APPLICATION in commit or commit.get("operation") == "RESTORE":
-                    return _APPLICATION not in commit
-        return None
+                if _APPLICATION in commit:
+                    yield _APPLICATION
+                    return
+                yield commit.get("operation", "")
+
+    def was_rolled_back(self) -> bool | None:
+        operations = set(self._operations())
+        return "RESTORE" in operations or (False if _APPLICATION in operations else None)
+
+    def was_written_to(self) -> bool:
+        return any(map(_WRITES.fullmatch, self._operations()))
 
     def layout(self, schema: pa.Schema, partition_by: tuple[str, ...]) -> Layout:
         require_columns(partition_by, schema.names)

@@ -115,6 +115,9 @@ class LakeDestination(StorageDestination):
         rows = self._open(target).rows()
         return rows if at_most is None else min(at_most, rows)
 
+    def was_written_to(self, state: State, columns: Sequence[Column], rows: int) -> bool:
+        return self._open(state.key.target).was_written_to()
+
     def has_rows_of(self, target: TableName, label: str) -> bool:
         return has_label(self._values(target, FILE_COLUMN), label)
 

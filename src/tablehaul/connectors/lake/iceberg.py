@@ -43,6 +43,7 @@ from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.storage.base import Storage, within
 
 _MARK, _SNAPSHOT = "tablehaul.commit", "tablehaul.snapshot"
+_WRITES = (Operation.APPEND, Operation.OVERWRITE)
 _S3_PROPERTIES = {
     "endpoint": "s3.endpoint",
     "region": "s3.region",
@@ -228,6 +229,16 @@ class _Table(LakeTable):
         if metadata.format_version == 1 or min(numbers, default=0) > own:
             return None
         return own not in numbers
+
+    def was_written_to(self) -> bool:
+        if self._table is None or _SNAPSHOT not in self._table.properties:
+            return False
+        metadata, own = self._table.metadata, int(self._table.properties[_SNAPSHOT])
+        return any(
+            snapshot.summary and snapshot.summary.operation in _WRITES
+            for snapshot in ancestors_of(metadata.current_snapshot(), metadata)
+            if (snapshot.sequence_number or 0) > own
+        )
 
     def _transaction(self, schema: pa.Schema, partition_by: tuple[str, ...]) -> Transaction:
         """With the table's new columns and partitions, and nothing sent yet."""

@@ -94,6 +94,7 @@ class Scratch(DuckdbDestination):
             columns=(*map(self._plan, load.columns), cleared),
             existing=Table(_KEY.target, tuple(self._columns.values())),
             rebuild=False,
+            takes_witnesses=False,
             cleared=(),
             relaxed=(),
             index=(),

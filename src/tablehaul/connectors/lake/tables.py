@@ -85,6 +85,10 @@ class LakeTable(ABC):
         """Since tablehaul's last commit, whose mark stays. None if the log no longer tells."""
 
     @abstractmethod
+    def was_written_to(self) -> bool:
+        """Whether the log shows that rows were added or changed since tablehaul's last commit."""
+
+    @abstractmethod
     def layout(self, schema: pa.Schema, partition_by: tuple[str, ...]) -> Layout: ...
 
     @abstractmethod

@@ -193,7 +193,8 @@ class MysqlDestination(SqlDestination[MysqlSession]):
             return super().publish(commit)
         ready = self._ready_table(commit.state)
         count = Step(f"SELECT count(*) FROM {self.types.table(ready)}", "moved")
-        publication = Publication(commit, [count], self._books(ready.home))
+        steps = [count, *statements.take_witnesses(ready)]
+        publication = Publication(commit, steps, self._books(ready.home))
         try:
             with self._pool.session() as session:
                 for step in statements.refuse_repeats():

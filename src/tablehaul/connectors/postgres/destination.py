@@ -158,6 +158,7 @@ class PostgresDestination(SqlDestination[PostgresSession]):
             "lock_timeout": f"{max(1, round(self._context.lock_timeout * 1000))}ms",
             # A policy that hid rows from DELETE would leave them beside the new ones.
             "row_security": "off",
+            "synchronize_seqscans": "off",  # or a scan could start past the witnesses
         }
         if not durable:
             settings["synchronous_commit"] = "off"

@@ -23,7 +23,7 @@ from tablehaul.connectors.messages import (
 )
 from tablehaul.connectors.protocols import Context, Destination, Snapshot, Source
 from tablehaul.connectors.runs import RUNS
-from tablehaul.connectors.sql import runs
+from tablehaul.connectors.sql import runs, witnesses
 from tablehaul.connectors.sql.books import STATE, Books
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.publication import Publication
@@ -216,6 +216,15 @@ class BaseSqlDestination(Destination, Generic[S]):
             rows = self.types.limited(rows, at_most)
         with self._pool.session() as session:
             return int(session.value(f"SELECT count(*) FROM ({rows}) some_rows"))
+
+    def was_written_to(self, state: State, columns: Sequence[Column], rows: int) -> bool:
+        if rows != state.rows or not columns:
+            return True
+        if not state.witnesses:
+            return False
+        with self._pool.session() as session, self._printing_plainly(session):
+            table = state.key.target
+            return not witnesses.are_there(self.types, session, table, columns, state.witnesses)
 
     def has_rows_of(self, target: TableName, label: str) -> bool:
         is_labelled = f"{self.types.quote(FILE_COLUMN)} = {self.types.literal(label)}"

@@ -79,13 +79,14 @@ class Books(ABC):
             if version != UNPUBLISHED
         ]
 
-    def _without_salts(self, table: str, earlier: Sequence[State], new: State) -> list[str]:
+    def _without_traces(self, table: str, earlier: Sequence[State], new: State) -> list[str]:
         content, key = map(self._dialect.quote, ("state", "state_key"))
+        found = {(state.key.id, trace) for state in earlier for trace in state.traces - new.traces}
         return [
-            f"UPDATE {self._table(table)} SET {content} = REPLACE({content}, '{salt}', '') "
+            f"UPDATE {self._table(table)} SET {content} = REPLACE({content}, '{trace}', '') "
             f"WHERE {key} = '{id}'"
-            for id, salt in {(state.key.id, state.salt) for state in earlier}
-            if salt and salt.isalnum() and salt != new.salt
+            for id, trace in found
+            if trace.isalnum()
         ]
 
     @abstractmethod

@@ -144,6 +144,10 @@ class Dialect(TypeMap):
         """A number from 0 to 2^60 that is made from every byte of the columns."""
         raise UnsupportedError("this engine has no checksums")
 
+    def lasting_hash(self, columns: Sequence[Column]) -> str:
+        """Like `row_hash`, but the same in the engine's later versions."""
+        return self.row_hash(columns)
+
     def by_value(self, expression: str, type: ValueType) -> str:
         """The expression, made to sort by its value if it is stored as something else."""
         return expression

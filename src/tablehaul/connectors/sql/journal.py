@@ -162,7 +162,7 @@ class Journal(books.Books):
         if self._reject_ids(session, key):
             yield f"DELETE FROM {self._of_key(REJECTS, key)}"
         history = self.history(session, key)
-        yield from self._without_salts(STATE, history, new)
+        yield from self._without_traces(STATE, history, new)
         for state in history:
             if state.cursor not in (None, new.cursor):
                 blank = self._literal(replace(state, position=None).to_json())

@@ -115,7 +115,7 @@ class KeyedBooks(books.Books):
         of_key = f"WHERE state_key = '{key.id}'"
         session.execute(f"DELETE FROM {self._table(REJECTS)} {of_key}")
         history = self.history(session, key)
-        for sql in self._without_salts(HISTORY, history, new):
+        for sql in self._without_traces(HISTORY, history, new):
             session.execute(sql)
         for state in history:
             if state.cursor not in (None, new.cursor):

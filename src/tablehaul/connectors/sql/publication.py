@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from tablehaul.connectors.messages import Commit, Published
+from tablehaul.connectors.sql import witnesses
 from tablehaul.connectors.sql.books import Books
 from tablehaul.connectors.sql.session import Session
 from tablehaul.connectors.sql.steps import Step
@@ -16,6 +17,7 @@ class Publication:
         self.steps = steps  # still to take
         self.books = books
         self.counts: Counter[str] = Counter()  # by role
+        self._witnesses: str | None = None
 
     @property
     def inserted(self) -> int:
@@ -40,6 +42,8 @@ class Publication:
         self._take_all(session, self.steps)
         self.check()
         state = self.commit.final_state(self.inserted - self.counts["displace"])
+        if self._witnesses is not None:
+            state = replace(state, witnesses=self._witnesses)
         self.books.finish(session, self.commit, state)
 
     def check(self) -> None:
@@ -90,6 +94,9 @@ class Publication:
         if step.role == "refuse":
             for row in session.query(step.sql):
                 raise DataError(step.complaint.format(*row))
+            return 0
+        if step.role == "witness":
+            self._witnesses = witnesses.spelled(session.query(step.sql))
             return 0
         if step.role == "hook":
             session.run(step.sql)

@@ -14,11 +14,12 @@ from tablehaul.connectors.messages import (
     Load,
     Window,
 )
+from tablehaul.connectors.sql import witnesses
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.matching import Matching
 from tablehaul.connectors.sql.steps import Step
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.names import OWN_PREFIX, digest
+from tablehaul.schema.names import OWN_PREFIX, TableName, digest
 from tablehaul.schema.tables import Column
 from tablehaul.schema.types import ValueType
 
@@ -112,7 +113,12 @@ class Statements:
             steps += self.change_table([*before, *removals], matching)
         definitions = [*self.comments(), *(self.create_index() if load.index else ())]
         steps += [Step(sql, "define") for sql in definitions]
-        return steps + [Step(sql, "hook") for sql in load.hooks.after]
+        steps += [Step(sql, "hook") for sql in load.hooks.after]
+        return steps + self.take_witnesses(load.target)
+
+    def take_witnesses(self, table: TableName) -> list[Step]:
+        columns = [column.target for column in self.load.columns]
+        return witnesses.taking(self.dialect, table, columns) if self.load.takes_witnesses else []
 
     def refuse_repeats(self) -> list[Step]:
         if self.load.repeats != "refuse":

@@ -19,6 +19,7 @@ Role = Literal[
     "due",  # a query for the number of rows that the updates have to reach
     "astray",  # a query for the number of staged rows that the table still lacks
     "refuse",  # a query that must find nothing
+    "witness",  # a query for `State.witnesses`
     "hook",
     "other",
 ]

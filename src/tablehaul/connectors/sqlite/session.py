@@ -16,6 +16,7 @@ from tablehaul.errors import (
     TablehaulError,
     TransientError,
 )
+from tablehaul.schema.names import digest
 
 T = TypeVar("T")
 
@@ -34,6 +35,9 @@ class SqliteSession(Session):
             # SQLite's own wait for a lock cannot be interrupted, so it is kept short.
             self.connection = sqlite3.connect(
                 uri, uri=True, timeout=0.5, isolation_level=None, check_same_thread=False
+            )
+            self.connection.create_function(
+                "text_hash", 1, lambda text: int(digest(text, size=15), 16), deterministic=True
             )
         # Otherwise a rename fails while any view refers to a missing table.
         self.execute("PRAGMA legacy_alter_table = ON")

@@ -29,7 +29,7 @@ from tablehaul.connectors.sqlite.measuring import PROBES_PER_COLUMN, measured_ty
 from tablehaul.connectors.sqlite.session import SqliteSession
 from tablehaul.connectors.sqlite.types import ENGINE
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.names import TableName, digest
+from tablehaul.schema.names import TableName
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Listing
 from tablehaul.schema.types import ValueType
@@ -153,9 +153,6 @@ class _ExactSum:
 def _add_functions(session: SqliteSession) -> None:
     # SQLite's own text for a float has only fifteen digits.
     session.connection.create_function("exact_text", 1, repr, deterministic=True)
-    session.connection.create_function(
-        "text_hash", 1, lambda text: int(digest(text, size=15), 16), deterministic=True
-    )
     session.connection.create_aggregate("exact_sum", 1, _ExactSum)  # type: ignore[arg-type]
 
 
