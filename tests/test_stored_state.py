@@ -34,7 +34,7 @@ def pipeline(folder, kind):
     return {
         "destination": f"sqlalchemy+{url}" if kind == "journal" else url,
         "sources": {
-            "shop": {"url": str(folder / "shop.db"), "tables": {"orders": orders}},
+            "shop": {"url": str(folder / "shop.db"), "tables": {"orders": orders, "items": {}}},
             "files": {"url": str(folder), "tables": {"days": {"path": "*.csv", "mode": "append"}}},
         },
     }
@@ -45,6 +45,8 @@ def make_sources(folder):
     (shop := SqliteStore(folder / "shop.db")).sql(
         "CREATE TABLE orders (id integer PRIMARY KEY, item text)",
         "INSERT INTO orders VALUES (1, 'tea'), (5000, 'café')",
+        "CREATE TABLE items (name text PRIMARY KEY, price real)",
+        "INSERT INTO items VALUES ('tea', 2.5), ('café', NULL)",
     )
     (folder / "1.csv").write_text("day\n1\n")
     return {"@FOLDER@": str(folder), "@SHOP@": "".join(file_identity(shop.path))}
@@ -70,17 +72,23 @@ def test_a_stored_sample_opens_and_is_carried_on(tmp_path, kind, format):
     job = pipeline(tmp_path, kind)
     [table] = tablehaul.show_state(job, tables="orders").tables
     assert [(state.rows, state.highest) for state in table.states] == [(2, "5000")]
-    assert [table.last_success is not None for table in tablehaul.status(job).tables] == [True] * 2
+    assert [table.last_success is not None for table in tablehaul.status(job).tables] == [True] * 3
 
-    SqliteStore(tmp_path / "shop.db").sql("INSERT INTO orders VALUES (5001, 'new')")
+    SqliteStore(tmp_path / "shop.db").sql(
+        "INSERT INTO orders VALUES (5001, 'new')",
+        # Its row would pass for someone else's, if the replaced table seemed to have been changed.
+        "DELETE FROM items WHERE name = 'tea'",
+    )
     (tmp_path / "2.csv").write_text("day\n2\n")
     result = tablehaul.run(job, verify=True).raise_for_failure()
     assert {t.table: (t.rows, t.inserted) for t in result.tables} == {
         "orders": (2, 1),
+        "items": (1, 1),
         "days": (1, 1),
     }
     copy = KINDS[kind](tmp_path / kind)
     assert copy.rows("orders") == [(1, "tea"), (5000, "café"), (5001, "new")]
+    assert copy.rows("items") == [("café", None)]
     assert [row[0] for row in copy.rows("days")] == [1, 2]
 
 
