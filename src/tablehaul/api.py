@@ -228,7 +228,10 @@ def guess(
 
     url = Url.of(source, "the source")
     if url.resolve().engine != "files":
-        raise ConfigError("`guess` is for files. For a database, use `tablehaul init`.")
+        raise ConfigError(
+            "`guess` is for files. For a database, use `tablehaul init`; for an API, write a "
+            "pipeline, and try it with `tablehaul preview`."
+        )
     with _nowhere() as destination:
         pipeline = _one_off(source, destination, tables, settings or {})
         return as_pipeline(

@@ -70,7 +70,10 @@ def scaffold(source: Url, destination: Url, folder: Path) -> Scaffold:
     ]
     with closing(source_class(address)(address, Context(warnings.append))) as connector:
         if not isinstance(connector, DatabaseSource):
-            raise ConfigError(f"{address} is no database. For files, use `tablehaul guess`.")
+            raise ConfigError(
+                f"{address} is no database. For files, use `tablehaul guess`; for an API, write a "
+                "pipeline."
+            )
         catalog = connector.catalog()
         # Where a schema is a database, the URL has chosen one.
         everywhere = address.database is None or address.database != catalog.default_schema
