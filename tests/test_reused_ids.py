@@ -168,7 +168,7 @@ def test_an_edited_record_with_no_key_is_not_added_again(duckdb):
         *(("at", f"{name} = {name} + 1", True) for name in "abcd"),
         ("at", "b = 0, d = 0", True),
         ("a", "b = 0, c = 0, d = 0, at = NULL", True),
-        ("at", "a = 0, c = 0, d = 0", False),
+        ("at", "a = 0, b = 0, c = 0, d = 0", True),
     ],
 )
 def test_an_edit_is_known_with_no_id(new_store, engine, cursor, change, is_edit):
@@ -180,6 +180,29 @@ def test_an_edit_is_known_with_no_id(new_store, engine, cursor, change, is_edit)
     source.sql(f"UPDATE t SET {change} WHERE a = 50")
     assert bool(loads.attempt().error) == is_edit
     assert len(loads.destination.rows("t")) == 3 - is_edit
+
+
+DAILY = {"at": TIMESTAMP, "shop_id": INT64, "views": INT64, "clicks": INT64, "orders": INT64}
+
+
+@pytest.mark.parametrize(("shop", "is_edit"), [(1, True), (2, False)])
+def test_figures_that_are_all_restated_are_an_edit(new_store, shop, is_edit):
+    (source := new_store("postgres")).create("t", DAILY, [(NOON, 1, 10, 5, 2)])
+    (loads := Loads(source, new_store("sqlite"), cursor="at", mode="append")).run()
+    source.sql(f"UPDATE t SET shop_id = {shop}, views = 20, clicks = 9, orders = 4")
+    assert bool(loads.attempt().error) == is_edit
+    assert len(loads.destination.rows("t")) == 2 - is_edit
+
+
+def test_and_so_is_any_change_in_a_functions_record(duckdb):
+    record = {"at": NOON, "top": "a", "views": 10, "clicks": 5}
+
+    def t():
+        yield record
+
+    tablehaul.copy(t, duckdb.url, cursor="at", mode="append").raise_for_failure()
+    record.update(top="b", views=20, clicks=9)
+    assert "both forms" in tablehaul.copy(t, duckdb.url, cursor="at", mode="append").tables[0].error
 
 
 @pytest.mark.parametrize("count", [3, 60], ids=["fewer", "more"])

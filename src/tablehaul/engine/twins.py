@@ -1,6 +1,9 @@
 """Keeping an append from adding a row beside one that it may be a changed form of."""
 
+import re
 from collections.abc import Collection, Sequence
+
+import pyarrow as pa
 
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Twins
@@ -11,6 +14,7 @@ from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.types import is_plain_text
 
 _PARTS = 3
+_LABEL = re.compile(r"((?i:_(id|key|no|code))|[a-z](Id|ID))$")
 _EDITED = (
     "a row seems to have changed in the source since it was loaded, and an append with no `key` "
     "would keep both forms. To follow such changes, give the table a `key` and `mode: merge`; "
@@ -37,7 +41,8 @@ def twins_to_refuse(
     if reading.doubts_keys:
         ids, complaint = [key if reading.key or not cursor else (cursor.target.name,)], reused_ids()
     elif cursor and cursor in known and not (reading.key or settings.adopt):
-        ids, complaint = _likely_ids(cursor, [c for c in known if c != cursor]), _EDITED
+        others, is_stream = [c for c in known if c != cursor], bool(reading.selection.records)
+        ids, complaint = _likely_ids(cursor, others, is_stream=is_stream), _EDITED
         if reading.starts_over:  # since something has changed that may change any column
             ids = [(cursor.target.name,)]
     else:
@@ -49,12 +54,14 @@ def twins_to_refuse(
     return Twins(tuple(ids), names, complaint) if ids else None
 
 
-def _likely_ids(cursor: ColumnPlan, others: list[ColumnPlan]) -> list[tuple[str, ...]]:
+def _likely_ids(
+    cursor: ColumnPlan, others: list[ColumnPlan], *, is_stream: bool
+) -> list[tuple[str, ...]]:
     """Sets of columns, each with the cursor, of which an edit is likely to leave one as it is."""
     kind = ordering.order_kind(cursor.source.type)
     if named := [column for column in others if column.source.name.lower() == "id"]:
         sets = [named]
-    elif kind == "number":
+    elif kind == "number" or is_stream:
         sets = [[]]
     else:
         parts = min(len(others), _PARTS)
@@ -64,4 +71,13 @@ def _likely_ids(cursor: ColumnPlan, others: list[ColumnPlan]) -> list[tuple[str,
         ]
         if len(others) >= _PARTS and kind != "date" and not is_plain_text(others[0].source.type):
             sets.append(others[:1])
-    return [tuple(column.target.name for column in (cursor, *each)) for each in sets]
+        # A day's figures may all be restated at once.
+        sets.append([column for column in others if not _is_figure(column)])
+    ids = (tuple(column.target.name for column in (cursor, *each)) for each in sets)
+    return list(dict.fromkeys(ids))
+
+
+def _is_figure(column: ColumnPlan) -> bool:
+    type = column.source.type
+    is_number = ordering.order_kind(type) == "number" or pa.types.is_floating(type.arrow)
+    return is_number and not _LABEL.search(column.source.name)
