@@ -90,16 +90,18 @@ def test_a_table_that_has_not_grown_may_be_someone_elses_too(source, destination
 
 @pytest.mark.parametrize("engine", [*LAKES, *WAREHOUSES, "generic-sqlite"])
 def test_and_so_in_other_destinations(source, new_store, engine):
-    copy(source, destination := new_store(engine))
+    (loads := Loads(source, destination := new_store(engine))).run()
+    if engine not in LAKES:
+        loads.run(since=1, until=2, column="id")
     source.sql("DELETE FROM t WHERE id = 1", "INSERT INTO t VALUES (3, 'three')")
-    copy(source, destination)
+    loads.run()
     if engine in LAKES:
         destination.overwrite("t", pa.table({"id": pa.array([9], pa.int32()), "v": ["theirs"]}))
     else:
         destination.sql(f"DELETE FROM {destination.quote('t')} WHERE 1 = 1")
         destination.insert("t", [(9, "theirs")])
     with pytest.raises(tablehaul.DataError, match="did not put there"):
-        copy(source, destination)
+        loads.run()
     assert destination.rows("t") == [(9, "theirs")]
 
 
@@ -110,6 +112,45 @@ def test_edits_by_hand_are_overwritten(new_store, destination, key):
     copy(source, destination)
     destination.sql("UPDATE t SET v = 'edited' WHERE id < 3", "DELETE FROM t WHERE id > 30")
     source.sql("UPDATE t SET v = 'new' WHERE id = 7")
+    copy(source, destination)
+    assert destination.rows("t") == source.rows("t")
+
+
+@pytest.mark.parametrize("type", [INT32, TEXT])
+@pytest.mark.parametrize("step", ["run", "repair", "range", "after a range"])
+def test_a_row_in_the_place_of_another_is_kept(new_store, destination, type, step):
+    source, form = new_store("duckdb"), int if type is INT32 else str
+    source.create("t", {"id": type, "v": INT32}, [(form(n), n) for n in range(40)], key=["id"])
+    (loads := Loads(source, destination)).run()
+    bounds = {"since": 30, "until": 50, "column": "v"}
+    if step == "after a range":
+        loads.run(**bounds)
+    destination.sql("UPDATE t SET id = '99' WHERE v = 39")
+    if step == "repair":
+        error = tablehaul.verify(loads.pipeline, repair=True).tables[0].error
+    else:
+        error = loads.attempt(**bounds if step == "range" else {}).error
+    assert "did not put there: the source lacks 1 of its keys" in error
+    assert (form(99), 39) in destination.rows("t")
+
+
+def test_a_table_that_shares_only_the_key_is_kept(source, destination):
+    (loads := Loads(source, destination)).run()
+    destination.sql("DROP TABLE t")
+    destination.create("t", {"id": INT32, "note": TEXT}, theirs := [(1, "their"), (2, "own")])
+    assert "columns have given way to others" in loads.attempt().error
+    assert destination.rows("t") == theirs
+
+
+@pytest.mark.parametrize(
+    "change", ["UPDATE t SET v = 'edited' WHERE id = 0", "ALTER TABLE t DROP COLUMN w"]
+)
+def test_rows_that_left_the_source_are_no_strangers_beside_an_edit(new_store, destination, change):
+    source = new_store("duckdb")
+    source.create("t", COLUMNS | {"w": INT32}, [(n, str(n), n) for n in range(9)], key=["id"])
+    copy(source, destination)
+    destination.sql(change)
+    source.sql("DELETE FROM t WHERE id > 2")
     copy(source, destination)
     assert destination.rows("t") == source.rows("t")
 
@@ -156,7 +197,7 @@ def test_a_mask_leaves_no_hashes_to_hold_guesses_against(source, new_store, engi
         loads.destination.quote,
     )
     stored = loads.destination.sql(f"SELECT {quote('state')} FROM {quote(table)}")
-    assert sorted(len(json.loads(state)["witnesses"]) for (state,) in stored) == [0, 16]
+    assert sorted(len(json.loads(state)["witnesses"]) for (state,) in stored) == [0, 32]
 
 
 def test_a_refresh_keeps_views_and_indexes(source, destination):

@@ -420,7 +420,7 @@ def test_values_that_could_never_have_been_written(postgres, sqlite, new_store):
         "INSERT INTO t VALUES (1, NULL), (2, 1)",
     )
     for store, damage in ((sqlite, "'junk'"), (new_store("postgres"), "'NaN'")):
-        loads = Loads(postgres, store)
+        loads = Loads(postgres, store, mode="replace")
         loads.run()
         store.sql(f"UPDATE t SET n = {damage}")
         assert counts(verify(loads)) == {"changed": 2}

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 
 from tablehaul.comparing.ledger import Ledger
 from tablehaul.comparing.removing import refuse_mass_deletion, stage_removal
+from tablehaul.comparing.strangers import sign_of_strangers
 from tablehaul.connectors.messages import TAG_COLUMN, Commit, Published, Removal, Staging
+from tablehaul.engine.ownership import strangers_error, writing_since
 from tablehaul.engine.planning import Plan
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
@@ -144,6 +146,9 @@ class Repair:
             ledger.run(f"INSERT INTO redone SELECT k {found} AND columns <> []")
         extra = ledger.count("kind = 'extra'")
         self._refuse_losses(rows, extra)
+        writing = writing_since(route, None if plan.load.tag else plan.own_state, plan.load, rows)
+        if plan.load.takes_witnesses and (sign := sign_of_strangers(ledger, live_rows, writing)):
+            raise strangers_error(route, sign)
         self._refuse_twins()
         is_soft = mode == "merge" and route.job.settings.deletes == "soft"
         if mode == "merge":
@@ -169,6 +174,9 @@ class Repair:
             relaxed=(),
             index=(),
             comments={},
+            # New ones would vouch for the rows outside the range.
+            takes_witnesses=plan.load.takes_witnesses
+            and (writing == "none" or not self._run.options.has_range),
             hooks=replace(plan.load.hooks, delete=None),
         )
         self._stagings.append(staging := route.destination.prepare(load))

@@ -285,6 +285,7 @@ class Load:
     removes: bool = False  # it stages the keys of rows that are deleted; see `Removal`
     may_replace_others: bool = False  # `mode: replace` was written out
     takes_witnesses: bool = False  # see `State`
+    watched_key: tuple[str, ...] = ()  # the source's, which a replace has no other use for
     alongside: frozenset[TableName] = frozenset()  # tables that the same transaction replaces
     window: Window | None = None  # a replace deletes only these rows
     tag: str | None = None

@@ -34,7 +34,7 @@ from tablehaul.connectors.messages import (
     Window,
 )
 from tablehaul.connectors.runs import RunHistory
-from tablehaul.connectors.state import DateOrders, Existing, LoadedFile, State, StateKey
+from tablehaul.connectors.state import DateOrders, Existing, LoadedFile, State, StateKey, Writing
 from tablehaul.errors import UnsupportedError
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, TypeMap
@@ -437,9 +437,11 @@ class Destination(Connector):
     @abstractmethod
     def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int: ...
 
-    def was_written_to(self, state: State, columns: Sequence[Column], rows: int) -> bool:
-        """By someone else, since the replace that filled these columns. False if it cannot tell."""
-        return False
+    def writing_since(
+        self, state: State, key: Sequence[Column], columns: Sequence[Column], rows: int
+    ) -> Writing:
+        """Since the replace that filled these columns; "none" if it cannot tell."""
+        return "none"
 
     def has_leftovers(self, staging: Staging) -> bool:
         """Whether other runs have left staging that only a commit of this load can clear."""

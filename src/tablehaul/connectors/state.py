@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from tablehaul.errors import UnsupportedError
 from tablehaul.frozen import frozen
@@ -12,6 +12,8 @@ from tablehaul.schema.ordering import OrderKind, lowest
 from tablehaul.schema.tables import Table
 
 STATE_FORMAT = 1
+# What someone else may have changed in a table. With "values", its keys are as they were.
+Writing = Literal["none", "values", "rows"]
 
 
 @frozen
@@ -83,7 +85,7 @@ class State:
     position: Mapping[str, Any] | None = None
     gathers: bool = False  # it merges or appends, so it may have rows that the source has not
     date_orders: DateOrders = field(default_factory=dict)
-    # Set if a replace has left just `rows` rows. It holds hashes of some, if the engine has any.
+    # Set if a replace has left just `rows` rows. It holds signs of them, if the engine has hashes.
     witnesses: str | None = None
 
     @property

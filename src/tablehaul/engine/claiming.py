@@ -61,14 +61,15 @@ class Claim:
                 "no longer has. To replace them, write `mode: replace` (--mode replace), or run "
                 "once with --full-refresh."
             )
-        return OwnRows(rows.most) if self._reading.is_range else rows
+        return rows
 
     @property
     def watches_rows(self) -> bool:
         """Whether the next replace will have to tell others' rows from this one's, and can."""
         settings = self._settings
         is_unguarded = settings.mode == "replace" or settings.delete_sql
-        is_partial = self.shared or self._reading.is_range
+        was_watched = self.earlier is not None and self.earlier.witnesses is not None
+        is_partial = self.shared or (self._reading.is_range and not was_watched)
         # The user's `after` may add or delete rows.
         return self._reading.mode == "replace" and not (
             is_unguarded or is_partial or settings.after

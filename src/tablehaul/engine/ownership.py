@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from tablehaul.connectors.messages import TAG_COLUMN
-from tablehaul.connectors.state import Existing, State
+from tablehaul.connectors.messages import TAG_COLUMN, Load
+from tablehaul.connectors.state import Existing, State, Writing
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError, UnsupportedError
 from tablehaul.frozen import frozen
 from tablehaul.schema.names import digest
-from tablehaul.schema.tables import Table
 
 
 def signature(names: Iterable[str]) -> str:
@@ -40,7 +39,7 @@ def is_shared(route: Route, existing: Existing) -> bool:
 @frozen
 class OwnRows:
     most: int
-    are_in_doubt: bool = False  # someone has written to the table, though it has not grown
+    found: int = 0  # if one state speaks for the whole table
 
 
 def refuse_foreign_rows(
@@ -52,27 +51,26 @@ def refuse_foreign_rows(
     found = route.destination.count(route.target, recorded + 1, tag)
     same_table = any(state.columns == signature(existing.table.names) for state in own)
     if found in (0, recorded) or (found < recorded and same_table):
-        is_watched = found and len(own) == 1 and tag is None
-        return OwnRows(
-            recorded, bool(is_watched) and _was_written_to(route, existing.table, own[0], found)
-        )
+        return OwnRows(recorded, found if len(own) == 1 and tag is None else 0)
     others = [f"{s.key.source_table} in {s.origin}" for s in existing.states if s not in own]
     whose = f"from {others[0]}" if others and tag is None else "that tablehaul did not put there"
     raise _refusal(f"{route.target} holds rows {whose}", by_flag)
 
 
-def _was_written_to(route: Route, table: Table, state: State, rows: int) -> bool:
-    if state.witnesses is None:
-        return False
+def writing_since(route: Route, state: State | None, load: Load, rows: int) -> Writing:
+    """By someone else, since the replace of `state`. The table now has this many rows."""
+    if not (state and state.witnesses is not None and load.existing and rows):
+        return "none"
     loaded = LoadedColumns(state.loaded, route.job.settings.mask_secret)
-    columns = [column for column in table.columns if loaded.was_filling(column.name)]
-    return route.destination.was_written_to(state, columns, rows)
+    columns = {c.name: c for c in load.existing.columns if loaded.was_filling(c.name)}
+    key = [columns[name] for name in load.watched_key if name in columns]
+    return route.destination.writing_since(state, key, list(columns.values()), rows)
 
 
-def doubtful_rows_error(route: Route, *, by_flag: bool) -> DataError:
+def strangers_error(route: Route, sign: str, *, by_flag: bool = False) -> DataError:
     return _refusal(
         f"someone has changed {route.target} since it was loaded, and it may hold rows that "
-        "tablehaul did not put there",
+        f"tablehaul did not put there: {sign}",
         by_flag,
     )
 

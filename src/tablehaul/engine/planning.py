@@ -14,7 +14,7 @@ from tablehaul.connectors.messages import (
     Window,
 )
 from tablehaul.connectors.protocols import Snapshot
-from tablehaul.connectors.state import Existing, State, StateKey
+from tablehaul.connectors.state import Existing, State, StateKey, Writing
 from tablehaul.engine import adopting, own_sql, ownership
 from tablehaul.engine.claiming import Claim
 from tablehaul.engine.columns import choose_columns, settings_of
@@ -56,7 +56,8 @@ class Plan:
     # As it will be committed, but for the version, the time, the position and this load's rows.
     next_state: State
     expected_version: str | None
-    own_rows: ownership.OwnRows | None  # unless it may replace anyone's
+    own_rows: int | None  # the most that it may replace, unless it may replace anyone's
+    writing: Writing  # by someone else, though the table has not grown
     superseded: tuple[StateKey, ...]
     changes: tuple[str, ...]  # to the columns, in words
     interim: State | None  # see `Commit`
@@ -178,7 +179,10 @@ class _Planner:
             self._earlier,
             self._next_state(load),
             self._existing.version_of(route.state_key),
-            own_rows,
+            own_rows.most if own_rows else None,
+            ownership.writing_since(
+                route, self._claim.own, load, own_rows.found if own_rows else 0
+            ),
             tuple(state.key for state in ended if state.key.id != route.state_key.id),
             (*describe_changes(load.columns, old), *self._describe_dropped(load)),
             self._interim_state(load),
@@ -237,6 +241,7 @@ class _Planner:
         cursor = names.get(reading.cursor or "")
         indexed = self._indexed(key, cursor)
         comments = self._comments(columns)
+        watched = self._settings.key or self._snapshot.table.key
         return Load(
             route.state_key,
             self._mode,
@@ -273,6 +278,7 @@ class _Planner:
             unordered=reading.unordered,
             may_replace_others=self._settings.mode == "replace",
             takes_witnesses=self._claim.watches_rows,
+            watched_key=tuple(map(names.__getitem__, watched)) if {*watched} <= {*names} else (),
             alongside=route.alongside,
             window=self._window_to_delete(columns),
             tag=self._claim.tag if self._claim.shared else None,

@@ -23,7 +23,7 @@ from tablehaul.engine.chunking import Work, begin_work, choose_chunks
 from tablehaul.engine.cursors import Position
 from tablehaul.engine.events import TableStarted
 from tablehaul.engine.narrowing import narrow
-from tablehaul.engine.ownership import doubtful_rows_error
+from tablehaul.engine.ownership import strangers_error
 from tablehaul.engine.planning import Plan, plan_load
 from tablehaul.engine.reading import NothingToLoad, Reading
 from tablehaul.engine.results import ColumnMapping
@@ -133,11 +133,11 @@ class TableStaging:
             self._removal, self._live_rows, remark = find_deletions(
                 run, route, reading, snapshot, load, read_nothing=narrowed.unchanged
             )
-        if plan.own_rows and plan.own_rows.are_in_doubt:
-            from tablehaul.comparing.strangers import has_strangers
+        if plan.writing != "none":
+            from tablehaul.comparing.strangers import seek_strangers
 
-            if has_strangers(run, route, reading.selection, snapshot, load):
-                raise doubtful_rows_error(route, by_flag=run.options.reloads)
+            if sign := seek_strangers(run, route, reading.selection, snapshot, load, plan.writing):
+                raise strangers_error(route, sign, by_flag=run.options.reloads)
         remarks = dict.fromkeys(snapshot.remarks(columns)) | transfer.remarks
         notes = (*plan.notes, *remarks, *filter(None, [work.notice, remark]))
         self.result = route.succeeded(plan.load.mode, notes)
@@ -166,7 +166,7 @@ class TableStaging:
             (*work.done, *transfer.receipts),
             plan.expected_version,
             replace(plan.next_state, version=self._version, published_at=now, position=position),
-            plan.own_rows.most if plan.own_rows else None,
+            plan.own_rows,
             plan.superseded,
             tuple(transfer.rejected),
             tuple(

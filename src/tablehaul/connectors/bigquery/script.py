@@ -14,7 +14,7 @@ from tablehaul.connectors.sql.rows import Rows
 from tablehaul.connectors.sql.session import Row
 from tablehaul.errors import ConflictError
 
-_COUNTED = ("delete", "insert", "update", "displace", "remove", "settled")
+_COUNTED = ("delete", "insert", "update", "displace", "evict", "remove", "settled")
 _OUTRUN = "tablehaul__outrun"
 _ROWS = '"rows":'
 
@@ -94,7 +94,7 @@ class Script:
     def _ending(self, at: int, publication: Publication) -> list[str]:
         """The state's count of rows is that of `Commit.final_state`."""
         commit, journal = publication.commit, _journal(publication)
-        added = f"{self._counts[at, 'insert']} - {self._counts[at, 'displace']}"
+        added = " - ".join(self._counts[at, role] for role in ("insert", *publication.losses))
         least = added if commit.staging.load.repeats == "last" else commit.rows
         rows = f"CAST(GREATEST({commit.state.rows} + {added}, {least}) AS STRING)"
         state = replace(commit.state, rows=-1)

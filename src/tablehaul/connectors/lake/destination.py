@@ -28,7 +28,7 @@ from tablehaul.connectors.messages import (
     Window,
 )
 from tablehaul.connectors.protocols import Context, Snapshot
-from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey
+from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey, Writing
 from tablehaul.errors import (
     CancelledError,
     ConfigError,
@@ -115,8 +115,10 @@ class LakeDestination(StorageDestination):
         rows = self._open(target).rows()
         return rows if at_most is None else min(at_most, rows)
 
-    def was_written_to(self, state: State, columns: Sequence[Column], rows: int) -> bool:
-        return self._open(state.key.target).was_written_to()
+    def writing_since(
+        self, state: State, key: Sequence[Column], columns: Sequence[Column], rows: int
+    ) -> Writing:
+        return "rows" if self._open(state.key.target).was_written_to() else "none"
 
     def has_rows_of(self, target: TableName, label: str) -> bool:
         return has_label(self._values(target, FILE_COLUMN), label)

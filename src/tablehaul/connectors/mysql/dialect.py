@@ -105,6 +105,9 @@ class MysqlDialect(Dialect):
         )
         return f"CAST(CONV(LEFT(MD5(CONCAT_WS(',', {', '.join(cells)})), 15), 16, 10) AS UNSIGNED)"
 
+    def _number(self, column: Column) -> str:
+        return f"CRC32({self.quote(column.name)})"
+
     def _exact(self, expression: str, type: ValueType) -> str:
         # Hashed, since sorting and grouping look only at the start of a long value.
         if type.is_text:

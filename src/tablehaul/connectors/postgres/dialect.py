@@ -70,6 +70,9 @@ class PostgresDialect(Dialect):
         )
         return f"('x' || md5(record_send(ROW({row}))))::bit(60)::bigint"
 
+    def _number(self, column: Column) -> str:
+        return f"hashtext({self._exact(self.quote(column.name), column.type)})"
+
     def _exact(self, expression: str, type: ValueType) -> str:
         return f'CAST({expression} AS text) COLLATE "C"'
 

@@ -31,7 +31,7 @@ from tablehaul.connectors.sql.rows import Columns
 from tablehaul.connectors.sql.session import Pool, S
 from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
-from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey
+from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey, Writing
 from tablehaul.errors import (
     DataError,
     TablehaulError,
@@ -217,14 +217,18 @@ class BaseSqlDestination(Destination, Generic[S]):
         with self._pool.session() as session:
             return int(session.value(f"SELECT count(*) FROM ({rows}) some_rows"))
 
-    def was_written_to(self, state: State, columns: Sequence[Column], rows: int) -> bool:
+    def writing_since(
+        self, state: State, key: Sequence[Column], columns: Sequence[Column], rows: int
+    ) -> Writing:
         if rows != state.rows or not columns:
-            return True
+            return "rows"
         if not state.witnesses:
-            return False
+            return "none"
         with self._pool.session() as session, self._printing_plainly(session):
             table = state.key.target
-            return not witnesses.are_there(self.types, session, table, columns, state.witnesses)
+            return witnesses.writing_since(
+                state.witnesses, self.types, session, table, key, columns
+            )
 
     def has_rows_of(self, target: TableName, label: str) -> bool:
         is_labelled = f"{self.types.quote(FILE_COLUMN)} = {self.types.literal(label)}"

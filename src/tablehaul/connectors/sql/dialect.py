@@ -148,6 +148,14 @@ class Dialect(TypeMap):
         """Like `row_hash`, but the same in the engine's later versions."""
         return self.row_hash(columns)
 
+    def small_hash(self, column: Column) -> str:
+        """A lasting number from 0 to 2^20, and cheap enough to be summed over a whole table."""
+        is_integer = pa.types.is_integer(column.type.arrow)
+        return f"ABS({self.quote(column.name) if is_integer else self._number(column)} % 1000003)"
+
+    def _number(self, column: Column) -> str:
+        return self.lasting_hash([column])
+
     def by_value(self, expression: str, type: ValueType) -> str:
         """The expression, made to sort by its value if it is stored as something else."""
         return expression

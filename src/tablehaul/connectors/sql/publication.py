@@ -29,6 +29,12 @@ class Publication:
             self.inserted, self.counts["update"] + self.counts["amend"], self.counts["displace"]
         )
 
+    @property
+    def losses(self) -> tuple[str, ...]:
+        """The roles whose rows come off the state's count, which is exact in a watched table."""
+        load = self.commit.staging.load
+        return ("displace", *("delete", "evict") * bool(load.takes_witnesses and load.window))
+
     def begin(self, session: Session) -> None:
         self.books.begin(session, self.commit)
 
@@ -41,7 +47,7 @@ class Publication:
     def finish(self, session: Session) -> None:
         self._take_all(session, self.steps)
         self.check()
-        state = self.commit.final_state(self.inserted - self.counts["displace"])
+        state = self.commit.final_state(self.inserted - sum(self.counts[r] for r in self.losses))
         if self._witnesses is not None:
             state = replace(state, witnesses=self._witnesses)
         self.books.finish(session, self.commit, state)

@@ -117,8 +117,11 @@ class Statements:
         return steps + self.take_witnesses(load.target)
 
     def take_witnesses(self, table: TableName) -> list[Step]:
-        columns = [column.target for column in self.load.columns]
-        return witnesses.taking(self.dialect, table, columns) if self.load.takes_witnesses else []
+        load = self.load
+        if not load.takes_witnesses:
+            return []
+        key = [load.column(name).target for name in load.watched_key]
+        return witnesses.taking(self.dialect, table, key, [c.target for c in load.columns])
 
     def refuse_repeats(self) -> list[Step]:
         if self.load.repeats != "refuse":
@@ -175,8 +178,10 @@ class Statements:
             steps.append(Step(f"UPDATE {self.scanned} SET {nulls}{where}"))
         if load.mode == "replace":
             # A row that the scope leaves behind would otherwise be there twice.
-            moved = [] if is_emptied or not load.key else [Step(matching.delete_staged_keys())]
-            return [*steps, *self.delete(), *moved, self.insert(matching.staged())]
+            steps += self.delete()
+            if load.key and not is_emptied:
+                steps.append(Step(matching.delete_staged_keys(), "evict"))
+            return [*steps, self.insert(matching.staged())]
         if load.mode == "merge":
             lacking = self._still_lacking(matching.unmatched())
             return [*steps, *self._updates_due(matching), *self.merge(matching), *lacking]

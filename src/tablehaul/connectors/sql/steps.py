@@ -11,6 +11,7 @@ Role = Literal[
     "insert",
     "update",  # of rows that a `settled` step has counted
     "displace",  # deletes rows whose new versions are then inserted
+    "evict",  # deletes rows outside a range, whose keys come within it
     "remove",  # of the rows of a `Removal`
     "moved",  # a query for the number of rows that become the table's without an INSERT
     "settled",  # a query for the number of staged rows that need no INSERT

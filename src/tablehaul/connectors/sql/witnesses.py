@@ -1,11 +1,15 @@
-"""Short hashes of a few rows of a replaced table. If one goes, someone has written to the table."""
+"""What a replace records of its table, to tell later whether someone has written to it.
 
-from collections.abc import Iterable, Sequence
+That is a digest of the key's name, a sum over all the keys, and short hashes of the first rows.
+"""
+
+from collections.abc import Sequence
 
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.connectors.sql.steps import Step
-from tablehaul.schema.names import TableName
+from tablehaul.connectors.state import Writing
+from tablehaul.schema.names import TableName, digest
 from tablehaul.schema.tables import Column
 
 _ROWS, _DIGITS = 16, 8
@@ -16,23 +20,48 @@ def _short_hash(dialect: Dialect, columns: Sequence[Column]) -> str:
     return f"{dialect.lasting_hash(in_order)} % {16**_DIGITS}"
 
 
-def taking(dialect: Dialect, table: TableName, columns: Sequence[Column]) -> list[Step]:
-    """Of the first rows, since those cost nothing to get, and little to find again."""
+def _name_of(key: Sequence[Column]) -> int:
+    return int(digest(*(column.name for column in key), size=_DIGITS), 16)
+
+
+def _sum_of(dialect: Dialect, table: TableName, key: Sequence[Column]) -> str:
+    sums = (f"COALESCE(SUM({dialect.small_hash(column)}), 0)" for column in key)
+    return f"SELECT ({' + '.join(sums)}) % {16**_DIGITS} FROM {dialect.table(table)}"
+
+
+def taking(
+    dialect: Dialect, table: TableName, key: Sequence[Column], columns: Sequence[Column]
+) -> list[Step]:
+    """The first rows cost nothing to get, and little to find again."""
     if not dialect.has_row_hash:
         return []
     names = dialect.quote_all(column.name for column in columns)
     rows = dialect.limited(f"SELECT {names} FROM {dialect.table(table)}", _ROWS)
-    return [Step(f"SELECT {_short_hash(dialect, columns)} FROM ({rows}) first_rows", "witness")]
+    total = f"({_sum_of(dialect, table, key)})" if key else "0"
+    numbers = f"{_name_of(key)}, {total}, {_short_hash(dialect, columns)}"
+    return [Step(f"SELECT {numbers} FROM ({rows}) first_rows", "witness")]
 
 
-def spelled(rows: Iterable[Row]) -> str:
-    return "".join(sorted(f"{int(number):0{_DIGITS}x}" for (number,) in rows))
+def spelled(rows: Sequence[Row]) -> str:
+    numbers = [*rows[0][:2], *sorted(row[2] for row in rows)] if rows else []
+    return "".join(f"{int(number):0{_DIGITS}x}" for number in numbers)
 
 
-def are_there(
-    dialect: Dialect, session: Session, table: TableName, columns: Sequence[Column], witnesses: str
-) -> bool:
-    numbers = [int(witnesses[at : at + _DIGITS], 16) for at in range(0, len(witnesses), _DIGITS)]
-    is_one = f"{_short_hash(dialect, columns)} IN ({', '.join(map(str, numbers))})"
+def writing_since(
+    witnesses: str,
+    dialect: Dialect,
+    session: Session,
+    table: TableName,
+    key: Sequence[Column],
+    columns: Sequence[Column],
+) -> Writing:
+    starts = range(0, len(witnesses), _DIGITS)
+    name, total, *hashes = (int(witnesses[at : at + _DIGITS], 16) for at in starts)
+    knows_keys = bool(key) and name == _name_of(key)
+    if knows_keys and int(session.value(_sum_of(dialect, table, key))) != total:
+        return "rows"
+    is_one = f"{_short_hash(dialect, columns)} IN ({', '.join(map(str, hashes))})"
     rows = f"SELECT 1 AS n FROM {dialect.table(table)} WHERE {is_one}"
-    return len(session.query(dialect.limited(rows, len(numbers)))) == len(numbers)
+    if len(session.query(dialect.limited(rows, len(hashes)))) == len(hashes):
+        return "none"
+    return "values" if knows_keys else "rows"
