@@ -46,7 +46,7 @@ def test_a_number_that_comes_late_is_loaded(duckdb, monkeypatch, mode):
         if more == [5004]:
             monkeypatch.setattr(streams, "FEW_MINUTES", timedelta(0))
     assert duckdb.rows("t") == [(id,) for id in sorted(ids)]
-    assert asked == [None, 2, 6, 8, 5003, 5005]
+    assert asked == [None, 2, 2, 2, 5003, 5005]
 
 
 def test_records_with_no_key_do_not_replace_each_other_in_later_runs(duckdb):

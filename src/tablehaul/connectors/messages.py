@@ -80,7 +80,6 @@ class Reach:
     kind: OrderKind
     highest: str
     nearby: str  # of numbers, the lowest of the NUMBERS_LOOKED_BACK highest
-    are_few: bool  # there were not so many
 
 
 @frozen

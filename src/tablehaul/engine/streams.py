@@ -147,8 +147,7 @@ def _advanced(run: Run, route: Route, before: Position, found: Reach) -> Positio
     elif kind == "number" and lookback is None:
         # Only values that the source gave are passed back, since not every number may be one.
         has_settled = run.started_at.timestamp() - before.safe_since >= FEW_MINUTES.seconds
-        nearby = (before.low if found.are_few else None) or found.nearby
-        safe = _later(kind, before.safe if has_settled else None, nearby)
+        safe = _later(kind, before.safe if has_settled else None, before.low or found.nearby)
         if has_settled and before.safe != highest:
             before = replace(before, safe=highest, safe_since=time.time())
     low = ordering.minus(kind, safe, lookback) if lookback else safe

@@ -229,7 +229,7 @@ class RecordSnapshot(Snapshot, Reader):
                 f"the cursor is {type}, but should be a time, an integer, a decimal or text"
             )
         highest, nearby = (ordering.spell(kind, text) for text in as_text(ends).to_pylist())
-        return Reach(kind, highest, nearby, len(self._highest) < ordering.NUMBERS_LOOKED_BACK)
+        return Reach(kind, highest, nearby)
 
     def split(self, count: int) -> list[Chunk]:
         """Whichever reader is free takes the next part. A worker takes a run of whole files."""
