@@ -33,7 +33,7 @@ def two_exports(desk, pattern, pause=5):
         "dt=2025-06-0{day}/c={part}/x.csv",
         "dt=2025-06-0{day}/store=1{part}/x.csv",
         "dt=2025-06-0{day}/00000{part}_0.csv",
-        "dt=2025-06-0{day}/part-0000{part}-" + JOB("9") + "-c000.csv",
+        "dt=2025-06-0{day}/part-0000{part}-" + JOB("{day}") + "-c000.csv",
         "s_00000000000{part}_2025060{day}.csv",
         "s_2025060{day}_0_{part}_0.csv",
         "2025-06-0{day}/000{part}_part_00.csv",
@@ -108,3 +108,64 @@ def test_an_export_that_has_not_ended_is_not_taken_for_whole(desk, pick, folder,
     mark.touch()
     loads.run()
     assert loads.ids() == [0]
+
+
+@pytest.mark.parametrize("pick", ["all", "latest", "last_export"])
+def test_nor_is_one_that_lacks_the_mark_of_the_earlier_ones(desk, pick):
+    times = {"2025-06-01/part-0.csv": DAY, "2025-06-02/part-0.csv": 2 * DAY}
+    loads = written(desk, times, pick=pick)
+    os.utime(desk.write("2025-06-01/_SUCCESS", ""), (DAY, DAY))
+    assert "2025-06-02 has no `_SUCCESS`" in loads.attempt().error
+    desk.write("2025-06-02/_SUCCESS", "")
+    loads.run()
+    assert loads.ids() == ([0, 1] if pick == "all" else [1])
+
+
+def test_nor_is_one_that_has_started_and_not_committed(desk):
+    loads = written(desk, {"s/part-00000-tid-77-a.csv": DAY}, pick="last_export")
+    desk.write("s/_started_77", "")
+    assert "but no _committed_77" in loads.attempt().error
+    desk.write("s/_committed_77", "")
+    loads.run()
+    assert loads.ids() == [0]
+
+
+@pytest.mark.parametrize(
+    ("names", "complaint"),
+    [
+        (["{}_1of2.csv", "{}_2of2.csv"], "one of 2 parts"),
+        (["{}/s-00000-of-00002.csv", "{}/s-00001-of-00002.csv"], "one of 2 parts"),
+        (["eu/{}.csv", "us/{}.csv"], "no file like us/2025-06-01.csv"),
+    ],
+)
+def test_nor_is_one_that_lacks_a_part(desk, names, complaint):
+    times = {name.format(f"2025-06-0{day}"): day * DAY for day in (1, 2) for name in names}
+    loads = written(desk, dict([*times.items()][:3]), pick="last_export")
+    assert complaint in loads.attempt().error
+    (loads := written(desk, times, pick="last_export")).run()
+    assert loads.ids() == [2, 3]
+
+
+def test_an_earlier_export_does_not_stand_in_for_an_empty_one(desk):
+    loads = written(desk, {"2025-06-01/part-0.csv": DAY}, pick="last_export")
+    for day in (1, 2):
+        os.utime(desk.write(f"2025-06-0{day}/_SUCCESS", ""), (day * DAY, day * DAY))
+    assert "2025-06-02, has ended with no files" in loads.attempt().error
+
+
+@pytest.mark.parametrize("folder", ["run_4{}", "2025-06-0{}"])
+@pytest.mark.parametrize("file", ["data_0.csv", f"part-00000-{JOB('{}')}.c000.csv"])
+def test_the_dates_of_partitions_do_not_divide_an_export(desk, folder, file):
+    times = {
+        f"{folder.format(run)}/order_date=2025-01-0{day}/{file.format(run)}": run * DAY + day
+        for run in (1, 2)
+        for day in (1, 2)
+    }
+    (loads := written(desk, times, pick="last_export")).run()
+    assert loads.ids() == [2, 3]
+
+
+@pytest.mark.parametrize("name", ["run_1/d={}/data_0.csv", f"d={{}}/part-0-{JOB(1)}.csv"])
+def test_dates_that_may_be_of_exports_or_of_rows(desk, name):
+    times = {name.format(f"2025-01-0{day}"): DAY + day for day in (1, 2)}
+    assert "one export's rows" in written(desk, times, pick="last_export").attempt().error

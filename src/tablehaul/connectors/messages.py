@@ -94,7 +94,8 @@ class SourceFile:
     label: str = ""  # what stands for it in FILE_COLUMN
     # The address of one with the same content, if its name says that it is a copy.
     copy_of: str = ""
-    unfinished_in: str = ""  # the folder, if the export that it is a part of has not ended
+    unfinished: str = ""  # the sign, if the export that it is a part of may not have ended
+    empty_successor: str = ""  # the folder of a later export that has no files
 
 
 @frozen

@@ -9,6 +9,7 @@ from tablehaul.storage.base import Entry, Storage
 _NOT_DATA = re.compile(
     r"(?s)(\.|_|~\$).*|.*(\.(tmp|crdownload|part|swp)|~|_\$folder\$)|Thumbs\.db|desktop\.ini"
 )
+_SIGN = re.compile(r"(?s)(.*/)?_(SUCCESS|(started|committed)_\d+)")
 
 
 def is_hidden(path: str) -> bool:
@@ -32,7 +33,7 @@ def find(
 ) -> tuple[list[Entry], list[Entry]]:
     """`*` stays within a name and `**` does not. A folder stands for all the files below it.
 
-    Also gives the hidden files that are left out.
+    Also gives the hidden files that are left out, and any that tell of an export's end.
     """
     if entry := storage.entry(pattern):
         return [entry], []
@@ -51,4 +52,5 @@ def find(
     named = {entry.path[len(folder) :].lstrip("/"): entry for entry in entries}
     names = sorted(filter(expression.fullmatch, named), key=natural_order)
     hidden = set() if with_hidden or is_hidden(rest) else set(filter(is_hidden, names))
-    return [named[name] for name in names if name not in hidden], [named[n] for n in sorted(hidden)]
+    left_out = sorted(hidden.union(filter(_SIGN.fullmatch, named)))
+    return [named[name] for name in names if name not in hidden], [named[n] for n in left_out]

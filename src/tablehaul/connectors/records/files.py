@@ -18,6 +18,7 @@ from tablehaul.config.tables import TableSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.messages import Catalog, Chunk, Selection, SourceFile
 from tablehaul.connectors.protocols import Context, FileSource, Snapshot
+from tablehaul.connectors.records.endings import Endings
 from tablehaul.connectors.records.likeness import leading_rows, share_rows
 from tablehaul.connectors.records.parts import Part, names_for
 from tablehaul.connectors.records.sifting import (
@@ -25,7 +26,6 @@ from tablehaul.connectors.records.sifting import (
     but_for_reversions,
     find_copies,
     find_strangers,
-    find_unfinished,
     may_be_hidden_data,
     refuse_lake_table,
     without_links,
@@ -228,7 +228,7 @@ class Files(FileSource):
         if is_merged or settings.pick != "all":
             copies = but_for_reversions(copies, candidates)
         root = fixed_folder(place.pattern) if "*" in place.pattern else place.pattern
-        unfinished = find_unfinished(self._storage, root, candidates, hidden)
+        endings = Endings(self._storage, root, candidates, hidden if candidates else ())
         return [
             SourceFile(
                 self._storage.address(e.path) + inside,
@@ -239,7 +239,8 @@ class Files(FileSource):
                 e.stamp,
                 part,
                 copy_of=self._storage.address(copies[e].path) + inside if e in copies else "",
-                unfinished_in=next((f for f in unfinished if e.path.startswith(f"{f}/")), ""),
+                unfinished=endings.doubt_about(e),
+                empty_successor=endings.empty_successor_of(e),
             )
             for e in entries
         ]

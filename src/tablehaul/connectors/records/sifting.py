@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 
 from tablehaul.errors import DataError
 from tablehaul.formats.compression import split_suffix
@@ -17,7 +16,6 @@ ABOUT_THE_DATA = re.compile(
     r"|readme\..*|manifest\.\w+|manifest[-_.].*json|.*\.(md5|sha\d+|crc)"
 )
 _ROTATED = re.compile(r"[.-]\d[\d-]*$")
-_written = attrgetter("modified")
 _LAKE_LOG = re.compile(r"/(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
 
 
@@ -61,30 +59,6 @@ def refuse_lake_table(storage: Storage, entries: Sequence[Entry], hidden: Sequen
             "Hudi, whose files include old and deleted rows. Read it with a `function` that "
             "returns its Arrow table."
         )
-
-
-def find_unfinished(
-    storage: Storage, root: str, entries: Sequence[Entry], hidden: Sequence[Entry]
-) -> list[str]:
-    """The folders in which Spark or Hadoop has parts that it has not committed.
-
-    Nothing above `root` is listed, since there may be no right to.
-    """
-    drafts = [entry for entry in hidden if "/_temporary/" in entry.path]
-    parts = (entry for entry in entries if re.search(r"/part-[^/]*$", entry.path))
-    # A pattern may leave them out, so they are sought beside the last part, and its partitions.
-    folder = last_part.path if (last_part := max(parts, key=_written, default=None)) else ""
-    while (folder := folder.rpartition("/")[0]) and folder.startswith(root):
-        drafts += storage.walk(within(folder, "_temporary"))
-        if "=" not in folder.rpartition("/")[2]:
-            break
-    in_turn = sorted(drafts, key=_written)
-    last = {entry.path.partition("/_temporary/")[0]: entry.modified for entry in in_turn}
-    return [
-        folder
-        for folder, written in last.items()
-        if not (mark := storage.entry(within(folder, "_SUCCESS"))) or mark.modified < written
-    ]
 
 
 def without_links(entries: Sequence[Entry]) -> list[Entry]:

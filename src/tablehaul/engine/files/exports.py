@@ -21,10 +21,12 @@ _PART = re.compile(
 _PART_NUMBERS = re.compile(
     r"(?i)0[01]\d\d_part_\d\d|part\D{0,3}\d+|(_(0|[1-9]\d?)){3}(?=\.)|[_-]\d(?=[./])"
     r"|(?<=/)\d{6}_\d+\b|(?<!hour)(?<!hr)(?<!minute)=\d{1,4}(?=/)"
+    r"|(?<!\d)\d{1,5}[-_]?of[-_]?\d+"
 )
 _RUN = r"(?:(?:re)?run|retry|batch|job|load|export|snapshot|version|attempt)"
 _RUN_FOLDER = re.compile(rf"(?i)(?<![a-z]){_RUN}[^/]*(?=/)")
 _PARTITIONS = re.compile(rf"(?i)((^|/)(?![^/=]*{_RUN})[^/=]*=[^/]*)*(^|/)[^/]*$")
+_ONE_OF = re.compile(r"(?i)(?<!\d)(\d{1,5})[-_]?of[-_]?(0\d{1,4}|\d{1,3})(?![-_]?\d)")
 _PLAIN_TIME = re.compile(r"\dT\d\d|\d\d[:h]\d\d")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
 _PARTS_WITHIN_SECONDS = 600
@@ -67,6 +69,8 @@ def _day(moment: Moment) -> Moment:
 
 def last_export(files: Sequence[SourceFile], last_written: SourceFile) -> list[SourceFile]:
     days = days_of(files)
+    if _are_dates_of_rows(files, days, last_written):
+        days = {}
     top = max(days.values(), default=())
     if days:
         parts = [file for file in files if days.get(file.address) == top]
@@ -83,7 +87,45 @@ def last_export(files: Sequence[SourceFile], last_written: SourceFile) -> list[S
                 f"{file.name} may or may not be a part of the export that {first.name} is of. "
                 + _CURE
             )
+    before = max((at for at in days.values() if at != top), default=())
+    _refuse_fewer_kinds(parts, [file for file in files if days.get(file.address) == before])
     return parts
+
+
+def _are_dates_of_rows(
+    files: Sequence[SourceFile], days: dict[str, Moment], last: SourceFile
+) -> bool:
+    """As in run_7/order_date=2025-01-31, where they do not say which export a file is of."""
+    folder = _folder(last)
+    beside = [file for file in files if _folder(file) == folder]
+    if len({days.get(file.address) for file in beside}) < 2 or "=" not in dirname(last.name):
+        return False
+    job = RANDOM_ID.search(basename(last.name))
+    is_one_job = job is not None and all(job[0] in file.name for file in beside)
+    is_run = any(re.search(r"\d", name) for name in _RUN_FOLDER.findall(f"{folder}/"))
+    is_at_once = last.modified - min(file.modified for file in beside) < _LONGEST_PAUSE_SECONDS
+    if is_run and (is_one_job or is_at_once):
+        if is_one_job or len(beside) < len(files):
+            return True
+    elif not is_one_job:
+        return False
+    raise DataError(
+        f"the dates in {dirname(last.name)} and the folders beside it may be those of one "
+        "export's rows. To read them all, set `pick: all`; for the last date, `pick: last_day`."
+    )
+
+
+def _refuse_fewer_kinds(parts: Sequence[SourceFile], earlier: Sequence[SourceFile]) -> None:
+    """As where eu.csv has come, and us.csv has not yet."""
+    now, before = (
+        {re.sub(r"\d+|=[^/]*", "", RANDOM_ID.sub("", file.name)): file.name for file in each}
+        for each in (parts, earlier)
+    )
+    if now.keys() < before.keys():
+        raise DataError(
+            f"the latest export has no file like {before[min(before.keys() - now.keys())]} yet. "
+            "If it is whole without one, set `pick: last_day`."
+        )
 
 
 def _part_number(file: SourceFile) -> float:
@@ -131,11 +173,23 @@ def _refuse_earlier_parts(parts_in_turn: Sequence[SourceFile]) -> None:
 
 
 def refuse_unfinished(files: Sequence[SourceFile]) -> None:
-    if folder := next((file.unfinished_in for file in files if file.unfinished_in), None):
+    if sign := next((file.unfinished for file in files if file.unfinished), None):
         raise DataError(
-            f"the export into {basename(folder)} has more parts in `_temporary`, and no `_SUCCESS` "
-            "after them. Wait for its end; if it has failed, run it again or remove it."
+            f"an export may not have ended: {sign}. Wait for its end; if it has failed, run it "
+            "again or remove it."
         )
+
+
+def refuse_missing_parts(files: Sequence[SourceFile]) -> None:
+    counted = [(file, found) for file in files if (found := _ONE_OF.search(basename(file.name)))]
+    # By number and total alone, since each part may have a time or a folder of its own.
+    given = Counter(int(found[2]) for _, found in counted)
+    for file, found in counted:
+        if int(found[1]) <= (total := int(found[2])) and given[total] < total:
+            raise DataError(
+                f"{file.name} is one of {total} parts, but there are only {given[total]}. Wait "
+                "for the others; if they will not come, rename it."
+            )
 
 
 def refuse_parts(last: SourceFile, files: Sequence[SourceFile], days: dict[str, Moment]) -> None:

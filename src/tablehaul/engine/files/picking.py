@@ -10,7 +10,13 @@ from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.chronology import MAY_BE_A_DATE, TOGETHER_SECONDS, by_name
 from tablehaul.engine.files.dates import MONTH_NAME, day_of
-from tablehaul.engine.files.exports import days_of, last_day, last_export, refuse_parts
+from tablehaul.engine.files.exports import (
+    days_of,
+    last_day,
+    last_export,
+    refuse_missing_parts,
+    refuse_parts,
+)
 from tablehaul.engine.files.sightings import Seen, turn_of
 from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
@@ -24,6 +30,18 @@ _CURE = (
 
 
 def pick(rule: str, files: Sequence[SourceFile]) -> list[SourceFile]:
+    picked = _by_rule(rule, files)
+    if folder := picked[0].empty_successor:
+        raise DataError(
+            f"the latest export, {folder}, has ended with no files. Give it one with just a "
+            "header, or remove its `_SUCCESS`."
+        )
+    if rule in ("last_export", "last_day"):
+        refuse_missing_parts(picked)
+    return picked
+
+
+def _by_rule(rule: str, files: Sequence[SourceFile]) -> list[SourceFile]:
     originals = [file for file in files if not file.copy_of]
     names = {file.name for file in originals}
     current = [f for f in originals if not _is_aside(f) or names.isdisjoint(originals_of(f.name))]
