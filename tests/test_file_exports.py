@@ -135,6 +135,7 @@ def test_nor_is_one_that_has_started_and_not_committed(desk):
     [
         (["{}_1of2.csv", "{}_2of2.csv"], "one of 2 parts"),
         (["{}/s-00000-of-00002.csv", "{}/s-00001-of-00002.csv"], "one of 2 parts"),
+        (["{} part 1 of 2.csv", "{} part 2 of 2.csv"], "one of 2 parts"),
         (["eu/{}.csv", "us/{}.csv"], "no file like us/2025-06-01.csv"),
     ],
 )
@@ -169,3 +170,32 @@ def test_the_dates_of_partitions_do_not_divide_an_export(desk, folder, file):
 def test_dates_that_may_be_of_exports_or_of_rows(desk, name):
     times = {name.format(f"2025-01-0{day}"): DAY + day for day in (1, 2)}
     assert "one export's rows" in written(desk, times, pick="last_export").attempt().error
+
+
+@pytest.mark.parametrize("folder", ["run_{}", JOB("{}"), "179625600{}"])
+@pytest.mark.parametrize("name", ["d={}/part-0.csv", "{}/part-0.csv", "part-0_{}.csv"])
+def test_an_export_that_gains_a_date_each_time(desk, folder, name):
+    def export(run, days):
+        paths = (f"{folder.format(run)}/{name.format(f'2025-01-0{day}')}" for day in days)
+        os.utime(desk.write(f"{folder.format(run)}/_SUCCESS", ""), (run * DAY, run * DAY))
+        return dict.fromkeys(paths, run * DAY)
+
+    (loads := written(desk, times := export(1, "12") | export(2, "123"), pick="last_export")).run()
+    assert loads.ids() == [2, 3, 4]
+    (loads := written(desk, times | export(3, "1"), pick="last_export")).run()
+    assert loads.ids() == [5]
+
+
+@pytest.mark.parametrize("end", [".part", "._COPYING_"])
+def test_a_part_that_is_still_arriving_is_waited_for(desk, end):
+    loads = written(desk, {"2025-06-01/s_1.csv": DAY}, pick="last_day")
+    os.utime(desk.write(f"2025-06-01/s_2.csv{end}", "id"), (DAY, DAY))
+    assert "still arriving" in loads.attempt().error
+
+
+@pytest.mark.parametrize(
+    ("pick", "names"), [("latest", ["s_1of2"]), ("last_export", ["a_1of2", "a_2of2", "b_1of2"])]
+)
+def test_each_set_of_parts_has_to_be_whole(desk, pick, names):
+    loads = written(desk, {f"2025-06-01/{name}.csv": DAY for name in names}, pick=pick)
+    assert "not all are there" in loads.attempt().error

@@ -182,14 +182,14 @@ def test_an_edit_is_known_with_no_id(new_store, engine, cursor, change, is_edit)
     assert len(loads.destination.rows("t")) == 3 - is_edit
 
 
-DAILY = {"at": TIMESTAMP, "shop_id": INT64, "views": INT64, "clicks": INT64, "orders": INT64}
+DAILY = {"at": TIMESTAMP, "views": INT64, "shop_id": INT64, "clicks": INT64, "top": TEXT}
 
 
 @pytest.mark.parametrize(("shop", "is_edit"), [(1, True), (2, False)])
-def test_figures_that_are_all_restated_are_an_edit(new_store, shop, is_edit):
-    (source := new_store("postgres")).create("t", DAILY, [(NOON, 1, 10, 5, 2)])
+def test_a_row_that_keeps_only_its_ids_is_edited(new_store, shop, is_edit):
+    (source := new_store("postgres")).create("t", DAILY, [(NOON, 10, 1, 5, "a")])
     (loads := Loads(source, new_store("sqlite"), cursor="at", mode="append")).run()
-    source.sql(f"UPDATE t SET shop_id = {shop}, views = 20, clicks = 9, orders = 4")
+    source.sql(f"UPDATE t SET shop_id = {shop}, views = 20, clicks = 9, top = 'b'")
     assert bool(loads.attempt().error) == is_edit
     assert len(loads.destination.rows("t")) == 2 - is_edit
 

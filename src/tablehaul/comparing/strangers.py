@@ -31,7 +31,7 @@ def sign_of_strangers(ledger: Ledger, copy_rows: int, writing: Writing) -> str |
     basis = ledger.basis
     extra = ledger.count("kind = 'extra'") if writing == "rows" else 0
     if basis.key and extra:
-        return f"the source lacks {extra:,} of its keys"
+        return f"the source lacks {extra:,} of its keys, as `verify` shows"
     values = len(basis.columns) - len(basis.key)
     unlike = extra + ledger.count(f"kind = 'changed' AND 2 * len(columns) >= {values}")
     if writing != "none" and 2 * unlike > copy_rows:

@@ -95,6 +95,8 @@ class SourceFile:
     # The address of one with the same content, if its name says that it is a copy.
     copy_of: str = ""
     unfinished: str = ""  # the sign, if the export that it is a part of may not have ended
+    marked_folder: str = ""  # the nearest above it with a _SUCCESS
+    awaits: str = ""  # a file like it that is still being written
     empty_successor: str = ""  # the folder of a later export that has no files
 
 

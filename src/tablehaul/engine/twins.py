@@ -71,6 +71,8 @@ def _likely_ids(
         ]
         if len(others) >= _PARTS and kind != "date" and not is_plain_text(others[0].source.type):
             sets.append(others[:1])
+        if labels := [column for column in others if _LABEL.search(column.source.name)]:
+            sets.append(labels)
         # A day's figures may all be restated at once.
         sets.append([column for column in others if not _is_figure(column)])
     ids = (tuple(column.target.name for column in (cursor, *each)) for each in sets)

@@ -5,11 +5,12 @@ import re
 from tablehaul.schema.names import OWN_PREFIX
 from tablehaul.storage.base import Entry, Storage
 
+ARRIVING = r"\.(tmp|crdownload|part|filepart|partial|_COPYING_)"
 # What tools keep beside the data: .DS_Store, _SUCCESS, an open workbook's ~$ file, a download.
 _NOT_DATA = re.compile(
-    r"(?s)(\.|_|~\$).*|.*(\.(tmp|crdownload|part|swp)|~|_\$folder\$)|Thumbs\.db|desktop\.ini"
+    rf"(?s)(\.|_|~\$).*|.*({ARRIVING}|\.swp|~|_\$folder\$)|Thumbs\.db|desktop\.ini"
 )
-_SIGN = re.compile(r"(?s)(.*/)?_(SUCCESS|(started|committed)_\d+)")
+_SIGN = re.compile(rf"(?s)(.*/)?_(SUCCESS|(started|committed)_\d+)|.*{ARRIVING}")
 
 
 def is_hidden(path: str) -> bool:
@@ -52,5 +53,5 @@ def find(
     named = {entry.path[len(folder) :].lstrip("/"): entry for entry in entries}
     names = sorted(filter(expression.fullmatch, named), key=natural_order)
     hidden = set() if with_hidden or is_hidden(rest) else set(filter(is_hidden, names))
-    left_out = sorted(hidden.union(filter(_SIGN.fullmatch, named)))
+    left_out = sorted(hidden.union(filter(_SIGN.fullmatch, named.keys() - names)))
     return [named[name] for name in names if name not in hidden], [named[n] for n in left_out]

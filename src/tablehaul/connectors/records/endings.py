@@ -1,4 +1,4 @@
-"""The signs that Spark and Hadoop leave of whether an export has ended."""
+"""The signs that writers such as Spark leave of whether an export has ended."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,10 @@ from operator import attrgetter
 from posixpath import basename, dirname
 
 from tablehaul.storage.base import Entry, Storage, within
+from tablehaul.storage.patterns import ARRIVING
 
 _MARK = "_SUCCESS"
+_TOGETHER_SECONDS = 3600
 _written = attrgetter("modified")
 
 
@@ -19,6 +21,12 @@ class Endings:
         self._signs = {entry.path for entry in hidden}
         marks = sorted((entry for entry in hidden if basename(entry.path) == _MARK), key=_written)
         self._last_marks = {_series(dirname(mark.path)): mark for mark in marks}
+        self._root = root
+        self._arriving = {
+            _series(found[1]): entry
+            for entry in sorted(hidden, key=_written)
+            if (found := re.fullmatch(f"(?s)(.*){ARRIVING}", entry.path))
+        }
         parts = list(filter(_is_part, entries))
         self._drafting = _with_drafts(storage, root, parts, hidden)
         self._filled = {folder for entry in entries if marks for folder in _folders_of(entry)}
@@ -36,12 +44,23 @@ class Endings:
             )
             if started in self._signs and ended not in self._signs:
                 return f"{basename(folders[0])} has {basename(started)}, but no {basename(ended)}"
-        if any(within(folder, _MARK) in self._signs for folder in folders):
+        if self.marked_folder(entry):
             return ""
         for folder in folders:
             if (mark := self._last_marks.get(_series(folder))) and mark.modified <= entry.modified:
-                return f"{basename(folder)} has no `{_MARK}`, though an earlier export has"
+                name = folder.removeprefix(self._root).lstrip("/")
+                return f"{name} has no `{_MARK}`, though an earlier export has"
         return ""
+
+    def marked_folder(self, entry: Entry) -> str:
+        folders = _folders_of(entry) if self._last_marks else ()
+        return next((folder for folder in folders if within(folder, _MARK) in self._signs), "")
+
+    def awaited_beside(self, entry: Entry) -> str:
+        """A file like it that is still being written."""
+        other = self._arriving.get(_series(entry.path)) if self._arriving else None
+        is_near = other and 0 <= other.modified - entry.modified < _TOGETHER_SECONDS
+        return basename(other.path) if other and is_near else ""
 
     def empty_successor_of(self, entry: Entry) -> str:
         """The folder of a later export, which has ended with no files."""
@@ -56,8 +75,8 @@ def _is_part(entry: Entry) -> bool:
     return basename(entry.path).startswith("part-")
 
 
-def _series(folder: str) -> str:
-    return re.sub(r"\d+", "0", folder)
+def _series(path: str) -> str:
+    return re.sub(r"\d+", "0", path)
 
 
 def _folders_of(entry: Entry) -> Iterator[str]:

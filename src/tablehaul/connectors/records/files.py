@@ -240,6 +240,8 @@ class Files(FileSource):
                 part,
                 copy_of=self._storage.address(copies[e].path) + inside if e in copies else "",
                 unfinished=endings.doubt_about(e),
+                marked_folder=endings.marked_folder(e),
+                awaits=endings.awaited_beside(e),
                 empty_successor=endings.empty_successor_of(e),
             )
             for e in entries

@@ -226,7 +226,8 @@ class RecordSnapshot(Snapshot, Reader):
         kind, ends = ordering.order_kind(type), self._highest.take([0, len(self._highest) - 1])
         if kind is None:
             raise ConfigError(
-                f"the cursor is {type}, but should be a time, an integer, a decimal or text"
+                f"the cursor is {type}, but should be a time, an integer, a decimal or text. Give "
+                "its column a `type`, such as decimal(20,6)."
             )
         highest, nearby = (ordering.spell(kind, text) for text in as_text(ends).to_pylist())
         return Reach(kind, highest, nearby)

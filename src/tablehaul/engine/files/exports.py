@@ -15,18 +15,18 @@ from tablehaul.engine.files.dates import RANDOM_ID, Moment, day_of
 from tablehaul.errors import DataError
 
 _PART = re.compile(
-    r"(?i)(?<![a-z])part[-_ ]?([rm]-)?\d|\d[-_]?of[-_]?\d|^data(_[^_]+)?(_\d+){3}\b|^\d{6}_\d+\b"
+    r"(?i)(?<![a-z])part[-_ ]?([rm]-)?\d|\d[-_ ]?of[-_ ]?\d|^data(_[^_]+)?(_\d+){3}\b|^\d{6}_\d+\b"
 )
 # Those that could be read as a time of day.
 _PART_NUMBERS = re.compile(
     r"(?i)0[01]\d\d_part_\d\d|part\D{0,3}\d+|(_(0|[1-9]\d?)){3}(?=\.)|[_-]\d(?=[./])"
     r"|(?<=/)\d{6}_\d+\b|(?<!hour)(?<!hr)(?<!minute)=\d{1,4}(?=/)"
-    r"|(?<!\d)\d{1,5}[-_]?of[-_]?\d+"
+    r"|(?<!\d)\d{1,5}[-_ ]?of[-_ ]?\d+"
 )
 _RUN = r"(?:(?:re)?run|retry|batch|job|load|export|snapshot|version|attempt)"
 _RUN_FOLDER = re.compile(rf"(?i)(?<![a-z]){_RUN}[^/]*(?=/)")
 _PARTITIONS = re.compile(rf"(?i)((^|/)(?![^/=]*{_RUN})[^/=]*=[^/]*)*(^|/)[^/]*$")
-_ONE_OF = re.compile(r"(?i)(?<!\d)(\d{1,5})[-_]?of[-_]?(0\d{1,4}|\d{1,3})(?![-_]?\d)")
+_ONE_OF = re.compile(r"(?i)(?<!\d)(\d{1,5})[-_ ]?of[-_ ]?(0\d{1,4}|\d{1,3})(?![-_]?\d)")
 _PLAIN_TIME = re.compile(r"\dT\d\d|\d\d[:h]\d\d")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
 _PARTS_WITHIN_SECONDS = 600
@@ -69,13 +69,14 @@ def _day(moment: Moment) -> Moment:
 
 def last_export(files: Sequence[SourceFile], last_written: SourceFile) -> list[SourceFile]:
     days = days_of(files)
-    if _are_dates_of_rows(files, days, last_written):
-        days = {}
+    folder_of = _folder
+    if _are_dates_of_rows(files, days):
+        days, folder_of = {}, _folder_above_date
     top = max(days.values(), default=())
     if days:
         parts = [file for file in files if days.get(file.address) == top]
     else:
-        parts = [file for file in files if _folder(file) == _folder(last_written)]
+        parts = [file for file in files if folder_of(file) == folder_of(last_written)]
     parts_in_turn = sorted(parts, key=lambda file: file.modified)
     _refuse_earlier_parts(parts_in_turn)
     chosen, first = {file.address for file in parts}, parts_in_turn[0]
@@ -92,27 +93,42 @@ def last_export(files: Sequence[SourceFile], last_written: SourceFile) -> list[S
     return parts
 
 
-def _are_dates_of_rows(
-    files: Sequence[SourceFile], days: dict[str, Moment], last: SourceFile
-) -> bool:
+def _folder_above_date(file: SourceFile) -> str:
+    names = file.name.split("/")
+    dated = (at for at, name in enumerate(names) if _has_year(RANDOM_ID.sub("", name)))
+    return _PARTITIONS.sub("", "/".join(names[: next(dated, len(names)) + 1]))
+
+
+def _has_year(name: str) -> bool:
+    return bool(_YEAR.search(name) or day_of(name))
+
+
+def _are_dates_of_rows(files: Sequence[SourceFile], days: dict[str, Moment]) -> bool:
     """As in run_7/order_date=2025-01-31, where they do not say which export a file is of."""
-    folder = _folder(last)
-    beside = [file for file in files if _folder(file) == folder]
-    if len({days.get(file.address) for file in beside}) < 2 or "=" not in dirname(last.name):
-        return False
-    job = RANDOM_ID.search(basename(last.name))
-    is_one_job = job is not None and all(job[0] in file.name for file in beside)
-    is_run = any(re.search(r"\d", name) for name in _RUN_FOLDER.findall(f"{folder}/"))
-    is_at_once = last.modified - min(file.modified for file in beside) < _LONGEST_PAUSE_SECONDS
-    if is_run and (is_one_job or is_at_once):
-        if is_one_job or len(beside) < len(files):
+    groups: dict[str, list[SourceFile]] = {}
+    for file in sorted(files, key=lambda file: -file.modified):
+        groups.setdefault(_folder_above_date(file), []).append(file)
+    for folder, group in groups.items():
+        job = RANDOM_ID.search(basename(group[0].name))
+        is_one_job = job is not None and all(job[0] in file.name for file in group)
+        is_at_once = group[0].modified - group[-1].modified < _LONGEST_PAUSE_SECONDS
+        dates = {_day(days[file.address]) for file in group if file.address in days}
+        if len(dates) < 2 or not (is_one_job or is_at_once):
+            continue
+        marks = {file.marked_folder for file in group}
+        is_whole = is_one_job or (len(marks) == 1 and "" not in marks)
+        is_run = any(re.search(r"\d", name) for name in _RUN_FOLDER.findall(f"{folder}/"))
+        has_rivals = len(groups) > 1 and re.search(r"\d", folder) is not None
+        if is_whole + is_run + has_rivals > 1:
             return True
-    elif not is_one_job:
-        return False
-    raise DataError(
-        f"the dates in {dirname(last.name)} and the folders beside it may be those of one "
-        "export's rows. To read them all, set `pick: all`; for the last date, `pick: last_day`."
-    )
+        is_apart = any(abs(f.modified - group[0].modified) > _LONGEST_PAUSE_SECONDS for f in files)
+        if is_whole or is_run or (has_rivals and is_apart):
+            raise DataError(
+                f"the dates in {group[0].name} and the files beside it may be those of one "
+                "export's rows. If so, put a `_SUCCESS` in a folder such as run_1 around them; "
+                "to read only the last date, set `pick: last_day`."
+            )
+    return False
 
 
 def _refuse_fewer_kinds(parts: Sequence[SourceFile], earlier: Sequence[SourceFile]) -> None:
@@ -181,14 +197,16 @@ def refuse_unfinished(files: Sequence[SourceFile]) -> None:
 
 
 def refuse_missing_parts(files: Sequence[SourceFile]) -> None:
-    counted = [(file, found) for file in files if (found := _ONE_OF.search(basename(file.name)))]
-    # By number and total alone, since each part may have a time or a folder of its own.
-    given = Counter(int(found[2]) for _, found in counted)
-    for file, found in counted:
-        if int(found[1]) <= (total := int(found[2])) and given[total] < total:
+    counted = {file.name: found for file in files if (found := _ONE_OF.search(basename(file.name)))}
+    # By their numbers alone, since each part may have a time or a folder of its own.
+    given = Counter((int(found[1]), int(found[2])) for found in counted.values())
+    totals = Counter(int(found[2]) for found in counted.values())
+    for name, found in counted.items():
+        number, total = int(found[1]), int(found[2])
+        if number <= total and totals[total] < total * given[number, total]:
             raise DataError(
-                f"{file.name} is one of {total} parts, but there are only {given[total]}. Wait "
-                "for the others; if they will not come, rename it."
+                f"{name} is one of {total} parts, and not all are there. Wait for the others; if "
+                "they will not come, rename it."
             )
 
 

@@ -36,7 +36,10 @@ def pick(rule: str, files: Sequence[SourceFile]) -> list[SourceFile]:
             f"the latest export, {folder}, has ended with no files. Give it one with just a "
             "header, or remove its `_SUCCESS`."
         )
-    if rule in ("last_export", "last_day"):
+    awaited = next((file.awaits for file in picked if file.awaits), None)
+    if awaited and rule in ("last_export", "last_day"):
+        raise DataError(f"{awaited} may be a part that is still arriving. If not, remove it.")
+    if rule in ("latest", "last_export", "last_day"):
         refuse_missing_parts(picked)
     return picked
 
