@@ -266,9 +266,9 @@ class _Session(socketserver.BaseRequestHandler):
             if "CREATE TABLE" in bare
             else sql
         )
-        sql = re.sub(
-            r"""(?<=relname = ')[^']{64,}|(?<=")\w{64,}(?=")""", lambda found: _short(found[0]), sql
-        )
+        # After a colon, it is a value within JSON.
+        long_name = r"""(?<=relname = ')[^']{64,}|(?<=")(?<!:")\w{64,}(?=")"""
+        sql = re.sub(long_name, lambda found: _short(found[0]), sql)
         pieces = _QUOTED.split(sql)
         for pattern, replacement in _REWRITTEN.items():
             pieces[::2] = [re.sub(pattern, replacement, piece) for piece in pieces[::2]]
