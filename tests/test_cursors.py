@@ -861,3 +861,35 @@ def test_decimals_keep_their_form_when_a_value_that_was_none_has_gone(
     prices = [price for _, price in loads.destination.rows("t")]
     is_text = "n/a" in odd
     assert prices == (["10", "2.5", "n/a", "7", "40"] if is_text else [10, 2.5, 1 / 3, 7, 40])
+
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+@pytest.mark.parametrize(
+    ("name", "ticks", "stray"),
+    [
+        ("u", 1, lambda now: now + 3600),
+        ("u", 1000, lambda now: (now + 90 * 86_400) * 1000),
+        ("updated_at", 1, lambda now: now * 1000),
+        ("updatedAt", 1000, lambda now: 2**62),
+    ],
+    ids=["an hour", "months", "another unit", "never"],
+)
+def test_a_future_time_since_1970_hides_no_row(new_store, duckdb, engine, name, ticks, stray):
+    source, now = new_store(engine), int(time.time())
+    rows = [(0, 0), (1, (now - 86_400) * ticks), (2, stray(now))]
+    source.create("t", {"id": INT32, name: INT64}, rows, key=["id"])
+    loads = Loads(source, duckdb, cursor=name)
+    for id in (3, 4):
+        loads.run()
+        source.insert("t", [(id, (now - 60 * id) * ticks)])
+    loads.run()
+    assert loads.ids() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", ["id", "version"])
+def test_a_large_number_is_no_future_time(sqlite, duckdb, name):
+    start = int(time.time()) + (3600 if name == "id" else 10**9)
+    sqlite.create("t", {name: INT64}, [(15 * 10**8,), (start,), (start + 5000,)], key=[name])
+    (loads := Loads(sqlite, duckdb, cursor=name)).run()
+    sqlite.insert("t", [(start + 5001,)])
+    assert loads.run().rows == 2

@@ -414,3 +414,31 @@ def test_a_backfill_that_fails_is_done_by_the_next_run(new_store, engine, key):
     more["v"], is_down[:] = "x", ["down"]
     assert "down" in append() and not append()
     assert destination.rows("t") == [(1, "x"), (2, "x")]
+
+
+@pytest.mark.parametrize(("name", "ahead"), [("u", 90 * 86_400), ("updated", 10**12)])
+def test_a_future_time_since_1970_is_not_asked_from(duckdb, monkeypatch, name, ahead):
+    monkeypatch.setattr(streams, "FEW_MINUTES", timedelta(0))
+    now, asked = int(time.time()), []
+
+    def t(since):
+        asked.append(since)
+        records = [{"id": 1, name: now - 900}, {"id": 2, name: now + ahead}]
+        return [record for record in records if record[name] >= (since or 0)]
+
+    for _ in range(4):
+        assert not load(t, duckdb, cursor=name, key="id").error
+    assert now <= asked[-1] <= time.time()
+
+
+@pytest.mark.parametrize(("lookback", "last"), [(None, None), (0, "ch_Zk1")])
+def test_text_is_not_taken_to_grow(duckdb, lookback, last):
+    asked = []
+
+    def t(since):
+        asked.append(since)
+        return [{"id": "ch_3aB"}, {"id": "ch_Zk1"}]
+
+    results = [load(t, duckdb, cursor="id", key="id", lookback=lookback) for _ in range(2)]
+    assert asked == [None, last]
+    assert any("`lookback: 0`" in note for note in results[1].notes) == (last is None)

@@ -78,8 +78,7 @@ class Reach:
     """The values of a `StreamSource`'s cursor among the rows that have been read."""
 
     kind: OrderKind
-    highest: str
-    nearby: str  # of numbers, the lowest of the NUMBERS_LOOKED_BACK highest
+    tops: tuple[str, ...]  # the highest; of numbers, up to NUMBERS_LOOKED_BACK, in falling order
 
 
 @frozen

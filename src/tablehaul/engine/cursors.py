@@ -10,7 +10,7 @@ from tablehaul.connectors.messages import Horizon
 from tablehaul.connectors.state import State
 from tablehaul.errors import ConfigError
 from tablehaul.frozen import frozen
-from tablehaul.schema import ordering
+from tablehaul.schema import epochs, ordering
 from tablehaul.schema.ordering import OrderKind
 
 Lookback = timedelta | Decimal
@@ -105,6 +105,8 @@ def advance(old: Position, horizon: Horizon, lookback: Lookback | None, now: flo
         )
     if lookback is None:
         lookback = DEFAULT_LOOKBACKS.get(kind)
+        if kind == "number" and (ticks := epochs.ticks_per_second(Decimal(safe), now)):
+            lookback = Decimal(max(FEW_MINUTES.seconds * ticks, ordering.NUMBERS_LOOKED_BACK))
         lasts = lookback if isinstance(lookback, timedelta) else FEW_MINUTES
         # The default ends once this read has followed its expiry, with no transaction in doubt.
         if safe == horizon.highest and not horizon.pending and now - since >= lasts.total_seconds():

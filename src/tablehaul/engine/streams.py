@@ -2,9 +2,10 @@
 
 import time
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 
+from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Cursor, Reach, Window
 from tablehaul.connectors.protocols import StreamSource
 from tablehaul.connectors.state import Existing, State
@@ -13,9 +14,9 @@ from tablehaul.engine.hiding import refuse_masked_cursor
 from tablehaul.engine.reading import Reading, Rereading, stored_position
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
-from tablehaul.schema import ordering
+from tablehaul.engine.text_cursors import is_said_to_grow
+from tablehaul.schema import epochs, ordering
 
-_MONTH = timedelta(days=30).total_seconds()
 _OTHER_LOGIN = (
     "its login has changed, and may be another account's. If it is often renewed, give the "
     "table an `account`"
@@ -58,6 +59,12 @@ def with_window(
     assert reading.selection.records is not None
     is_partial = window.low is not None and not again.is_follow_up
     records = replace(reading.selection.records, has_other_rows=is_partial)
+    notes = [f"it is read whole: {because}"] if because else []
+    if before.kind == "text" and before.highest and not before.low:
+        notes.append(
+            f"the cursor {name!r} is text, which need not grow, so each run asks for all "
+            "records. If it always does, `lookback: 0` spares that."
+        )
     return replace(
         reading,
         selection=replace(reading.selection, window=window, records=records),
@@ -70,7 +77,7 @@ def with_window(
         left_off=left_off,
         has_more=left_off is not None and not again.is_follow_up,
         backfilled=backfilled,
-        notes=(f"it is read whole: {because}",) if because else (),
+        notes=tuple(notes),
     )
 
 
@@ -92,10 +99,18 @@ def _later(kind: ordering.OrderKind, one: str | None, other: str) -> str:
     return max(one or "", other) if kind == "text" else ordering.later(kind, one, other)
 
 
-def _ticks_per_second(value: Decimal, now: datetime) -> int | None:
-    """If it is a recent time, in seconds since 1970 or a fraction of them."""
-    units = (10**digits for digits in (0, 3, 6, 9))
-    return next((n for n in units if abs(float(value) / n - now.timestamp()) < _MONTH), None)
+def _highest_by_now(before: Position, found: Reach, now: float) -> Decimal:
+    """Of numbers that may be times since 1970. The other records show in which unit."""
+    others = [Decimal(value) for value in (*found.tops, before.low) if value]
+    for past in epochs.pasts_below(before.column, others[0], now):
+        if past.is_near or any(past.start <= value <= past.now for value in others):
+            return Decimal(past.now)
+    return others[0]
+
+
+def _may_settle(settings: TableSettings, text: str, now: datetime) -> bool:
+    day = ordering.day_in(text)
+    return is_said_to_grow(settings) or (day is not None and day <= now.date())
 
 
 def position_after_stream(
@@ -120,7 +135,7 @@ def position_after_stream(
 
 
 def _advanced(run: Run, route: Route, before: Position, found: Reach) -> Position:
-    kind, highest = found.kind, found.highest
+    kind, highest, now = found.kind, found.tops[0], run.started_at.timestamp()
     if before.kind != kind:
         before = replace(before, kind=kind, highest=None, low=None, reached=None, safe=None)
     lookback, safe = route.job.settings.lookback, highest
@@ -141,13 +156,16 @@ def _advanced(run: Run, route: Route, before: Position, found: Reach) -> Positio
             key=lambda value: ordering.to_number(kind, value),
         )
         lookback = FEW_MINUTES if lookback is None else lookback
-    elif kind == "number" and (ticks := _ticks_per_second(Decimal(highest), run.started_at)):
-        safe = str(min(Decimal(highest), Decimal(int(run.started_at.timestamp()) * ticks)))
+    elif kind == "text":
+        if not _may_settle(route.job.settings, highest, run.started_at):
+            return replace(before, highest=_later(kind, before.highest, highest))
+    elif ticks := epochs.ticks_per_second(top := _highest_by_now(before, found, now), now):
+        safe = str(min(top, Decimal(int(now) * ticks)))
         lookback = Decimal(FEW_MINUTES.seconds * ticks) if lookback is None else lookback
-    elif kind == "number" and lookback is None:
+    elif lookback is None:
         # Only values that the source gave are passed back, since not every number may be one.
-        has_settled = run.started_at.timestamp() - before.safe_since >= FEW_MINUTES.seconds
-        safe = _later(kind, before.safe if has_settled else None, before.low or found.nearby)
+        has_settled = now - before.safe_since >= FEW_MINUTES.seconds
+        safe = _later(kind, before.safe if has_settled else None, before.low or found.tops[-1])
         if has_settled and before.safe != highest:
             before = replace(before, safe=highest, safe_since=time.time())
     low = ordering.minus(kind, safe, lookback) if lookback else safe

@@ -19,12 +19,12 @@ def lookback_for_text(settings: TableSettings) -> Lookback | None:
     return settings.lookback or (Decimal(0) if settings.adopt else settings.lookback)
 
 
-def _is_said_to_grow(settings: TableSettings) -> bool:
+def is_said_to_grow(settings: TableSettings) -> bool:
     return (settings.lookback is not None and not settings.lookback) or settings.adopt
 
 
 def refuse_start(settings: TableSettings, value: str | None) -> None:
-    if value and not (day_in(value) or _is_said_to_grow(settings)):
+    if value and not (day_in(value) or is_said_to_grow(settings)):
         raise ConfigError(
             "its cursor is text, which need not grow, so new rows could sort below that start and "
             "never be read. If it always grows, give the table `lookback: 0`."
@@ -37,7 +37,7 @@ def doubt_text(
     """Yields notes. `top` is its highest value."""
     refuse_start(settings, before.low)
     column, what = before.column, sorts_otherwise(top)
-    sorts_well, grows = settings_of(column, settings).type == "text", _is_said_to_grow(settings)
+    sorts_well, grows = settings_of(column, settings).type == "text", is_said_to_grow(settings)
     if what and not sorts_well and (grows or (before.low and not day_in(top))):
         raise ConfigError(
             f"the cursor {column!r} has {what} as text, so new rows can sort below the "

@@ -223,14 +223,14 @@ class RecordSnapshot(Snapshot, Reader):
             return None
         assert self._selection.window is not None
         type = self._columns[self._selection.window.cursor.column].type
-        kind, ends = ordering.order_kind(type), self._highest.take([0, len(self._highest) - 1])
+        kind = ordering.order_kind(type)
         if kind is None:
             raise ConfigError(
                 f"the cursor is {type}, but should be a time, an integer, a decimal or text. Give "
                 "its column a `type`, such as decimal(20,6)."
             )
-        highest, nearby = (ordering.spell(kind, text) for text in as_text(ends).to_pylist())
-        return Reach(kind, highest, nearby)
+        texts = as_text(self._highest).to_pylist()
+        return Reach(kind, tuple(ordering.spell(kind, text) for text in texts))
 
     def split(self, count: int) -> list[Chunk]:
         """Whichever reader is free takes the next part. A worker takes a run of whole files."""

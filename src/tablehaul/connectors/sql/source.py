@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any, ClassVar, Generic
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql, with_kin
 from tablehaul.connectors.sql.session import Pool, S
 from tablehaul.errors import ConfigError, UnsupportedError
-from tablehaul.schema import ordering
+from tablehaul.schema import epochs, ordering
 from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
@@ -79,11 +80,31 @@ class SqlSource(DatabaseSource, Generic[S]):
             if limit is not None and kind != "text":
                 limit = ordering.later(kind, watch.highest, limit)
             low = ordering.lowest(kind) if watch.highest is None else watch.highest
-            conditions = between(self._dialect, cursor, low, limit)
-            top = self._dialect.bound_text(f"max({cursor.expression})", kind)
-            found = session.value(select_sql(self._dialect, selection, [top], conditions))
-        highest = None if found is None else ordering.spell(kind, str(found))
+            highest = self._highest(session, selection, cursor, low, limit)
+            if kind == "number" and highest and epochs.may_be_time(cursor.column, Decimal(highest)):
+                highest = self._highest_by_now(session, selection, cursor, low, highest)
         return self._settle(selection, watch, highest)
+
+    def _highest(
+        self, session: S, selection: Selection, cursor: Cursor, low: str, limit: str | None
+    ) -> str | None:
+        conditions = between(self._dialect, cursor, low, limit)
+        top = self._dialect.bound_text(f"max({cursor.expression})", cursor.kind)
+        found = session.value(select_sql(self._dialect, selection, [top], conditions))
+        return None if found is None else ordering.spell(cursor.kind, str(found))
+
+    def _highest_by_now(
+        self, session: S, selection: Selection, cursor: Cursor, low: str, highest: str
+    ) -> str | None:
+        """Nor must one whose number is a time since 1970. The other rows show in which unit."""
+        now = self._clocks(session)[0].replace(tzinfo=UTC).timestamp()
+        for past in epochs.pasts_below(cursor.column, Decimal(highest), now):
+            if Decimal(low) <= past.now:
+                start = low if past.is_near else ordering.later("number", low, str(past.start))
+                found = self._highest(session, selection, cursor, start, str(past.now))
+                if found or past.is_near or Decimal(low) >= past.start:
+                    return found
+        return highest
 
     def _limit(self, session: S, kind: OrderKind, given: str | None) -> str | None:
         """A row dated in the future must not move the position past rows still to come."""
