@@ -192,7 +192,7 @@ def refuse_unfinished(files: Sequence[SourceFile]) -> None:
     if sign := next((file.unfinished for file in files if file.unfinished), None):
         raise DataError(
             f"an export may not have ended: {sign}. Wait for its end; if it has failed, run it "
-            "again or remove it."
+            "again or remove it; if it is whole, give it that file."
         )
 
 
