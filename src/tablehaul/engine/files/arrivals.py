@@ -10,8 +10,8 @@ from tablehaul.connectors.messages import SourceFile
 from tablehaul.connectors.protocols import FileSource
 from tablehaul.connectors.state import Existing, LoadedFile
 from tablehaul.engine.files.chronology import as_they_came, doubt_about
+from tablehaul.engine.files.completeness import refuse_incomplete_pick, refuse_unfinished
 from tablehaul.engine.files.copies import A_COPY, Copies
-from tablehaul.engine.files.exports import refuse_unfinished
 from tablehaul.engine.files.merge_order import as_merged_before, in_merging_order
 from tablehaul.engine.files.overwrites import (
     doubts_about,
@@ -277,6 +277,7 @@ class FileChoice:
         settings = self._route.job.settings
         if settings.pick != "all" and files:
             files = pick(settings.pick, files)
+            refuse_incomplete_pick(settings.pick, files)
         if mode == "replace" or settings.pick != "all" or settings.deletes != "ignore":
             refuse_unfinished(files)
         if mode == "merge" and not self._goes_by_names:

@@ -26,7 +26,6 @@ _PART_NUMBERS = re.compile(
 _RUN = r"(?:(?:re)?run|retry|batch|job|load|export|snapshot|version|attempt)"
 _RUN_FOLDER = re.compile(rf"(?i)(?<![a-z]){_RUN}[^/]*(?=/)")
 _PARTITIONS = re.compile(rf"(?i)((^|/)(?![^/=]*{_RUN})[^/=]*=[^/]*)*(^|/)[^/]*$")
-_ONE_OF = re.compile(r"(?i)(?<!\d)(\d{1,5})[-_ ]?of[-_ ]?(0\d{1,4}|\d{1,3})(?![-_]?\d)")
 _PLAIN_TIME = re.compile(r"\dT\d\d|\d\d[:h]\d\d")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
 _PARTS_WITHIN_SECONDS = 600
@@ -186,28 +185,6 @@ def _refuse_earlier_parts(parts_in_turn: Sequence[SourceFile]) -> None:
     for name, count in Counter(RANDOM_ID.sub("*", name) for name in numbered).most_common(1):
         if count > 1:
             raise DataError(f"{count} files are named {name}, as if of several exports. {_CURE}")
-
-
-def refuse_unfinished(files: Sequence[SourceFile]) -> None:
-    if sign := next((file.unfinished for file in files if file.unfinished), None):
-        raise DataError(
-            f"an export may not have ended: {sign}. Wait for its end; if it has failed, run it "
-            "again or remove it; if it is whole, give it that file."
-        )
-
-
-def refuse_missing_parts(files: Sequence[SourceFile]) -> None:
-    counted = {file.name: found for file in files if (found := _ONE_OF.search(basename(file.name)))}
-    # By their numbers alone, since each part may have a time or a folder of its own.
-    given = Counter((int(found[1]), int(found[2])) for found in counted.values())
-    totals = Counter(int(found[2]) for found in counted.values())
-    for name, found in counted.items():
-        number, total = int(found[1]), int(found[2])
-        if number <= total and totals[total] < total * given[number, total]:
-            raise DataError(
-                f"{name} is one of {total} parts, and not all are there. Wait for the others; if "
-                "they will not come, rename it."
-            )
 
 
 def refuse_parts(last: SourceFile, files: Sequence[SourceFile], days: dict[str, Moment]) -> None:

@@ -14,7 +14,6 @@ from tablehaul.engine.files.exports import (
     days_of,
     last_day,
     last_export,
-    refuse_missing_parts,
     refuse_parts,
 )
 from tablehaul.engine.files.sightings import Seen, turn_of
@@ -30,21 +29,6 @@ _CURE = (
 
 
 def pick(rule: str, files: Sequence[SourceFile]) -> list[SourceFile]:
-    picked = _by_rule(rule, files)
-    if folder := picked[0].empty_successor:
-        raise DataError(
-            f"the latest export, {folder}, has ended with no files. Give it one with just a "
-            "header, or remove its `_SUCCESS`."
-        )
-    awaited = next((file.awaits for file in picked if file.awaits), None)
-    if awaited and rule in ("last_export", "last_day"):
-        raise DataError(f"{awaited} may be a part that is still arriving. If not, remove it.")
-    if rule in ("latest", "last_export", "last_day"):
-        refuse_missing_parts(picked)
-    return picked
-
-
-def _by_rule(rule: str, files: Sequence[SourceFile]) -> list[SourceFile]:
     originals = [file for file in files if not file.copy_of]
     names = {file.name for file in originals}
     current = [f for f in originals if not _is_aside(f) or names.isdisjoint(originals_of(f.name))]
