@@ -863,33 +863,73 @@ def test_decimals_keep_their_form_when_a_value_that_was_none_has_gone(
     assert prices == (["10", "2.5", "n/a", "7", "40"] if is_text else [10, 2.5, 1 / 3, 7, 40])
 
 
+def counted(ticks):
+    return lambda at: int(at.timestamp()) * ticks
+
+
+def digits(form):
+    return lambda at: int(at.strftime(form))
+
+
+def ahead(days):
+    return lambda number, now: number(now + timedelta(days))
+
+
+STRAYS = {
+    "an hour": ("u", counted(1), ahead(1 / 24)),
+    "months": ("u", counted(1000), ahead(90)),
+    "years": ("u", counted(1), ahead(900)),
+    "another unit": ("u", counted(1), lambda _, now: counted(1000)(now)),
+    "largest": ("u", counted(1), lambda *_: 2**31 - 1),
+    "never": ("updatedAt", counted(1000), lambda *_: 2**62),
+    "last day": ("u", digits("%Y%m%d"), lambda *_: 99991231),
+    "mistyped day": ("u", digits("%Y%m%d"), ahead(3650)),
+    "tomorrow": ("u", digits("%Y%m%d%H%M%S"), ahead(1)),
+    "nines": ("id", lambda at: int(at.timestamp()) % 10**8 // 60, lambda *_: 999_999_999),
+    "far id": ("id", lambda at: int(at.timestamp()) % 10**8 // 60, lambda *_: 10**10),
+}
+
+
 @pytest.mark.parametrize("engine", SQL_ENGINES)
-@pytest.mark.parametrize(
-    ("name", "ticks", "stray"),
-    [
-        ("u", 1, lambda now: now + 3600),
-        ("u", 1000, lambda now: (now + 90 * 86_400) * 1000),
-        ("updated_at", 1, lambda now: now * 1000),
-        ("updatedAt", 1000, lambda now: 2**62),
-    ],
-    ids=["an hour", "months", "another unit", "never"],
-)
-def test_a_future_time_since_1970_hides_no_row(new_store, duckdb, engine, name, ticks, stray):
-    source, now = new_store(engine), int(time.time())
-    rows = [(0, 0), (1, (now - 86_400) * ticks), (2, stray(now))]
-    source.create("t", {"id": INT32, name: INT64}, rows, key=["id"])
+@pytest.mark.parametrize(("name", "number", "stray"), STRAYS.values(), ids=STRAYS)
+def test_a_stray_number_hides_no_row(new_store, duckdb, engine, name, number, stray):
+    source, now = new_store(engine), datetime.now(UTC)
+    rows = [(0, 0), (1, number(now - timedelta(3))), (2, stray(number, now))]
+    source.create("t", {"n": INT32, name: INT64}, rows, key=["n"])
     loads = Loads(source, duckdb, cursor=name)
-    for id in (3, 4):
+    for n in (3, 4):
         loads.run()
-        source.insert("t", [(id, (now - 60 * id) * ticks)])
+        source.insert("t", [(n, number(now - timedelta(minutes=n)))])
     loads.run()
-    assert loads.ids() == [0, 1, 2, 3, 4]
+    assert [row[0] for row in duckdb.rows("t")] == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("name", ["id", "version"])
+def test_a_query_is_not_bounded_below_a_stray_number(sqlite, duckdb):
+    sqlite.create("t", {"id": INT64}, [(1,), (2,), (999_999,)], key=["id"])
+    query = "SELECT * FROM t WHERE id >= {{ cursor.old }} AND id <= {{ cursor.new }}"
+    (loads := Loads(sqlite, duckdb, cursor="id", key="id", query=query)).run()
+    sqlite.insert("t", [(3,)])
+    loads.run()
+    assert loads.ids() == [1, 2, 3, 999_999]
+
+
+@pytest.mark.parametrize(
+    ("first", "late"),
+    [(20251201080001, 20251201075959), (20250101, 20241231), (2**60, 2**60 - 2**22)],
+    ids=["time", "date", "snowflake"],
+)
+def test_a_number_that_is_a_time_has_a_times_lookback(sqlite, duckdb, first, late):
+    sqlite.create("t", {"id": INT32, "c": INT64}, [(1, first)], key=["id"])
+    (loads := Loads(sqlite, duckdb, cursor="c")).run()
+    sqlite.insert("t", [(2, late)])
+    loads.run()
+    assert loads.ids() == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["id", "change_seq"])
 def test_a_large_number_is_no_future_time(sqlite, duckdb, name):
-    start = int(time.time()) + (3600 if name == "id" else 10**9)
-    sqlite.create("t", {name: INT64}, [(15 * 10**8,), (start,), (start + 5000,)], key=[name])
+    values = range(15 * 10**8, 35 * 10**8, 10**6)
+    sqlite.create("t", {name: INT64}, [(value,) for value in values], key=[name])
     (loads := Loads(sqlite, duckdb, cursor=name)).run()
-    sqlite.insert("t", [(start + 5001,)])
+    sqlite.insert("t", [(values[-1] + 1,)])
     assert loads.run().rows == 2

@@ -416,7 +416,7 @@ def test_a_backfill_that_fails_is_done_by_the_next_run(new_store, engine, key):
     assert destination.rows("t") == [(1, "x"), (2, "x")]
 
 
-@pytest.mark.parametrize(("name", "ahead"), [("u", 90 * 86_400), ("updated", 10**12)])
+@pytest.mark.parametrize(("name", "ahead"), [("u", 90 * 86_400), ("u", 10**9), ("updated", 10**12)])
 def test_a_future_time_since_1970_is_not_asked_from(duckdb, monkeypatch, name, ahead):
     monkeypatch.setattr(streams, "FEW_MINUTES", timedelta(0))
     now, asked = int(time.time()), []
@@ -428,7 +428,7 @@ def test_a_future_time_since_1970_is_not_asked_from(duckdb, monkeypatch, name, a
 
     for _ in range(4):
         assert not load(t, duckdb, cursor=name, key="id").error
-    assert now <= asked[-1] <= time.time()
+    assert asked[-1] == now - 900
 
 
 @pytest.mark.parametrize(("lookback", "last"), [(None, None), (0, "ch_Zk1")])
@@ -442,3 +442,16 @@ def test_text_is_not_taken_to_grow(duckdb, lookback, last):
     results = [load(t, duckdb, cursor="id", key="id", lookback=lookback) for _ in range(2)]
     assert asked == [None, last]
     assert any("`lookback: 0`" in note for note in results[1].notes) == (last is None)
+
+
+def test_nor_is_a_placeholder(duckdb, monkeypatch):
+    monkeypatch.setattr(streams, "FEW_MINUTES", timedelta(0))
+    days, asked = [20250101, 20250131, 99991231], []
+
+    def t(since):
+        asked.append(since)
+        return [{"day": day} for day in days if day >= (since or 0)]
+
+    for _ in range(4):
+        assert not load(t, duckdb, cursor="day", key="day").error
+    assert asked == [None, 20250101, 20250131, 20250131]

@@ -167,6 +167,7 @@ class Horizon:
     safe: str | None = None
     pending: Mapping[str, Any] | None = None  # for the next watch, as JSON
     blind: str | None = None  # why no value can be called safe
+    has_strays: bool = False  # numbers above `highest`; see `schema.strays`
 
 
 @frozen

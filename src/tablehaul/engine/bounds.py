@@ -16,7 +16,7 @@ from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine.comparisons import Comparison, rewritten
 from tablehaul.errors import ConfigError, ConnectorError, TransientError
-from tablehaul.schema import epochs, ordering
+from tablehaul.schema import ordering
 from tablehaul.schema.tables import Column
 
 Between = Callable[[str | None, str | None], Selection]  # the query, from `old` to `new`
@@ -135,8 +135,6 @@ def holds_back(source: DatabaseSource, between: Between, window: Window, top: st
     """Whether `cursor.new` keeps out rows in the future, which move no position."""
     kind = window.cursor.kind
     if top is None or kind == "text":
-        return False
-    if kind == "number" and not epochs.may_be_time(window.cursor.column, Decimal(top)):
         return False
     if (unbounded := between(window.low, None)) == between(window.low, top):
         return False

@@ -15,7 +15,8 @@ from tablehaul.engine.reading import Reading, Rereading, stored_position
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.text_cursors import is_said_to_grow
-from tablehaul.schema import epochs, ordering
+from tablehaul.schema import numbered_times, ordering
+from tablehaul.schema.strays import Strays
 
 _OTHER_LOGIN = (
     "its login has changed, and may be another account's. If it is often renewed, give the "
@@ -99,13 +100,16 @@ def _later(kind: ordering.OrderKind, one: str | None, other: str) -> str:
     return max(one or "", other) if kind == "text" else ordering.later(kind, one, other)
 
 
-def _highest_by_now(before: Position, found: Reach, now: float) -> Decimal:
-    """Of numbers that may be times since 1970. The other records show in which unit."""
-    others = [Decimal(value) for value in (*found.tops, before.low) if value]
-    for past in epochs.pasts_below(before.column, others[0], now):
-        if past.is_near or any(past.start <= value <= past.now for value in others):
-            return Decimal(past.now)
-    return others[0]
+def _below_strays(before: Position, found: Reach, now: datetime) -> str | None:
+    low = Decimal(before.low or ordering.lowest("number"))
+    values = [Decimal(value) for value in (*found.tops, before.low) if value]
+
+    def up_to(limit: Decimal) -> Decimal | None:
+        return max((value for value in values if value <= limit), default=None)
+
+    clocks = now.replace(tzinfo=None), now.astimezone().replace(tzinfo=None)
+    highest = Strays(before.column, low, up_to, lambda: clocks).highest_but_for_them(values[0])
+    return None if highest is None else f"{highest:f}"
 
 
 def _may_settle(settings: TableSettings, text: str, now: datetime) -> bool:
@@ -138,8 +142,13 @@ def _advanced(run: Run, route: Route, before: Position, found: Reach) -> Positio
     kind, highest, now = found.kind, found.tops[0], run.started_at.timestamp()
     if before.kind != kind:
         before = replace(before, kind=kind, highest=None, low=None, reached=None, safe=None)
-    lookback, safe = route.job.settings.lookback, highest
+    lookback = route.job.settings.lookback
     check_lookback(kind, lookback)
+    safe = _below_strays(before, found, run.started_at) if kind == "number" else highest
+    if safe is None or (
+        kind == "text" and not _may_settle(route.job.settings, safe, run.started_at)
+    ):
+        return replace(before, highest=_later(kind, before.highest, highest))
     if kind in ordering.TIME_KINDS:
         # A record that changed while the pages were being read may have been passed over.
         start = (
@@ -156,18 +165,16 @@ def _advanced(run: Run, route: Route, before: Position, found: Reach) -> Positio
             key=lambda value: ordering.to_number(kind, value),
         )
         lookback = FEW_MINUTES if lookback is None else lookback
-    elif kind == "text":
-        if not _may_settle(route.job.settings, highest, run.started_at):
-            return replace(before, highest=_later(kind, before.highest, highest))
-    elif ticks := epochs.ticks_per_second(top := _highest_by_now(before, found, now), now):
-        safe = str(min(top, Decimal(int(now) * ticks)))
+    elif kind == "number" and (ticks := numbered_times.ticks_per_second(Decimal(safe), now)):
+        safe = str(min(Decimal(safe), Decimal(int(now) * ticks)))
         lookback = Decimal(FEW_MINUTES.seconds * ticks) if lookback is None else lookback
-    elif lookback is None:
+    elif kind == "number" and lookback is None:
         # Only values that the source gave are passed back, since not every number may be one.
         has_settled = now - before.safe_since >= FEW_MINUTES.seconds
-        safe = _later(kind, before.safe if has_settled else None, before.low or found.tops[-1])
-        if has_settled and before.safe != highest:
-            before = replace(before, safe=highest, safe_since=time.time())
+        top, first = safe, before.low or min(found.tops[-1], safe, key=Decimal)
+        safe = _later(kind, before.safe if has_settled else None, first)
+        if has_settled and before.safe != top:
+            before = replace(before, safe=top, safe_since=time.time())
     low = ordering.minus(kind, safe, lookback) if lookback else safe
     is_past = _later(kind, before.reached, low) == low != before.reached
     return replace(

@@ -3,8 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any, ClassVar, Generic
 
 import pyarrow as pa
@@ -15,9 +17,10 @@ from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql, with_kin
 from tablehaul.connectors.sql.session import Pool, S
 from tablehaul.errors import ConfigError, UnsupportedError
-from tablehaul.schema import epochs, ordering
+from tablehaul.schema import ordering
 from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.ordering import OrderKind
+from tablehaul.schema.strays import Strays
 from tablehaul.schema.tables import Column, Table
 
 
@@ -80,10 +83,10 @@ class SqlSource(DatabaseSource, Generic[S]):
             if limit is not None and kind != "text":
                 limit = ordering.later(kind, watch.highest, limit)
             low = ordering.lowest(kind) if watch.highest is None else watch.highest
-            highest = self._highest(session, selection, cursor, low, limit)
-            if kind == "number" and highest and epochs.may_be_time(cursor.column, Decimal(highest)):
-                highest = self._highest_by_now(session, selection, cursor, low, highest)
-        return self._settle(selection, watch, highest)
+            highest = top = self._highest(session, selection, cursor, low, limit)
+            if kind == "number" and top is not None:
+                highest = self._below_strays(session, selection, cursor, low, top)
+        return replace(self._settle(selection, watch, highest), has_strays=highest != top)
 
     def _highest(
         self, session: S, selection: Selection, cursor: Cursor, low: str, limit: str | None
@@ -93,18 +96,16 @@ class SqlSource(DatabaseSource, Generic[S]):
         found = session.value(select_sql(self._dialect, selection, [top], conditions))
         return None if found is None else ordering.spell(cursor.kind, str(found))
 
-    def _highest_by_now(
-        self, session: S, selection: Selection, cursor: Cursor, low: str, highest: str
+    def _below_strays(
+        self, session: S, selection: Selection, cursor: Cursor, low: str, top: str
     ) -> str | None:
-        """Nor must one whose number is a time since 1970. The other rows show in which unit."""
-        now = self._clocks(session)[0].replace(tzinfo=UTC).timestamp()
-        for past in epochs.pasts_below(cursor.column, Decimal(highest), now):
-            if Decimal(low) <= past.now:
-                start = low if past.is_near else ordering.later("number", low, str(past.start))
-                found = self._highest(session, selection, cursor, start, str(past.now))
-                if found or past.is_near or Decimal(low) >= past.start:
-                    return found
-        return highest
+        def up_to(limit: Decimal) -> Decimal | None:
+            found = self._highest(session, selection, cursor, low, f"{limit:f}")
+            return None if found is None else Decimal(found)
+
+        strays = Strays(cursor.column, Decimal(low), up_to, partial(self._clocks, session))
+        highest = strays.highest_but_for_them(Decimal(top))
+        return None if highest is None else f"{highest:f}"
 
     def _limit(self, session: S, kind: OrderKind, given: str | None) -> str | None:
         """A row dated in the future must not move the position past rows still to come."""

@@ -1,0 +1,85 @@
+"""A cursor's highest numbers, where new rows will come below them: placeholders, future times."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import cache
+
+from tablehaul.schema.numbered_times import from_digits, spellings
+
+# The highest value that is at most this, and not below the position.
+HighestUpTo = Callable[[Decimal], Decimal | None]
+
+_LAST_SECOND = 253_402_300_799  # of the year 9999
+_LARGEST = {
+    *(2**bits - 1 for bits in (15, 16, 31, 32, 53, 63, 64)),
+    *((_LAST_SECOND + 1) * 10**digits - less for digits in (0, 3, 6) for less in (1, 10**digits)),
+    3_155_378_975_999_999_999,  # .NET's
+}
+_LEAST_STRAY, _LEAP, _MOST_STRAYS = 9999, 10, 5
+_MONTH, _YEAR, _EARLIEST = timedelta(days=30), timedelta(days=366), datetime(2001, 1, 1)
+_SAYS_TIME = re.compile(
+    r"(?i:time|date|stamp|epoch|creat|modif|chang|edit|last|seen|(^|_)(at|on|ts|ms|dt|day)(_|$))"
+    r"|[a-z](At|On|Ts|Ms)$"
+)
+_SAYS_COUNT = re.compile(r"(?i:(^|_)(id|no)|seq|sequence|num|number|version)$|[a-z]I[dD]$")
+
+
+class Strays:
+    """Passing over a value only ever makes a window wider."""
+
+    def __init__(
+        self,
+        column: str,
+        low: Decimal,
+        highest_up_to: HighestUpTo,
+        clocks: Callable[[], tuple[datetime, datetime]],
+    ) -> None:
+        """`low` is the position. `clocks` gives the source's time, in UTC and in its own zone."""
+        self._low, self._up_to, self._clocks = low, cache(highest_up_to), cache(clocks)
+        self._says_time = bool(_SAYS_TIME.search(column) and not _SAYS_COUNT.search(column))
+
+    def highest_but_for_them(self, top: Decimal) -> Decimal | None:
+        for _ in range(_MOST_STRAYS):
+            if top <= self._low or top < _LEAST_STRAY:
+                break
+            below = self._below_placeholder(top)
+            below = self._below_future(top) if below == top else below
+            below = self._below_leap(top) if below == top else below
+            if below in (None, top):
+                return below
+            top = below
+        return top
+
+    def _below_placeholder(self, top: Decimal) -> Decimal | None:
+        digits = str(int(top))
+        first = Decimal("9999".ljust(len(digits), "0")) if digits.startswith("9999") else top
+        is_one = first != top or top == _LEAST_STRAY or top in _LARGEST
+        return self._up_to(first - 1) if is_one and first > self._low else top
+
+    def _below_leap(self, top: Decimal) -> Decimal:
+        below = self._up_to(top - 1) if top > self._low * _LEAP else None
+        return below if below is not None and top > below * _LEAP else top
+
+    def _below_future(self, top: Decimal) -> Decimal | None:
+        """The other rows show which form the times have, if they are times."""
+        if top < min(spellings(_EARLIEST, _EARLIEST)):
+            return top
+        utc, local = self._clocks()[0], min(self._clocks())
+        later = (spellings(utc + ahead, local + ahead) for ahead in (timedelta(0), _MONTH, _YEAR))
+        forms = zip(*later, spellings(_EARLIEST, _EARLIEST), strict=True)
+        below: Decimal | None = top
+        for now, in_a_month, in_a_year, earliest in sorted(forms, reverse=True):
+            if not self._low <= now < top:
+                continue
+            below = self._up_to(Decimal(now)) if below and below > now else below
+            is_time = below is not None and below >= earliest
+            if below and from_digits(earliest):
+                is_time = is_time and from_digits(below) is not None
+            if top < in_a_year and (is_time or self._says_time):
+                return below
+            # Unlike times, ids would go on just beyond the clock.
+            if is_time and (self._says_time or self._up_to(Decimal(in_a_month)) == below):
+                return below
+        return top
