@@ -13,8 +13,8 @@ _LEAST_SNOWFLAKE, _SNOWFLAKES_PER_SECOND = 10**17, 1000 << 22
 
 def spellings(utc: datetime, local: datetime) -> list[int]:
     """Of one moment, in each form, and always in the same order."""
-    seconds = int(utc.replace(tzinfo=UTC).timestamp())
-    counted = [seconds * ticks for ticks in _TICKS_PER_SECOND]
+    seconds = utc.replace(tzinfo=UTC).timestamp()
+    counted = [int(seconds * ticks) for ticks in _TICKS_PER_SECOND]
     return counted + [int(local.strftime(form)) for form in _DIGITS.values()]
 
 
