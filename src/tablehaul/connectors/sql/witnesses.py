@@ -29,17 +29,20 @@ def _sum_of(dialect: Dialect, table: TableName, key: Sequence[Column]) -> str:
     return f"SELECT ({' + '.join(sums)}) % {16**_DIGITS} FROM {dialect.table(table)}"
 
 
+def _first_rows(dialect: Dialect, table: TableName, columns: Sequence[Column]) -> str:
+    names = dialect.quote_all(column.name for column in columns)
+    return f"({dialect.limited(f'SELECT {names} FROM {dialect.table(table)}', _ROWS)}) first_rows"
+
+
 def taking(
     dialect: Dialect, table: TableName, key: Sequence[Column], columns: Sequence[Column]
 ) -> list[Step]:
     """The first rows cost nothing to get, and little to find again."""
     if not dialect.has_row_hash:
         return []
-    names = dialect.quote_all(column.name for column in columns)
-    rows = dialect.limited(f"SELECT {names} FROM {dialect.table(table)}", _ROWS)
     total = f"({_sum_of(dialect, table, key)})" if key else "0"
     numbers = f"{_name_of(key)}, {total}, {_short_hash(dialect, columns)}"
-    return [Step(f"SELECT {numbers} FROM ({rows}) first_rows", "witness")]
+    return [Step(f"SELECT {numbers} FROM {_first_rows(dialect, table, columns)}", "witness")]
 
 
 def spelled(rows: Sequence[Row]) -> str:
@@ -61,7 +64,9 @@ def writing_since(
     if knows_keys and int(session.value(_sum_of(dialect, table, key))) != total:
         return "rows"
     is_one = f"{_short_hash(dialect, columns)} IN ({', '.join(map(str, hashes))})"
-    rows = f"SELECT 1 AS n FROM {dialect.table(table)} WHERE {is_one}"
-    if len(session.query(dialect.limited(rows, len(hashes)))) == len(hashes):
-        return "none"
+    # A scan by several threads would hash all rows, whatever the limit.
+    for rows in (_first_rows(dialect, table, columns), dialect.table(table)):
+        found = dialect.limited(f"SELECT 1 AS n FROM {rows} WHERE {is_one}", len(hashes))
+        if len(session.query(found)) == len(hashes):
+            return "none"
     return "values" if knows_keys else "rows"
