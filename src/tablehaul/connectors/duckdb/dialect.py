@@ -43,6 +43,9 @@ class DuckdbDialect(Dialect):
         cells = (self.exact(self.quote(column.name), column.type) for column in columns)
         return f"(hash(hash({', '.join(cells)})) >> 4)"
 
+    def as_stored(self, select: str) -> str:
+        return f"{select} ORDER BY rowid"
+
     def lasting_hash(self, columns: Sequence[Column]) -> str:
         cells = (f"ifnull({self.as_text(self.quote(column.name))}, '')" for column in columns)
         return f"CAST('0x' || left(md5(concat_ws(',', {', '.join(cells)})), 15) AS BIGINT)"

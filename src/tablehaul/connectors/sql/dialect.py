@@ -64,6 +64,10 @@ class Dialect(TypeMap):
         """A SELECT that skips any rows has an ORDER BY."""
         return f"{select}\nLIMIT {rows}" + f" OFFSET {skipped}" * bool(skipped)
 
+    def as_stored(self, select: str) -> str:
+        """So that a table's first rows are the same each time, where that is cheap."""
+        return select
+
     def exact_sum(self, expression: str) -> str:
         """Of row hashes, without overflow."""
         return f"sum({expression})"

@@ -31,7 +31,8 @@ def _sum_of(dialect: Dialect, table: TableName, key: Sequence[Column]) -> str:
 
 def _first_rows(dialect: Dialect, table: TableName, columns: Sequence[Column]) -> str:
     names = dialect.quote_all(column.name for column in columns)
-    return f"({dialect.limited(f'SELECT {names} FROM {dialect.table(table)}', _ROWS)}) first_rows"
+    rows = dialect.as_stored(f"SELECT {names} FROM {dialect.table(table)}")
+    return f"({dialect.limited(rows, _ROWS)}) first_rows"
 
 
 def taking(
