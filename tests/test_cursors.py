@@ -904,6 +904,57 @@ def test_a_stray_number_hides_no_row(new_store, duckdb, engine, name, number, st
     assert [row[0] for row in duckdb.rows("t")] == [0, 1, 2, 3, 4]
 
 
+LAST_STRAYS = {
+    **{name: (INT64, *STRAYS[name]) for name in ("an hour", "last day", "far id")},
+    "next week": (TIMESTAMP, "u", lambda at: at.replace(tzinfo=None), ahead(7)),
+    "end of time": (samples.DATE, "u", lambda at: at.date(), lambda *_: date(9999, 12, 31)),
+}
+
+
+@pytest.mark.parametrize(("type", "name", "value", "stray"), LAST_STRAYS.values(), ids=LAST_STRAYS)
+@pytest.mark.parametrize("way", ["since", "merge", "append", "written out"])
+def test_a_stray_is_not_the_last_value(postgres, duckdb, way, type, name, value, stray):
+    now = datetime.now(UTC).replace(microsecond=0)
+    rows = [(0, value(now - timedelta(9))), (1, value(now - timedelta(3))), (2, stray(value, now))]
+    for store in postgres, duckdb:
+        store.create("t", {"n": INT32, name: type}, rows)
+    loads = Loads(postgres, duckdb, adopt=True)
+    options = {"since": "last", "column": name} if way == "since" else {}
+    if not options:
+        start = str(rows[-1][1]) if way == "written out" else "last"
+        loads.settings |= {"cursor": name, "start_at": start}
+        loads.settings |= {"mode": "append"} if way == "append" else {"key": "n"}
+    for n in (3, 4):
+        postgres.insert("t", [(n, value(now - timedelta(minutes=50 - 10 * n)))])
+        loads.run(**options)
+    assert sorted(loads.ids()) == [0, 1, 2, 3, 4]
+
+
+def test_nor_is_a_time_that_has_passed_since_its_load(postgres, duckdb):
+    now = datetime.now(UTC)
+    rows = [(1, now - timedelta(1)), (2, now + timedelta(1))]
+    postgres.create("t", {"id": INT32, "ts": samples.INSTANT}, rows)
+    (loads := Loads(postgres, duckdb)).run()
+    for store in postgres, duckdb:
+        store.sql("UPDATE t SET ts = now() WHERE id = 2")
+    postgres.insert("t", [(3, now - timedelta(minutes=1))])
+    loads.run(since="last", column="ts")
+    assert loads.ids() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+def test_since_last_keeps_the_past_of_a_forecast(duckdb, new_store, engine):
+    def days(*numbers):
+        return [(n, date.today() + timedelta(n)) for n in numbers]
+
+    duckdb.create("t", {"id": INT32, "day": samples.DATE}, days(-2, 2, 4))
+    (loads := Loads(duckdb, new_store(engine))).run()
+    duckdb.sql("DELETE FROM t WHERE id < 0")
+    duckdb.insert("t", days(3))
+    loads.run(since="last", column="day")
+    assert loads.ids() == [-2, 2, 3, 4]
+
+
 def test_a_query_is_not_bounded_below_a_stray_number(sqlite, duckdb):
     sqlite.create("t", {"id": INT64}, [(1,), (2,), (999_999,)], key=["id"])
     query = "SELECT * FROM t WHERE id >= {{ cursor.old }} AND id <= {{ cursor.new }}"

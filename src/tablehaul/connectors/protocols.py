@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import field
+from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal, Protocol
 
 import pyarrow as pa
@@ -261,6 +262,10 @@ class DatabaseSource(Source):
     def observe(self, selection: Selection, watch: Watch) -> Horizon:
         """Called just before the snapshot that reads the window."""
 
+    def clocks(self) -> tuple[datetime, datetime]:
+        """The source's time, in UTC and in its own zone."""
+        return datetime.now(UTC).replace(tzinfo=None), datetime.now()
+
     @abstractmethod
     def count(self, selection: Selection) -> int: ...
 
@@ -451,7 +456,7 @@ class Destination(Connector):
         """Whether any row has this in FILE_COLUMN. True too if it cannot tell."""
         return True
 
-    def highest(self, target: TableName, column: Column) -> str | None:
+    def highest(self, target: TableName, column: Column, up_to: str | None = None) -> str | None:
         """None too if it cannot tell."""
         return None
 

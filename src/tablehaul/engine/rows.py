@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from tablehaul.config.tables import Mode
-from tablehaul.connectors.messages import Selection, Window
+from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.connectors.state import Existing
 from tablehaul.engine import starting
@@ -203,11 +203,7 @@ class _Chooser:
         if reading.mode == "replace":
             self._require_loaded("--column", (name,))
         cursor = self._subject.cursor(name)
-        since = options.since
-        if since == LAST:
-            since = starting.highest_loaded(self._route, self._existing, cursor)
-            since = since and re.sub(r"(:\d\d)\.\d+", r"\1", since)
-            since = since or ordering.lowest(cursor.kind)
+        since = self._last(cursor) if options.since == LAST else options.since
         low, high = (
             None if value is None else ordering.spell_exactly(cursor.kind, str(value))
             for value in (since, options.until)
@@ -220,3 +216,14 @@ class _Chooser:
             scope=self._subject.bounded(cursor.kind, low, high),
             selection=replace(self._subject.between(cursor.kind, low, high), window=window),
         )
+
+    def _last(self, cursor: Cursor) -> str:
+        kind, route = cursor.kind, self._route
+        top = starting.highest_loaded(route, self._existing, cursor)
+        last = top and starting.last_loaded(route, self._existing, cursor)
+        if top and last != top:
+            # A source of forecasts has dropped the days that are past, which the copy is to keep.
+            rows = self._subject.between(kind, last, None)
+            firsts = route.database.first_values(rows, Window(cursor, last, top), 1)
+            last = ordering.spell(kind, firsts[0]) if firsts else last
+        return re.sub(r"(:\d\d)\.\d+", r"\1", last or ordering.lowest(kind))

@@ -38,7 +38,7 @@ from tablehaul.frozen import frozen
 T = TypeVar("T")
 
 RECORDED_COMMANDS = ("run", "reload", "copy", "verify", "spot_check")
-LAST = "last"  # as --since: the destination's highest value
+LAST = "last"  # as --since: see `starting.last_loaded`
 
 _WRITING_COMMANDS = (*RECORDED_COMMANDS, "set_position", "clean_up", "keep_state")
 _MOST_WORKERS = 256

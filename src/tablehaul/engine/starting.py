@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import Quoting
@@ -14,9 +15,11 @@ from tablehaul.engine.route import Route
 from tablehaul.engine.run import LAST
 from tablehaul.schema import ordering
 from tablehaul.schema.ordering import OrderKind
+from tablehaul.schema.strays import Strays
 
 # For the other tool's late commits. A day, since it may have kept a time in any zone.
 _DAY = timedelta(days=1)
+_MOST_AHEAD_OF_UTC = timedelta(hours=14)
 OVERLAPS: dict[OrderKind, timedelta | Decimal] = {
     "number": Decimal(1000),
     "instant": _DAY,
@@ -35,29 +38,58 @@ def has_rows(route: Route, existing: Existing) -> bool:
     return existing.table is not None and bool(route.destination.count(route.target, 1))
 
 
-def highest_loaded(route: Route, existing: Existing, cursor: Cursor) -> str | None:
+def highest_loaded(
+    route: Route, existing: Existing, cursor: Cursor, up_to: str | None = None
+) -> str | None:
     column = destination_column(route, existing, cursor.column)
     if column is None or cursor.kind == "text" or route.job.settings.write_timezone:
         return None
-    found = route.destination.highest(route.target, column)
+    found = route.destination.highest(route.target, column, up_to)
     return found and ordering.spell(cursor.kind, found)
+
+
+def last_loaded(
+    route: Route, existing: Existing, cursor: Cursor, *, in_any_zone: bool = False
+) -> str | None:
+    """How far the table's loads have come, which no placeholder or time in their future shows."""
+    highest = partial(highest_loaded, route, existing, cursor)
+    state, now = route.own_state(existing), datetime.now(UTC)
+    ago = now - datetime.fromisoformat(state.published_at) if state else timedelta(0)
+    if in_any_zone and cursor.kind in ("local", "date"):
+        ago -= _MOST_AHEAD_OF_UTC
+    utc, local = (clock - ago for clock in route.database.clocks())
+    if cursor.kind != "number":
+        return highest(ordering.present(cursor.kind, utc, local))
+
+    def up_to(limit: Decimal | None) -> Decimal | None:
+        found = highest(None if limit is None else f"{limit:f}")
+        return None if found is None else Decimal(found)
+
+    strays = Strays(cursor.column, Decimal(ordering.lowest("number")), up_to, lambda: (utc, local))
+    top = up_to(None)
+    last = top and strays.highest_but_for_them(top)
+    return None if last is None else f"{last:f}"
 
 
 def first_position(
     route: Route, existing: Existing, cursor: Cursor, rows: Selection, *, has_key: bool
 ) -> Position | None:
     given, kind = route.job.settings.start_at, cursor.kind
-    start = highest_loaded(route, existing, cursor) if given == LAST else given
+    if given is None:
+        return None
+    start = top = highest_loaded(route, existing, cursor)
+    if given != LAST:
+        start = ordering.spell(kind, given)
+    if top and start == top:  # which is also what most tools keep
+        start = top = last_loaded(route, existing, cursor, in_any_zone=not has_key)
     if start is None:
         return None
-    start = ordering.spell(kind, start)
     position = Position(cursor.column, kind, highest=start, low=start)
     if kind == "text" or not has_rows(route, existing):
         return _from_start_at(route, cursor, position)
     if has_key:
         return replace(position, low=ordering.minus(kind, start, OVERLAPS[kind]))
     # The other tool may have changed values, so its rows cannot be told again. None is read.
-    top = highest_loaded(route, existing, cursor)
     floor = min(start, top or start, key=lambda value: ordering.to_number(kind, value))
     if top == floor and (above := _next_value(cursor, floor)):
         column = destination_column(route, existing, cursor.column)

@@ -77,6 +77,11 @@ def greatest(kind: OrderKind) -> str:
     return _ENDS[kind][1]
 
 
+def present(kind: OrderKind, utc: datetime, local: datetime) -> str:
+    """By a source's two clocks. A local time may be kept in either zone."""
+    return spell(kind, str(utc if kind == "instant" else min(utc, local)))
+
+
 def to_number(kind: OrderKind, text: str) -> Decimal:
     """A number as it is, and a time as seconds since the year 1."""
     if kind == "number":

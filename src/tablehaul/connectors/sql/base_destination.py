@@ -236,13 +236,15 @@ class BaseSqlDestination(Destination, Generic[S]):
         with self._pool.session() as session:
             return bool(session.query(self.types.limited(rows, 1)))
 
-    def highest(self, target: TableName, column: Column) -> str | None:
+    def highest(self, target: TableName, column: Column, up_to: str | None = None) -> str | None:
         kind = order_kind(column.type)
         if kind is None or kind == "text":
             return None
-        top = self.types.bound_text(f"max({self.types.ordered(column, kind)})", kind)
+        value = self.types.ordered(column, kind)
+        top = self.types.bound_text(f"max({value})", kind)
+        where = f" WHERE {value} <= {self.types.bound(kind, spell(kind, up_to))}" if up_to else ""
         with self._pool.session() as session, self._printing_plainly(session):
-            found = session.value(f"SELECT {top} FROM {self.types.scanned(target)}")
+            found = session.value(f"SELECT {top} FROM {self.types.scanned(target)}{where}")
         return None if found is None else spell(kind, str(found))
 
     def fits_in_floats(self, target: TableName, column: Column) -> bool:

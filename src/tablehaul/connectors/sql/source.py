@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from typing import Any, ClassVar, Generic
@@ -41,9 +41,12 @@ class SqlSource(DatabaseSource, Generic[S]):
     def _changing_session(self) -> AbstractContextManager[S]:
         return self._pool.session()
 
+    def clocks(self) -> tuple[datetime, datetime]:
+        with self._reading() as session:
+            return self._clocks(session)
+
     def _clocks(self, session: S) -> tuple[datetime, datetime]:
-        """The source's time, in UTC and in its own zone."""
-        return datetime.now(UTC).replace(tzinfo=None), datetime.now()
+        return super().clocks()
 
     @abstractmethod
     def _settle(self, selection: Selection, watch: Watch, highest: str | None) -> Horizon:
@@ -113,9 +116,7 @@ class SqlSource(DatabaseSource, Generic[S]):
             return given
         limit = ordering.greatest(kind)  # below NaN and infinity
         if kind in ordering.TIME_KINDS:
-            utc, local = self._clocks(session)
-            # A local time may be kept in either zone.
-            limit = ordering.spell(kind, str(utc if kind == "instant" else min(utc, local)))
+            limit = ordering.present(kind, *self._clocks(session))
         return min(limit, given or limit, key=lambda value: ordering.to_number(kind, value))
 
     def query_bounds(
