@@ -116,6 +116,27 @@ def test_edits_by_hand_are_overwritten(new_store, destination, key):
     assert destination.rows("t") == source.rows("t")
 
 
+@pytest.mark.parametrize(
+    ("type", "value"),
+    [
+        ("decimal(8,2)", "1.5"),
+        ("real", "0.1 + 0.2"),
+        ("boolean", "1"),
+        ("timestamp", "'2024-01-01T08:00'"),
+        ("blob", "x'00ff'"),
+        ("", "1.0"),
+    ],
+)
+def test_and_so_between_sqlite_files(new_store, type, value):
+    source, destination = new_store("sqlite"), new_store("sqlite")
+    rows = ", ".join(f"({n}, {value})" for n in range(5))
+    source.sql(f"CREATE TABLE t (id int, v {type})", f"INSERT INTO t VALUES {rows}")
+    copy(source, destination)
+    destination.sql("UPDATE t SET v = NULL WHERE id = 0")
+    copy(source, destination)
+    assert destination.sql("SELECT * FROM t ORDER BY id") == source.sql("SELECT * FROM t")
+
+
 @pytest.mark.parametrize("type", [INT32, TEXT])
 @pytest.mark.parametrize("step", ["run", "repair", "range", "after a range"])
 def test_a_row_in_the_place_of_another_is_kept(new_store, destination, type, step):

@@ -5,25 +5,31 @@ from dataclasses import replace
 from tablehaul.comparing.forms import with_exact_columns
 from tablehaul.comparing.ledger import Basis, Ledger, open_ledger
 from tablehaul.comparing.sides import Sides
-from tablehaul.connectors.messages import FILE_COLUMN, Load, Selection
+from tablehaul.connectors.messages import FILE_COLUMN, Load
 from tablehaul.connectors.protocols import Snapshot
-from tablehaul.connectors.state import Writing
+from tablehaul.connectors.state import Existing, Writing
+from tablehaul.engine.planning import Plan, plan_comparison
+from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 
 
 def seek_strangers(
-    run: Run, route: Route, rows: Selection, source: Snapshot, load: Load, writing: Writing
+    run: Run, route: Route, reading: Reading, source: Snapshot, existing: Existing, plan: Plan
 ) -> str | None:
     """The sign of them, in words."""
+    load = plan.load
+    source.select_anew(replace(reading.selection, window=None))
+    if any(column.read.kind == "dynamic" for column in load.columns):
+        # A raw copy has not looked at what such a column holds.
+        load = replace(load, columns=plan_comparison(route, reading, source, existing).load.columns)
     basis = _basis(route, with_exact_columns(load))
     if not any(column.is_read for column in basis.columns) or _was_remade(basis):
         return "most of the source's columns have given way to others"
     with open_ledger(basis) as ledger, route.destination.snapshot(load) as copy:
         sides = Sides(run, route, source, copy, ledger)
-        source.select_anew(replace(rows, window=None))
         sides.compare(None)
-        return sign_of_strangers(ledger, sides.copy_rows, writing)
+        return sign_of_strangers(ledger, sides.copy_rows, plan.writing)
 
 
 def sign_of_strangers(ledger: Ledger, copy_rows: int, writing: Writing) -> str | None:

@@ -136,7 +136,7 @@ class TableStaging:
         if plan.writing != "none":
             from tablehaul.comparing.strangers import seek_strangers
 
-            if sign := seek_strangers(run, route, reading.selection, snapshot, load, plan.writing):
+            if sign := seek_strangers(run, route, reading, snapshot, self._existing, plan):
                 raise strangers_error(route, sign, by_flag=run.options.reloads)
         remarks = dict.fromkeys(snapshot.remarks(columns)) | transfer.remarks
         notes = (*plan.notes, *remarks, *filter(None, [work.notice, remark]))
