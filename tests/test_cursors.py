@@ -10,6 +10,7 @@ from decimal import Decimal
 import pytest
 
 import tablehaul
+from tablehaul.engine import cursors, streams
 from tablehaul.testing import samples
 from tablehaul.testing.samples import INT32, INT64, TEXT, TIMESTAMP, Type
 from tablehaul.testing.stores import assert_holds, staging_left
@@ -885,6 +886,8 @@ STRAYS = {
     "last day": ("u", digits("%Y%m%d"), lambda *_: 99991231),
     "mistyped day": ("u", digits("%Y%m%d"), ahead(3650)),
     "tomorrow": ("u", digits("%Y%m%d%H%M%S"), ahead(1)),
+    "month": ("u", digits("%Y%m"), ahead(400)),
+    "milliseconds": ("u", lambda at: digits("%Y%m%d%H%M%S")(at) * 1000, ahead(365)),
     "nines": ("id", lambda at: int(at.timestamp()) % 10**8 // 60, lambda *_: 999_999_999),
     "far id": ("id", lambda at: int(at.timestamp()) % 10**8 // 60, lambda *_: 10**10),
 }
@@ -902,6 +905,61 @@ def test_a_stray_number_hides_no_row(new_store, duckdb, engine, name, number, st
         source.insert("t", [(n, number(now - timedelta(minutes=n)))])
     loads.run()
     assert [row[0] for row in duckdb.rows("t")] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("number", "strays"),
+    [
+        (digits("%Y%m%d"), lambda number, now: [number(now + timedelta(10)), 20991231]),
+        (counted(1), lambda number, now: [number(now + timedelta(n)) for n in (10, 900)]),
+        (lambda at: counted(1)(at) // 60, lambda *_: [900_000_001, 900_000_002]),
+        (lambda at: counted(1)(at) // 60, lambda number, now: [number(now) * 11 // 10]),
+    ],
+)
+def test_nor_do_several(sqlite, duckdb, number, strays):
+    now = datetime.now(UTC)
+    values = [number(now - timedelta(4)), number(now - timedelta(3)), *strays(number, now)]
+    sqlite.create("t", {"u": INT64}, [(value,) for value in values])
+    (loads := Loads(sqlite, duckdb, cursor="u", key="u")).run()
+    for days in (2, 1):
+        values.append(number(now - timedelta(days)))
+        sqlite.insert("t", [(values[-1],)])
+        loads.run()
+    assert loads.ids() == sorted(values)
+
+
+def test_nor_does_one_once_the_row_below_it_is_deleted(postgres, duckdb):
+    postgres.create("t", {"id": INT64}, [(1,), (2,), (500_000,)], key=["id"])
+    (loads := Loads(postgres, duckdb, cursor="id")).run()
+    postgres.sql("DELETE FROM t WHERE id = 2")
+    loads.run()
+    postgres.insert("t", [(3,)])
+    loads.run()
+    assert loads.ids() == [1, 2, 3, 500_000]
+
+
+@pytest.mark.parametrize("source", ["table", "function"])
+@pytest.mark.parametrize("value", [lambda at: at, digits("%Y%m%d%H%M%S")], ids=["time", "digits"])
+def test_a_repeated_hour_after_a_quiet_spell_is_read(sqlite, duckdb, monkeypatch, source, value):
+    for module in cursors, streams:
+        monkeypatch.setattr(module, "FEW_MINUTES", timedelta(0))
+    first, late = value(day(1)), value(day(1) - timedelta(minutes=45))
+    rows = [(1, value(day(0))), (2, first)]
+    sqlite.create("t", {"id": INT32, "u": INT64 if isinstance(first, int) else TIMESTAMP}, rows)
+
+    def t(since):
+        return [{"id": id, "u": u} for id, u in rows if since is None or u >= since]
+
+    def load():
+        origin = t if source == "function" else sqlite.url
+        tablehaul.copy(origin, duckdb.url, cursor="u", key="id").raise_for_failure()
+
+    for _ in range(3):
+        load()
+    rows.append((3, late))
+    sqlite.insert("t", rows[-1:])
+    load()
+    assert [row[0] for row in duckdb.rows("t")] == [1, 2, 3]
 
 
 LAST_STRAYS = {
@@ -955,10 +1013,11 @@ def test_since_last_keeps_the_past_of_a_forecast(duckdb, new_store, engine):
     assert loads.ids() == [-2, 2, 3, 4]
 
 
-def test_a_query_is_not_bounded_below_a_stray_number(sqlite, duckdb):
+@pytest.mark.parametrize("adopt", [False, True])
+def test_a_query_is_not_bounded_below_a_stray_number(sqlite, duckdb, adopt):
     sqlite.create("t", {"id": INT64}, [(1,), (2,), (999_999,)], key=["id"])
     query = "SELECT * FROM t WHERE id >= {{ cursor.old }} AND id <= {{ cursor.new }}"
-    (loads := Loads(sqlite, duckdb, cursor="id", key="id", query=query)).run()
+    (loads := Loads(sqlite, duckdb, cursor="id", key="id", query=query, adopt=adopt)).run()
     sqlite.insert("t", [(3,)])
     loads.run()
     assert loads.ids() == [1, 2, 3, 999_999]

@@ -13,7 +13,7 @@ import pytest
 import tablehaul
 from tablehaul.engine import streams
 from tablehaul.testing import DuckdbStore
-from tests.conftest import DESTINATIONS
+from tests.conftest import DESTINATIONS, SQL_ENGINES
 from tests.forking import run_command
 
 
@@ -79,11 +79,11 @@ def test_a_future_date_hides_no_row(duckdb):
 
     def t(since):
         asked.append(since)
-        return [{"id": 1, "at": datetime(2999, 1, 1, tzinfo=UTC)}]
+        return [{"id": year, "at": datetime(year, 1, 1, tzinfo=UTC)} for year in (2020, 2999)]
 
     for _ in range(2):
         tablehaul.copy(t, duckdb.url, cursor="at", key="id").raise_for_failure()
-    assert asked[1] < datetime.now(UTC)
+    assert asked[1] == datetime(2019, 12, 31, 23, 55, tzinfo=UTC)
 
 
 def test_pythons_values_and_arrow_batches(duckdb):
@@ -442,6 +442,38 @@ def test_text_is_not_taken_to_grow(duckdb, lookback, last):
     results = [load(t, duckdb, cursor="id", key="id", lookback=lookback) for _ in range(2)]
     assert asked == [None, last]
     assert any("`lookback: 0`" in note for note in results[1].notes) == (last is None)
+
+
+TIMES = {
+    "instant": lambda at: at,
+    "local": lambda at: at.replace(tzinfo=None),
+    "date": lambda at: at.date(),
+    "seconds": lambda at: int(at.timestamp()),
+}
+
+
+@pytest.mark.parametrize("value", TIMES.values(), ids=TIMES)
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "delta"])
+def test_a_record_from_the_future_can_be_corrected(new_store, engine, value):
+    destination, now = new_store(engine), datetime.now(UTC)
+    for days in ([(1, -3), (2, 365)], [(1, -4), (2, -1)]):
+        records = [{"id": id, "u": value(now + timedelta(n)), "n": n} for id, n in days]
+        assert not load(lambda: records, destination, cursor="u", key="id").error  # noqa: B023
+    assert [(id, n) for id, _, n in destination.rows("t")] == [(1, -3), (2, -1)]
+
+
+@pytest.mark.parametrize("value", TIMES.values(), ids=TIMES)
+def test_future_records_do_not_hide_those_of_a_source_that_is_behind(duckdb, value):
+    now = datetime.now(UTC)
+    days = [-4, *range(400, 1600)]
+
+    def t(since):
+        records = ({"id": n, "u": value(now + timedelta(n))} for n in days)
+        return [record for record in records if since is None or record["u"] >= since]
+
+    assert not load(t, duckdb, cursor="u", key="id").error
+    days.append(-3)
+    assert load(t, duckdb, cursor="u", key="id").inserted == 1
 
 
 def test_nor_is_a_placeholder(duckdb, monkeypatch):

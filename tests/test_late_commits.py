@@ -15,10 +15,15 @@ from tests.stores import MysqlStore, PostgresStore, in_transaction
 OLD_ROWS = 500
 
 
+def apart(number):
+    """By more than the lookback, but by too little for a stray."""
+    return 10**7 + number * 10**4
+
+
 def insert(number, kind="number"):
     """Far apart, so that no default lookback could be what saves a row."""
     stamp = (
-        number * 10**6
+        apart(number)
         if kind == "number"
         else f"'{2000 + number // 25}-01-{number % 25 + 1:02} 00:00:00'"
     )
@@ -165,10 +170,10 @@ def test_rows_that_a_new_policy_shows_are_loaded(postgres, duckdb):
 def test_an_open_update_of_an_old_row(new_store, duckdb, engine):
     source = new_store(engine)
     source.create(
-        "t", {"id": INT64, "c": INT64}, [(n, n * 10**6) for n in range(OLD_ROWS)], key=["id"]
+        "t", {"id": INT64, "c": INT64}, [(n, apart(n)) for n in range(OLD_ROWS)], key=["id"]
     )
     loads = as_reader(source, duckdb)
-    update = f"UPDATE t SET c = {OLD_ROWS * 10**6} WHERE id = 3"
+    update = f"UPDATE t SET c = {apart(OLD_ROWS)} WHERE id = 3"
     with in_transaction(source, "SAVEPOINT inner_work", update) as late:
         source.sql(insert(OLD_ROWS + 1))
         loads.run()
@@ -190,7 +195,7 @@ def test_steady_overlapping_transactions_still_let_values_settle(postgres, duckd
                 earlier.execute("COMMIT")
             loads.run()
             earlier = current
-    assert int(loads.state().reads_from) > 8 * 10**6
+    assert int(loads.state().reads_from) > apart(8)
     assert loads.ids() == [*range(1, 11), 12]
 
 
@@ -254,7 +259,7 @@ def test_a_standby(own_postgres, duckdb):
 
 def test_a_mysql_replica_is_read_whole_unless_a_lookback_is_written(duckdb):
     with servers.mariadb(read_only=1) as url, MysqlStore.on(url) as source:
-        source.create("t", {"id": INT64, "c": INT64}, [(5, 5 * 10**6)], key=["id"])
+        source.create("t", {"id": INT64, "c": INT64}, [(5, apart(5))], key=["id"])
         loads = as_reader(source, duckdb)
         loads.run()
         source.sql(insert(1))
@@ -262,7 +267,7 @@ def test_a_mysql_replica_is_read_whole_unless_a_lookback_is_written(duckdb):
         assert table.inserted == 1 and "a replica does not show" in table.notes[0]
         loads.settings["lookback"] = 10
         loads.run()
-        assert loads.state().reads_from == str(5 * 10**6 - 10)
+        assert loads.state().reads_from == str(apart(5) - 10)
 
 
 def test_a_zero_date_is_a_missing_cursor(mysql, duckdb):

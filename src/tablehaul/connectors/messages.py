@@ -79,6 +79,7 @@ class Reach:
 
     kind: OrderKind
     tops: tuple[str, ...]  # the highest; of numbers, up to NUMBERS_LOOKED_BACK, in falling order
+    past: tuple[str, ...] = ()  # the highest that is not in the future, by each form of a time
 
 
 @frozen
@@ -278,6 +279,7 @@ class Load:
     # Shards that are no longer listed. Their rows lose those columns too, as no run of theirs will.
     retired: tuple[State, ...] = ()
     may_be_older: bool = False  # a key's latest row may not be among the staged ones
+    strays_above: str | None = None  # a loaded row with a cursor above this outranks none
     ranked_by: tuple[str, ...] = ()  # what tells a key's latest row, before ORDER_COLUMN does
     # By source column, hidden names that its documents must not have as keys.
     secret_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)

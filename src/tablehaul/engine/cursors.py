@@ -18,11 +18,11 @@ Lookback = timedelta | Decimal
 # For values that are made a little before their row is written: by an application's clock, or
 # by a writer that then waits for a lock. Local times repeat an hour when the clocks go back.
 FEW_MINUTES = timedelta(minutes=5)
-_LOCAL_LOOKBACK = FEW_MINUTES + timedelta(hours=1)
+LOCAL_LOOKBACK = FEW_MINUTES + timedelta(hours=1)
 _ZONES_APART = timedelta(days=2)
 DEFAULT_LOOKBACKS: dict[OrderKind, Lookback] = {
     "instant": FEW_MINUTES,
-    "local": _LOCAL_LOOKBACK,
+    "local": LOCAL_LOOKBACK,
     "date": FEW_MINUTES,
     "number": Decimal(ordering.NUMBERS_LOOKED_BACK),
 }
@@ -107,9 +107,11 @@ def advance(old: Position, horizon: Horizon, lookback: Lookback | None, now: flo
     if lookback is None:
         lookback = DEFAULT_LOOKBACKS.get(kind)
         if isinstance(lookback, Decimal):
-            span = numbered_times.span_below(Decimal(safe), FEW_MINUTES, _LOCAL_LOOKBACK, now)
+            span = numbered_times.span_below(Decimal(safe), FEW_MINUTES, LOCAL_LOOKBACK, now)
             lookback = max(lookback, span)
         lasts = lookback if isinstance(lookback, timedelta) else FEW_MINUTES
+        if kind == "number" and numbered_times.shows_hours(Decimal(safe)):
+            lasts = LOCAL_LOOKBACK
         # The default ends once this read has followed its expiry, with no transaction in doubt.
         if safe == horizon.highest and not horizon.pending and now - since >= lasts.total_seconds():
             lookback = None

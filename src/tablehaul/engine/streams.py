@@ -2,14 +2,15 @@
 
 import time
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Cursor, Reach, Window
 from tablehaul.connectors.protocols import StreamSource
 from tablehaul.connectors.state import Existing, State
-from tablehaul.engine.cursors import FEW_MINUTES, Position, check_lookback
+from tablehaul.engine.cursors import FEW_MINUTES, LOCAL_LOOKBACK, Position, check_lookback
 from tablehaul.engine.hiding import refuse_masked_cursor
 from tablehaul.engine.reading import Reading, Rereading, stored_position
 from tablehaul.engine.route import Route
@@ -100,15 +101,20 @@ def _later(kind: ordering.OrderKind, one: str | None, other: str) -> str:
     return max(one or "", other) if kind == "text" else ordering.later(kind, one, other)
 
 
-def _below_strays(before: Position, found: Reach, now: datetime) -> str | None:
+def _below_strays(before: Position, found: Reach) -> str | None:
+    if found.kind != "number":
+        return found.tops[0] if found.kind == "text" else next(iter(found.past), None)
     low = Decimal(before.low or ordering.lowest("number"))
-    values = [Decimal(value) for value in (*found.tops, before.low) if value]
+    values = [Decimal(value) for value in (*found.tops, *found.past, before.low) if value]
 
     def up_to(limit: Decimal) -> Decimal | None:
         return max((value for value in values if value <= limit), default=None)
 
-    clocks = now.replace(tzinfo=None), now.astimezone().replace(tzinfo=None)
-    highest = Strays(before.column, low, up_to, lambda: clocks).highest_but_for_them(values[0])
+    clocks = datetime.now(UTC).replace(tzinfo=None), datetime.now()
+    has_all = len(found.tops) < ordering.NUMBERS_LOOKED_BACK
+    known_from = None if has_all else Decimal(found.tops[-1])
+    strays = Strays(before.column, low, up_to, lambda: clocks, known_from)
+    highest = strays.highest_but_for_them(values[0])
     return None if highest is None else f"{highest:f}"
 
 
@@ -139,38 +145,29 @@ def position_after_stream(
 
 
 def _advanced(run: Run, route: Route, before: Position, found: Reach) -> Position:
-    kind, highest, now = found.kind, found.tops[0], run.started_at.timestamp()
+    kind, now = found.kind, run.started_at.timestamp()
     if before.kind != kind:
         before = replace(before, kind=kind, highest=None, low=None, reached=None, safe=None)
     lookback = route.job.settings.lookback
     check_lookback(kind, lookback)
-    safe = _below_strays(before, found, run.started_at) if kind == "number" else highest
-    if safe is None or (
-        kind == "text" and not _may_settle(route.job.settings, safe, run.started_at)
-    ):
+    if (highest := _below_strays(before, found)) is None:
+        return before
+    safe = highest
+    if kind == "text" and not _may_settle(route.job.settings, safe, run.started_at):
         return replace(before, highest=_later(kind, before.highest, highest))
     if kind in ordering.TIME_KINDS:
         # A record that changed while the pages were being read may have been passed over.
-        start = (
-            run.started_at
-            if kind == "instant"
-            else min(
-                run.started_at.replace(tzinfo=None),
-                run.started_at.astimezone().replace(tzinfo=None),
-            )
-        )
-        safe = min(
-            highest,
-            ordering.spell(kind, str(start)),
-            key=lambda value: ordering.to_number(kind, value),
-        )
-        lookback = FEW_MINUTES if lookback is None else lookback
+        utc, local = (run.started_at.astimezone(zone).replace(tzinfo=None) for zone in (UTC, None))
+        safe = min(safe, ordering.present(kind, utc, local), key=partial(ordering.to_number, kind))
+        if lookback is None:
+            lookback = LOCAL_LOOKBACK if kind == "local" else FEW_MINUTES
     elif kind == "number" and (ticks := numbered_times.ticks_per_second(Decimal(safe), now)):
         safe = str(min(Decimal(safe), Decimal(int(now) * ticks)))
         lookback = Decimal(FEW_MINUTES.seconds * ticks) if lookback is None else lookback
     elif kind == "number" and lookback is None:
         # Only values that the source gave are passed back, since not every number may be one.
-        has_settled = now - before.safe_since >= FEW_MINUTES.seconds
+        wait = LOCAL_LOOKBACK if numbered_times.shows_hours(Decimal(safe)) else FEW_MINUTES
+        has_settled = now - before.safe_since >= wait.seconds
         top, first = safe, before.low or min(found.tops[-1], safe, key=Decimal)
         safe = _later(kind, before.safe if has_settled else None, first)
         if has_settled and before.safe != top:

@@ -124,8 +124,8 @@ class WindowChooser:
         bounds = cursor.kind, before.low, top if limit is None else limit
         selection = replace(self._subject.between(*bounds), window=window)
         between = partial(self._subject.between, cursor.kind)
-        may_hold_back = limit is None and (cursor.kind != "number" or horizon.has_strays)
-        if may_hold_back and not settings.adopt and holds_back(self._source, between, window, top):
+        may_hold_back = horizon.has_strays or not (cursor.kind == "number" or settings.adopt)
+        if may_hold_back and limit is None and holds_back(self._source, between, window, top):
             selection = replace(between(before.low, None), window=window)
         if before.done and before.done[0] == before.low:
             selection = self._without_done(selection, before.done)

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 _TICKS_PER_SECOND = (1, 10**3, 10**6, 10**9)
-_DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_FORM, _LENGTHS = "%Y%m%d%H%M%S%f", (6, 8, 10, 12, 14, 17)
+_FIRST_DIGITS, _DAY_LENGTH = "20000101000000000000", 8
 _RECENT = timedelta(days=30)
 # Twitter's kind of id has its milliseconds above 22 bits.
 _LEAST_SNOWFLAKE, _SNOWFLAKES_PER_SECOND = 10**17, 1000 << 22
@@ -15,7 +16,7 @@ def spellings(utc: datetime, local: datetime) -> list[int]:
     """Of one moment, in each form, and always in the same order."""
     seconds = utc.replace(tzinfo=UTC).timestamp()
     counted = [int(seconds * ticks) for ticks in _TICKS_PER_SECOND]
-    return counted + [int(local.strftime(form)) for form in _DIGITS.values()]
+    return counted + [int(local.strftime(_FORM)[:length]) for length in _LENGTHS]
 
 
 def ticks_per_second(value: Decimal, now: float) -> int | None:
@@ -31,13 +32,19 @@ def span_below(value: Decimal, counted: timedelta, written: timedelta, now: floa
     if value >= _LEAST_SNOWFLAKE:
         return Decimal(counted.seconds * _SNOWFLAKES_PER_SECOND)
     if moment := from_digits(value):
-        return value - int((moment - written).strftime(_DIGITS[len(str(int(value)))]))
+        return value - int((moment - written).strftime(_FORM)[: len(str(int(value)))])
     return Decimal(0)
 
 
 def from_digits(value: Decimal | int) -> datetime | None:
     digits = str(int(value))
-    if (form := _DIGITS.get(len(digits))) and digits.startswith("20"):
+    if len(digits) in _LENGTHS and digits.startswith("20"):
+        digits += _FIRST_DIGITS[len(digits) :]
         with suppress(ValueError):
-            return datetime.strptime(digits, form)
+            return datetime.fromisoformat(f"{digits[:8]}T{digits[8:14]}.{digits[14:]}")
     return None
+
+
+def shows_hours(value: Decimal) -> bool:
+    """Such digits are a local time, which goes back an hour in autumn."""
+    return len(str(int(value))) > _DAY_LENGTH and from_digits(value) is not None

@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cache
 
 from tablehaul.schema.numbered_times import from_digits, spellings
+from tablehaul.schema.ordering import NUMBERS_LOOKED_BACK, lowest
 
 # The highest value that is at most this, and not below the position.
 HighestUpTo = Callable[[Decimal], Decimal | None]
@@ -17,7 +18,8 @@ _LARGEST = {
     *((_LAST_SECOND + 1) * 10**digits - less for digits in (0, 3, 6) for less in (1, 10**digits)),
     3_155_378_975_999_999_999,  # .NET's
 }
-_LEAST_STRAY, _LEAP, _MOST_STRAYS = 9999, 10, 5
+_LEAST_STRAY, _MOST_STRAYS = 9999, 5
+_LEAP = Decimal("0.01")  # as a share of the value
 _MONTH, _YEAR, _EARLIEST = timedelta(days=30), timedelta(days=366), datetime(2001, 1, 1)
 _SAYS_TIME = re.compile(
     r"(?i:time|date|stamp|epoch|creat|modif|chang|edit|last|seen|(^|_)(at|on|ts|ms|dt|day)(_|$))"
@@ -35,8 +37,13 @@ class Strays:
         low: Decimal,
         highest_up_to: HighestUpTo,
         clocks: Callable[[], tuple[datetime, datetime]],
+        known_from: Decimal | None = None,
     ) -> None:
-        """`low` is the position. `clocks` gives the source's time, in UTC and in its own zone."""
+        """`low` is the position. `clocks` gives the source's time, in UTC and in its own zone.
+
+        Below `known_from`, `highest_up_to` may miss values, but for the highest up to the clocks.
+        """
+        self._known_from = known_from
         self._low, self._up_to, self._clocks = low, cache(highest_up_to), cache(clocks)
         self._says_time = bool(_SAYS_TIME.search(column) and not _SAYS_COUNT.search(column))
 
@@ -59,8 +66,14 @@ class Strays:
         return self._up_to(first - 1) if is_one and first > self._low else top
 
     def _below_leap(self, top: Decimal) -> Decimal:
-        below = self._up_to(top - 1) if top > self._low * _LEAP else None
-        return below if below is not None and top > below * _LEAP else top
+        """Rows that were given ids by hand stand alone, or close together, above all others."""
+        near, gap = top - NUMBERS_LOOKED_BACK, max(top * _LEAP, Decimal(NUMBERS_LOOKED_BACK))
+        if near - self._low <= gap or (self._known_from and near < self._known_from):
+            return top
+        below = self._up_to(near)
+        if below is None:  # the row at the position may have been deleted
+            return top if self._low == Decimal(lowest("number")) else self._low
+        return below if near - below > gap else top
 
     def _below_future(self, top: Decimal) -> Decimal | None:
         """The other rows show which form the times have, if they are times."""
@@ -78,6 +91,8 @@ class Strays:
             if below and from_digits(earliest):
                 is_time = is_time and from_digits(below) is not None
             if top < in_a_year and (is_time or self._says_time):
+                return below
+            if is_time and from_digits(earliest) and from_digits(top):
                 return below
             # Unlike times, ids would go on just beyond the clock.
             if is_time and (self._says_time or self._up_to(Decimal(in_a_month)) == below):

@@ -23,6 +23,7 @@ from tablehaul.connectors.records.ranking import (
     refuse_lost_column,
     rows_without_key,
 )
+from tablehaul.connectors.records.reach import Reaching
 from tablehaul.connectors.records.respelling import Respelling
 from tablehaul.connectors.state import DateOrders
 from tablehaul.errors import (
@@ -35,7 +36,6 @@ from tablehaul.errors import (
 )
 from tablehaul.formats.base import Cells, Records
 from tablehaul.formats.naming import ColumnNames
-from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.shapes import name_of
 from tablehaul.schema.tables import Column, Table
@@ -64,7 +64,7 @@ class RecordSnapshot(Snapshot, Reader):
         # None for a file whose records each name their own.
         self._columns_by_file: dict[str, set[str] | None] = {}
         self._lock = threading.Lock()
-        self._highest: Any = None
+        self._reaching = Reaching()
         self._filter: Filter | None = None
         self.has_records = False
 
@@ -219,18 +219,9 @@ class RecordSnapshot(Snapshot, Reader):
         return self._found.as_settings()
 
     def highest(self) -> Reach | None:
-        if self._highest is None:
-            return None
-        assert self._selection.window is not None
-        type = self._columns[self._selection.window.cursor.column].type
-        kind = ordering.order_kind(type)
-        if kind is None:
-            raise ConfigError(
-                f"the cursor is {type}, but should be a time, an integer, a decimal or text. Give "
-                "its column a `type`, such as decimal(20,6)."
-            )
-        texts = as_text(self._highest).to_pylist()
-        return Reach(kind, tuple(ordering.spell(kind, text) for text in texts))
+        window = self._selection.window
+        column = window and self._columns.get(window.cursor.column)
+        return self._reaching.reach(column.type) if column else None
 
     def split(self, count: int) -> list[Chunk]:
         """Whichever reader is free takes the next part. A worker takes a run of whole files."""
@@ -407,19 +398,7 @@ class RecordSnapshot(Snapshot, Reader):
         if window and window.cursor.column in records.columns:
             values = self._converted(records, window.cursor.column)[0]
             with self._lock:
-                both = (
-                    values if self._highest is None else pa.concat_arrays([values, self._highest])
-                )
-                self._highest = _top_values(both)
-
-
-def _top_values(values: pa.Array) -> pa.Array | None:
-    """The highest; of numbers, as many as the default lookback covers, in falling order."""
-    if not (top := pc.max(values)).is_valid:
-        return None
-    if pa.types.is_integer(values.type) or pa.types.is_decimal(values.type):
-        return pc.unique(values).drop_null().sort("descending")[: ordering.NUMBERS_LOOKED_BACK]
-    return pa.array([top])
+                self._reaching.add(values)
 
 
 def _bad_cell(row: int, at: int, text: str, type: ValueType, spelling: Spelling) -> BadCell:

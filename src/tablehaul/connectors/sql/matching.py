@@ -15,6 +15,7 @@ from tablehaul.connectors.sql.steps import Step
 from tablehaul.connectors.state import Unmarked
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX
+from tablehaul.schema.ordering import order_kind, spell
 
 if TYPE_CHECKING:
     from tablehaul.connectors.sql.statements import Statements
@@ -197,7 +198,10 @@ class Matching:
             new, old = (self._dialect.by_value(f"{side}.{cursor}", type) for side in "st")
             # A row with no cursor value ranks below all others.
             condition += f" AND (s.{cursor} IS NOT NULL OR t.{cursor} IS NULL)"
-            condition += f" AND ({new} >= {old} OR {new} IS NULL OR {old} IS NULL)"
+            wins = f"{new} >= {old} OR {new} IS NULL OR {old} IS NULL"
+            if load.strays_above and (kind := order_kind(type)):
+                wins += f" OR {old} > {self._dialect.bound(kind, spell(kind, load.strays_above))}"
+            condition += f" AND ({wins})"
         return assignments, condition
 
     def _differs(self, column: ColumnPlan, old: str, new: str) -> str:
