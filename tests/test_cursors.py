@@ -963,7 +963,8 @@ def test_a_repeated_hour_after_a_quiet_spell_is_read(sqlite, duckdb, monkeypatch
 
 
 LAST_STRAYS = {
-    **{name: (INT64, *STRAYS[name]) for name in ("an hour", "last day", "far id")},
+    **{name: (INT64, *STRAYS[name]) for name in ("last day", "nines")},
+    "an hour": (INT64, "updated", counted(1), ahead(1 / 24)),
     "next week": (TIMESTAMP, "u", lambda at: at.replace(tzinfo=None), ahead(7)),
     "end of time": (samples.DATE, "u", lambda at: at.date(), lambda *_: date(9999, 12, 31)),
 }
@@ -986,6 +987,60 @@ def test_a_stray_is_not_the_last_value(postgres, duckdb, way, type, name, value,
         postgres.insert("t", [(n, value(now - timedelta(minutes=50 - 10 * n)))])
         loads.run(**options)
     assert sorted(loads.ids()) == [0, 1, 2, 3, 4]
+
+
+def test_with_a_key_nor_is_a_far_id(sqlite, duckdb):
+    sqlite.create("t", {"id": INT64}, [(1,), (2,), (500_000,)], key=["id"])
+    duckdb.create("t", {"id": INT64}, [(1,), (500_000,)])
+    (loads := Loads(sqlite, duckdb, adopt=True, cursor="id", start_at="last")).run()
+    sqlite.insert("t", [(3,)])
+    loads.run()
+    assert loads.ids() == [1, 2, 3, 500_000]
+
+
+@pytest.mark.parametrize("engine", SQL_ENGINES)
+@pytest.mark.parametrize("type", [INT64, Type("decimal", 12, 2)])
+def test_another_tools_last_row_is_not_read_again(new_store, duckdb, engine, type):
+    source = new_store(engine)
+    source.create("t", {"n": type, "v": TEXT}, [(1, "old"), (2, "old"), (3, "new")])
+    duckdb.create("t", {"n": type, "v": TEXT}, [(1, "OLD"), (2, "OLD")])
+    loads = Loads(source, duckdb, adopt=True, cursor="n", mode="append", start_at="last")
+    assert [loads.run().inserted for _ in range(2)] == [1, 0]
+
+
+THIS_MONTH = int(f"{date.today():%Y%m}")
+LIKE_STRAYS = {
+    "a jump": [*range(1, 50), *range(10_501, 10_550)],
+    "months": [*range(THIS_MONTH - 20, THIS_MONTH + 30)],
+    "nines": [*range(999_880, 999_930)],
+}
+
+
+@pytest.mark.parametrize("ids", LIKE_STRAYS.values(), ids=LIKE_STRAYS)
+class TestIdsThatLookLikeStrays:
+    @pytest.fixture(autouse=True)
+    def table(self, sqlite, ids):
+        sqlite.sql("CREATE TABLE t (n INTEGER PRIMARY KEY, v text)")
+        sqlite.insert("t", [(n, "old") for n in ids])
+
+    def test_another_tools_rows_are_not_read_again(self, sqlite, duckdb, ids):
+        sqlite.sql("CREATE TABLE keyless AS SELECT * FROM t", "DROP TABLE t")
+        sqlite.sql("ALTER TABLE keyless RENAME TO t")
+        sqlite.insert("t", [(ids[-1] + 1, "new")])
+        duckdb.create("t", {"n": INT64, "v": TEXT}, [(n, "OLD") for n in ids])
+        loads = Loads(sqlite, duckdb, adopt=True, cursor="n", mode="append", start_at="last")
+        assert [loads.run().inserted for _ in range(2)] == [1, 0]
+
+    def test_since_last_keeps_what_the_source_has_purged(self, sqlite, duckdb, ids):
+        (loads := Loads(sqlite, duckdb)).run()
+        sqlite.sql(f"DELETE FROM t WHERE n < {ids[-1]}")
+        loads.run(since="last", column="n")
+        assert loads.ids() == ids
+
+    def test_their_reuse_is_noticed(self, sqlite, duckdb, ids):
+        (loads := Loads(sqlite, duckdb, cursor="n", mode="append")).run()
+        sqlite.sql(f"UPDATE t SET v = 'another' WHERE n > {ids[-10]}")
+        assert "on_reused_cursor" in loads.attempt().error
 
 
 def test_nor_is_a_time_that_has_passed_since_its_load(postgres, duckdb):

@@ -169,6 +169,7 @@ class Horizon:
     pending: Mapping[str, Any] | None = None  # for the next watch, as JSON
     blind: str | None = None  # why no value can be called safe
     has_strays: bool = False  # numbers above `highest`; see `schema.strays`
+    ordinary: str | None = None  # the numbers above this may be strays too, so they do not settle
 
 
 @frozen

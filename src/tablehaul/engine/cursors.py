@@ -88,7 +88,8 @@ def advance(old: Position, horizon: Horizon, lookback: Lookback | None, now: flo
     """The position once a snapshot taken after `horizon` has been loaded."""
     kind = old.kind
     # Where the source shows nothing, a lookback that the user wrote out is their word for it.
-    safe = horizon.highest if horizon.blind and lookback is not None else horizon.safe
+    is_vouched_for = horizon.blind and lookback is not None
+    safe = (horizon.ordinary or horizon.highest) if is_vouched_for else horizon.safe
     new = replace(
         old,
         highest=old.highest if horizon.highest is None else horizon.highest,

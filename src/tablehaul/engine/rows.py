@@ -223,7 +223,9 @@ class _Chooser:
         last = top and starting.last_loaded(route, self._existing, cursor)
         if top and last != top:
             # A source of forecasts has dropped the days that are past, which the copy is to keep.
-            rows = self._subject.between(kind, last, None)
-            firsts = route.database.first_values(rows, Window(cursor, last, top), 1)
-            last = ordering.spell(kind, firsts[0]) if firsts else last
+            rows, passed = self._subject.between(kind, last, None), Window(cursor, last, top)
+            if firsts := route.database.first_values(rows, passed, 1):
+                last = ordering.spell(kind, firsts[0])
+            elif not route.database.count(replace(rows, window=replace(passed, exact=True))):
+                last = top
         return re.sub(r"(:\d\d)\.\d+", r"\1", last or ordering.lowest(kind))

@@ -5,6 +5,9 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
+from typing import Literal
+
+import pyarrow as pa
 
 from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import Quoting
@@ -16,6 +19,7 @@ from tablehaul.engine.run import LAST
 from tablehaul.schema import ordering
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.strays import Strays
+from tablehaul.schema.tables import Column
 
 # For the other tool's late commits. A day, since it may have kept a time in any zone.
 _DAY = timedelta(days=1)
@@ -49,13 +53,17 @@ def highest_loaded(
 
 
 def last_loaded(
-    route: Route, existing: Existing, cursor: Cursor, *, in_any_zone: bool = False
+    route: Route,
+    existing: Existing,
+    cursor: Cursor,
+    *,
+    in_doubt: Literal["lower", "higher", "as found"] = "as found",
 ) -> str | None:
     """How far the table's loads have come, which no placeholder or time in their future shows."""
     highest = partial(highest_loaded, route, existing, cursor)
     state, now = route.own_state(existing), datetime.now(UTC)
     ago = now - datetime.fromisoformat(state.published_at) if state else timedelta(0)
-    if in_any_zone and cursor.kind in ("local", "date"):
+    if in_doubt == "higher" and cursor.kind in ("local", "date"):
         ago -= _MOST_AHEAD_OF_UTC
     utc, local = (clock - ago for clock in route.database.clocks())
     if cursor.kind != "number":
@@ -66,8 +74,9 @@ def last_loaded(
         return None if found is None else Decimal(found)
 
     strays = Strays(cursor.column, Decimal(ordering.lowest("number")), up_to, lambda: (utc, local))
+    below = strays.below_all if in_doubt == "lower" else strays.below_sure_ones
     top = up_to(None)
-    last = top and strays.highest_but_for_them(top)
+    last = top and below(top)
     return None if last is None else f"{last:f}"
 
 
@@ -80,20 +89,21 @@ def first_position(
     start = top = highest_loaded(route, existing, cursor)
     if given != LAST:
         start = ordering.spell(kind, given)
-    if top and start == top:  # which is also what most tools keep
-        start = top = last_loaded(route, existing, cursor, in_any_zone=not has_key)
+    is_last = top is not None and start == top  # which is also what most tools keep
+    if is_last:
+        start = top = last_loaded(route, existing, cursor, in_doubt="higher")
     if start is None:
         return None
     position = Position(cursor.column, kind, highest=start, low=start)
     if kind == "text" or not has_rows(route, existing):
         return _from_start_at(route, cursor, position)
     if has_key:
-        return replace(position, low=ordering.minus(kind, start, OVERLAPS[kind]))
+        low = last_loaded(route, existing, cursor, in_doubt="lower") if is_last else start
+        return replace(position, low=low and ordering.minus(kind, low, OVERLAPS[kind]))
     # The other tool may have changed values, so its rows cannot be told again. None is read.
     floor = min(start, top or start, key=lambda value: ordering.to_number(kind, value))
-    if top == floor and (above := _next_value(cursor, floor)):
-        column = destination_column(route, existing, cursor.column)
-        assert column is not None
+    column = destination_column(route, existing, cursor.column)
+    if column and top == floor and (above := _next_in(column, cursor, floor)):
         ties = replace(rows, window=Window(cursor, floor, above, exact=True))
         if route.database.count(ties) <= route.destination.count_at(route.target, column, floor):
             floor = above
@@ -138,6 +148,14 @@ def _next_value(cursor: Cursor, value: str) -> str | None:
     if cursor.is_integer:
         return ordering.minus(cursor.kind, value, Decimal(-1))
     return ordering.just_above(cursor.kind, value) if cursor.kind in ("local", "instant") else None
+
+
+def _next_in(column: Column, cursor: Cursor, value: str) -> str | None:
+    """The destination's column also shows the step of decimals, and of SQLite's numbers."""
+    type = column.type.arrow
+    if cursor.kind == "number" and (pa.types.is_integer(type) or pa.types.is_decimal(type)):
+        return ordering.minus("number", value, -Decimal(1).scaleb(-getattr(type, "scale", 0)))
+    return _next_value(cursor, value)
 
 
 def from_the_start(route: Route, existing: Existing, cursor: Cursor) -> Position:

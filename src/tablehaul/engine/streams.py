@@ -114,7 +114,7 @@ def _below_strays(before: Position, found: Reach) -> str | None:
     has_all = len(found.tops) < ordering.NUMBERS_LOOKED_BACK
     known_from = None if has_all else Decimal(found.tops[-1])
     strays = Strays(before.column, low, up_to, lambda: clocks, known_from)
-    highest = strays.highest_but_for_them(values[0])
+    highest = strays.below_all(values[0])
     return None if highest is None else f"{highest:f}"
 
 

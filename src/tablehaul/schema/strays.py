@@ -1,7 +1,7 @@
 """A cursor's highest numbers, where new rows will come below them: placeholders, future times."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache
@@ -22,15 +22,14 @@ _LEAST_STRAY, _MOST_STRAYS = 9999, 5
 _LEAP = Decimal("0.01")  # as a share of the value
 _MONTH, _YEAR, _EARLIEST = timedelta(days=30), timedelta(days=366), datetime(2001, 1, 1)
 _SAYS_TIME = re.compile(
-    r"(?i:time|date|stamp|epoch|creat|modif|chang|edit|last|seen|(^|_)(at|on|ts|ms|dt|day)(_|$))"
+    r"(?i:time|date|stamp|epoch|creat|modif|chang|edit|last|seen|month|period"
+    r"|(^|_)(at|on|ts|ms|ds|dt|day)(_|$))"
     r"|[a-z](At|On|Ts|Ms)$"
 )
 _SAYS_COUNT = re.compile(r"(?i:(^|_)(id|no)|seq|sequence|num|number|version)$|[a-z]I[dD]$")
 
 
 class Strays:
-    """Passing over a value only ever makes a window wider."""
-
     def __init__(
         self,
         column: str,
@@ -47,21 +46,32 @@ class Strays:
         self._low, self._up_to, self._clocks = low, cache(highest_up_to), cache(clocks)
         self._says_time = bool(_SAYS_TIME.search(column) and not _SAYS_COUNT.search(column))
 
-    def highest_but_for_them(self, top: Decimal) -> Decimal | None:
+    def below_sure_ones(self, top: Decimal) -> Decimal | None:
+        """Those that no sequence would give."""
+        rules = [self._below_lone_placeholder, *[self._below_future] * self._says_time]
+        return self._below(top, rules)
+
+    def below_all(self, top: Decimal) -> Decimal | None:
+        """This may pass over ordinary ids, so it is only for making a window wider."""
+        return self._below(top, [self._below_placeholder, self._below_future, self._below_leap])
+
+    def _below(self, top: Decimal, rules: Sequence[HighestUpTo]) -> Decimal | None:
         for _ in range(_MOST_STRAYS):
             if top <= self._low or top < _LEAST_STRAY:
                 break
-            below = self._below_placeholder(top)
-            below = self._below_future(top) if below == top else below
-            below = self._below_leap(top) if below == top else below
+            below = next((found for rule in rules if (found := rule(top)) != top), top)
             if below in (None, top):
                 return below
             top = below
         return top
 
+    def _below_lone_placeholder(self, top: Decimal) -> Decimal | None:
+        below = self._below_placeholder(top)
+        gap = _first_like(top) - (self._low if below is None else below)
+        return below if gap > NUMBERS_LOOKED_BACK else top
+
     def _below_placeholder(self, top: Decimal) -> Decimal | None:
-        digits = str(int(top))
-        first = Decimal("9999".ljust(len(digits), "0")) if digits.startswith("9999") else top
+        first = _first_like(top)
         is_one = first != top or top == _LEAST_STRAY or top in _LARGEST
         return self._up_to(first - 1) if is_one and first > self._low else top
 
@@ -98,3 +108,9 @@ class Strays:
             if is_time and (self._says_time or self._up_to(Decimal(in_a_month)) == below):
                 return below
         return top
+
+
+def _first_like(top: Decimal) -> Decimal:
+    """The lowest that starts with as many nines as a placeholder, if this one does."""
+    digits = str(int(top))
+    return Decimal("9999".ljust(len(digits), "0")) if digits.startswith("9999") else top

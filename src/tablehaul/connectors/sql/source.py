@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Generic
 
 import pyarrow as pa
@@ -86,10 +86,13 @@ class SqlSource(DatabaseSource, Generic[S]):
             if limit is not None and kind != "text":
                 limit = ordering.later(kind, watch.highest, limit)
             low = ordering.lowest(kind) if watch.highest is None else watch.highest
-            highest = top = self._highest(session, selection, cursor, low, limit)
+            highest = ordinary = top = self._highest(session, selection, cursor, low, limit)
             if kind == "number" and top is not None:
-                highest = self._below_strays(session, selection, cursor, low, top)
-        return replace(self._settle(selection, watch, highest), has_strays=highest != top)
+                highest, ordinary = self._below_strays(session, selection, watch, top)
+        horizon = self._settle(selection, watch, ordinary)
+        if ordinary is None and highest is not None:
+            horizon = replace(horizon, blind=None)  # else a `lookback` would start at a stray
+        return replace(horizon, highest=highest, ordinary=ordinary, has_strays=highest != top)
 
     def _highest(
         self, session: S, selection: Selection, cursor: Cursor, low: str, limit: str | None
@@ -100,15 +103,24 @@ class SqlSource(DatabaseSource, Generic[S]):
         return None if found is None else ordering.spell(cursor.kind, str(found))
 
     def _below_strays(
-        self, session: S, selection: Selection, cursor: Cursor, low: str, top: str
-    ) -> str | None:
-        def up_to(limit: Decimal) -> Decimal | None:
-            found = self._highest(session, selection, cursor, low, f"{limit:f}")
-            return None if found is None else Decimal(found)
+        self, session: S, selection: Selection, watch: Watch, top: str
+    ) -> tuple[str | None, str | None]:
+        """The highest value that may be no stray, and the highest that is none."""
+        cursor, clocks = watch.cursor, cache(partial(self._clocks, session))
 
-        strays = Strays(cursor.column, Decimal(low), up_to, partial(self._clocks, session))
-        highest = strays.highest_but_for_them(Decimal(top))
-        return None if highest is None else f"{highest:f}"
+        def strays(start: str | None) -> Strays:
+            low = start or ordering.lowest("number")
+
+            def up_to(limit: Decimal) -> Decimal | None:
+                found = self._highest(session, selection, cursor, low, f"{limit:f}")
+                return None if found is None else Decimal(found)
+
+            return Strays(cursor.column, Decimal(low), up_to, clocks)
+
+        if (highest := strays(watch.highest).below_sure_ones(Decimal(top))) is None:
+            return None, None
+        ordinary = strays(watch.low).below_all(highest)
+        return f"{highest:f}", watch.low if ordinary is None else f"{ordinary:f}"
 
     def _limit(self, session: S, kind: OrderKind, given: str | None) -> str | None:
         """A row dated in the future must not move the position past rows still to come."""
