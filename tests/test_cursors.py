@@ -928,6 +928,36 @@ def test_nor_do_several(sqlite, duckdb, number, strays):
     assert loads.ids() == sorted(values)
 
 
+def test_nor_does_one_that_the_ids_come_near(sqlite, duckdb):
+    sqlite.create("t", {"id": INT64}, [(1,), (500_000,)], key=["id"])
+    loads, ids = Loads(sqlite, duckdb, cursor="id", lookback=0), [2, 497_000, 499_990, 499_999]
+    for id in ids:
+        sqlite.insert("t", [(id,)])
+        loads.run()
+    assert loads.ids() == [1, *ids, 500_000] and loads.state().reads_from == "500000"
+
+
+@pytest.mark.parametrize(
+    ("name", "now"),
+    [("last_change", digits("%Y%m")), ("last_change", digits("%Y%m%d")), ("id", counted(1))],
+)
+def test_a_counter_passes_the_clock(sqlite, duckdb, name, now):
+    first = now(datetime.now(UTC)) - 100
+    sqlite.create("t", {name: INT64}, [(first + n,) for n in range(12_000)], key=[name])
+    (loads := Loads(sqlite, duckdb, cursor=name, lookback=0)).run()
+    assert int(loads.state().reads_from) > first + 100 + 1300
+
+
+def test_a_takeover_does_not_wait_above_a_row_that_the_source_has_lost(sqlite, duckdb):
+    sqlite.create("t", {"n": INT64}, [(1,), (2,)])
+    duckdb.create("t", {"n": INT64}, [(1,), (500_000,)])
+    loads = Loads(sqlite, duckdb, adopt=True, cursor="n", mode="append", start_at="last")
+    assert "reaches only 2" in loads.attempt().error
+    loads.settings["start_at"] = "1"
+    loads.run()
+    assert loads.ids() == [1, 2, 500_000]
+
+
 def test_nor_does_one_once_the_row_below_it_is_deleted(postgres, duckdb):
     postgres.create("t", {"id": INT64}, [(1,), (2,), (500_000,)], key=["id"])
     (loads := Loads(postgres, duckdb, cursor="id")).run()

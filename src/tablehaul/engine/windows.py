@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 
 from tablehaul.config.tables import Mode
@@ -32,7 +33,7 @@ from tablehaul.engine.subject import Subject
 from tablehaul.engine.templates import render
 from tablehaul.engine.text_cursors import doubt_text, lookback_for_text
 from tablehaul.engine.views import makeup_of
-from tablehaul.errors import ConfigError
+from tablehaul.errors import ConfigError, DataError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import digest
 
@@ -81,6 +82,7 @@ class WindowChooser:
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
+        self._refuse_floor_far_above(before, horizon)
         trial_due = self._try_bounds(cursor, before, horizon.highest)
         wide_open = self._subject.between(cursor.kind, None, None)
         reuse = self._reuse(reading, before.low, cursor, horizon, revision)
@@ -145,6 +147,17 @@ class WindowChooser:
             reused=reuse.taken and f"{cursor.column}={reuse.taken}",
             doubts_keys=reuse.doubts_keys,
         )
+
+    def _refuse_floor_far_above(self, before: Position, horizon: Horizon) -> None:
+        floor, highest = before.floor, horizon.highest
+        if not (floor and highest and before.kind == "number"):
+            return
+        if Decimal(floor) - Decimal(highest) > ordering.NUMBERS_LOOKED_BACK:
+            raise DataError(
+                f"the adopted rows count as loaded below {floor}, but the source reaches only "
+                f"{highest}, so its new rows would be left out. Say where the other tool had come "
+                "to: with `start_at` if this is the first load, else with `state set`."
+            )
 
     def _try_bounds(self, cursor: Cursor, before: Position, highest: str | None) -> float:
         """Returns when to do so again: the rows of one day can hide a fault."""
@@ -264,6 +277,7 @@ class WindowChooser:
             before.highest,
             limit,
             before.pending,
+            before.highest if before.safe not in (None, before.highest) else None,
         )
         horizon = source.observe(self._subject.between(cursor.kind, old, limit), watch)
         return limit, replace(horizon, identity=horizon.identity + self._makeup.definitions)

@@ -22,11 +22,13 @@ _LEAST_STRAY, _MOST_STRAYS = 9999, 5
 _LEAP = Decimal("0.01")  # as a share of the value
 _MONTH, _YEAR, _EARLIEST = timedelta(days=30), timedelta(days=366), datetime(2001, 1, 1)
 _SAYS_TIME = re.compile(
-    r"(?i:time|date|stamp|epoch|creat|modif|chang|edit|last|seen|month|period"
+    r"(?i:time|(?<!up)date|stamp|epoch|creat|modif|updated|changed|edited|last|seen|month|period"
     r"|(^|_)(at|on|ts|ms|ds|dt|day)(_|$))"
     r"|[a-z](At|On|Ts|Ms)$"
 )
-_SAYS_COUNT = re.compile(r"(?i:(^|_)(id|no)|seq|sequence|num|number|version)$|[a-z]I[dD]$")
+_SAYS_COUNT = re.compile(
+    r"(?i:(^|_)(id|no|nr)|seq|sequence|num|number|version|count|counter|scn|lsn)$|[a-z]I[dD]$"
+)
 
 
 class Strays:
@@ -51,9 +53,15 @@ class Strays:
         rules = [self._below_lone_placeholder, *[self._below_future] * self._says_time]
         return self._below(top, rules)
 
-    def below_all(self, top: Decimal) -> Decimal | None:
+    def below_all(self, top: Decimal, *, was_stray: bool = False) -> Decimal | None:
         """This may pass over ordinary ids, so it is only for making a window wider."""
-        return self._below(top, [self._below_placeholder, self._below_future, self._below_leap])
+        rules = [self._below_placeholder, self._below_future, self._below_leap]
+        below = self._below(top, rules)
+        if was_stray and below == top:
+            # However narrow its gap has become, the ids have yet to reach it.
+            below = self._up_to(top - 1)
+            return top if below == top - 1 else below
+        return below
 
     def _below(self, top: Decimal, rules: Sequence[HighestUpTo]) -> Decimal | None:
         for _ in range(_MOST_STRAYS):
@@ -94,7 +102,7 @@ class Strays:
         forms = zip(*later, spellings(_EARLIEST, _EARLIEST), strict=True)
         below: Decimal | None = top
         for now, in_a_month, in_a_year, earliest in sorted(forms, reverse=True):
-            if not self._low <= now < top:
+            if not self._low <= now < top or self._counts_past(now, top):
                 continue
             below = self._up_to(Decimal(now)) if below and below > now else below
             is_time = below is not None and below >= earliest
@@ -108,6 +116,13 @@ class Strays:
             if is_time and (self._says_time or self._up_to(Decimal(in_a_month)) == below):
                 return below
         return top
+
+    def _counts_past(self, now: int, top: Decimal) -> bool:
+        """A counter goes on to digits that are no time, or leaves out no value."""
+        if from_digits(now):
+            last = self._up_to(min(top, Decimal(str(now)[:4].ljust(len(str(now)), "9"))))
+            return last is not None and last > now and not from_digits(last)
+        return not self._says_time and all(self._up_to(n) == n for n in (Decimal(now + 1), top - 1))
 
 
 def _first_like(top: Decimal) -> Decimal:

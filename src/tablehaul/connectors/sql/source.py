@@ -119,7 +119,8 @@ class SqlSource(DatabaseSource, Generic[S]):
 
         if (highest := strays(watch.highest).below_sure_ones(Decimal(top))) is None:
             return None, None
-        ordinary = strays(watch.low).below_all(highest)
+        was_stray = watch.unsettled is not None and Decimal(watch.unsettled) == highest
+        ordinary = strays(watch.low).below_all(highest, was_stray=was_stray)
         return f"{highest:f}", watch.low if ordinary is None else f"{ordinary:f}"
 
     def _limit(self, session: S, kind: OrderKind, given: str | None) -> str | None:
