@@ -157,7 +157,7 @@ class Watch:
     highest: str | None = None  # as the last run saw it
     limit: str | None = None  # values above it do not count
     pending: Mapping[str, Any] | None = None
-    unsettled: str | None = None  # the last run's highest value, if it settled a lower one
+    was_stray: bool = False  # that highest value may have been one
 
 
 @frozen

@@ -61,6 +61,7 @@ class Position:
     reached: str | None = None  # the source has gone back from this value, and will use it again
     trial_due: float = 0  # when a slow query's own bounds are next tried; see `engine.bounds`
     new_fields: list[str] | None = None  # that an API's earlier records are still to get
+    is_stray: bool = False  # `highest` may be one; see `Horizon.ordinary`
 
     @classmethod
     def of(cls, state: State | None) -> "Position | None":
@@ -93,6 +94,7 @@ def advance(old: Position, horizon: Horizon, lookback: Lookback | None, now: flo
     new = replace(
         old,
         highest=old.highest if horizon.highest is None else horizon.highest,
+        is_stray=kind == "number" and horizon.ordinary not in (None, horizon.highest),
         pending=horizon.pending,
         # One set by hand may be ahead of the source, which is then not a sign of a restore.
         identity=horizon.identity if old.identity or horizon.highest is not None else None,

@@ -277,7 +277,7 @@ class WindowChooser:
             before.highest,
             limit,
             before.pending,
-            before.highest if before.safe not in (None, before.highest) else None,
+            before.is_stray,
         )
         horizon = source.observe(self._subject.between(cursor.kind, old, limit), watch)
         return limit, replace(horizon, identity=horizon.identity + self._makeup.definitions)

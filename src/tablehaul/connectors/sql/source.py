@@ -119,7 +119,7 @@ class SqlSource(DatabaseSource, Generic[S]):
 
         if (highest := strays(watch.highest).below_sure_ones(Decimal(top))) is None:
             return None, None
-        was_stray = watch.unsettled is not None and Decimal(watch.unsettled) == highest
+        was_stray = watch.was_stray and f"{highest:f}" == watch.highest
         ordinary = strays(watch.low).below_all(highest, was_stray=was_stray)
         return f"{highest:f}", watch.low if ordinary is None else f"{ordinary:f}"
 
