@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 FAULTS = {
     "a value settles while transactions are open": (
         "engine/cursors.py",
-        "horizon.highest if horizon.blind and lookback is not None else horizon.safe",
+        "(horizon.ordinary or horizon.highest) if is_vouched_for else horizon.safe",
         "horizon.highest",
         "tests/test_late_commits.py",
     ),
