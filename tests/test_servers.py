@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,7 @@ import tablehaul
 from tablehaul.engine.events import Inline, Notice
 from tablehaul.testing.proxy import Proxy, cut_after
 from tablehaul.testing.samples import INT32
-from tablehaul.testing.stores import copy, staging_left
+from tablehaul.testing.stores import DuckdbStore, copy, staging_left
 from tests import servers
 from tests.conftest import SERVERS
 from tests.forking import Command
@@ -313,6 +314,28 @@ def test_many_first_runs_at_once(sqlite, new_store, engine):
             destination.sql(f"SELECT * FROM {prefix}{name}") if prefix else destination.rows(name)
         )
         assert rows == [(1,)]
+
+
+@pytest.mark.parametrize("size", [0, 4096, 8192])
+def test_a_duckdb_file_whose_maker_was_killed_is_made_again(sqlite, tmp_path, size):
+    sqlite.create("t", {"id": INT32}, [(1,)])
+    whole, begun = DuckdbStore(tmp_path / "whole.duckdb"), DuckdbStore(tmp_path / "begun.duckdb")
+    whole.sql("SELECT 1")
+    Path(begun.path).write_bytes(Path(whole.path).read_bytes()[:size])
+    assert "empty or cut short" in Command("copy", begun.url, whole.url).finish().err
+    assert tablehaul.plan(pipeline(sqlite.url, begun.url)).ok
+    assert Path(begun.path).stat().st_size == size
+    runs = [Command("copy", sqlite.url, begun.url, "--to", name) for name in "abc"]
+    assert [run.finish().status for run in runs] == [0, 0, 0]
+    assert [begun.rows(name) for name in "abc"] == [[(1,)]] * 3
+
+
+def test_a_short_file_that_is_not_duckdbs_is_left_alone(sqlite, tmp_path):
+    sqlite.create("t", {"id": INT32}, [(1,)])
+    notes = tmp_path / "notes.duckdb"
+    notes.write_text("to do: everything")
+    assert "not a valid DuckDB" in Command("copy", sqlite.url, str(notes)).finish().err
+    assert notes.read_text() == "to do: everything"
 
 
 def test_runs_in_one_process_take_turns_at_a_duckdb_table(sqlite, duckdb):

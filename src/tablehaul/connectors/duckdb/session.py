@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from tablehaul.connectors.duckdb.creating import lacks_headers, turn_to_create, was_only_begun
 from tablehaul.connectors.duckdb.memory import MemoryLimit
 from tablehaul.connectors.protocols import Context
 from tablehaul.connectors.sql.session import Row, Session
@@ -19,6 +20,7 @@ from tablehaul.errors import (
     ConnectorError,
     TablehaulError,
     TransientError,
+    file_errors,
 )
 
 _SETTINGS = {
@@ -62,7 +64,7 @@ class Database:
                 if not self._is_claimed.is_set():
                     self._let_go()
 
-        if self.path.exists():
+        if not lacks_headers(self.path):
             threading.Thread(target=hold, daemon=True).start()
 
     def connect(self, interrupted: threading.Event) -> "DuckdbSession":
@@ -78,14 +80,8 @@ class Database:
 
     def _try_open(self) -> str | None:
         try:
-            if self._read_only and not self.path.exists():
-                root = duckdb.connect(config=self._settings)
-                # So that a plan has the name that the file will have, unless that is reserved.
-                name = '"' + self.name.replace('"', '""') + '"'
-                with suppress(duckdb.Error):
-                    root.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
-            else:
-                root = duckdb.connect(self.path, self._read_only, self._settings)
+            with turn_to_create(self.path):
+                root = self._open()
             [(self.name,)] = root.execute("SELECT current_database()").fetchall()
             self.memory = MemoryLimit(root, set(self._settings))
         except duckdb.Error as error:
@@ -95,6 +91,19 @@ class Database:
             return f"{self.path} is locked by {holder[1] if holder else 'another process'}"
         self._root = root
         return None
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        if self._read_only and (not self.path.exists() or was_only_begun(self.path)):
+            root = duckdb.connect(config=self._settings)
+            # So that a plan has the name that the file will have, unless that is reserved.
+            name = '"' + self.name.replace('"', '""') + '"'
+            with suppress(duckdb.Error):
+                root.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
+            return root
+        if was_only_begun(self.path):
+            with file_errors(self.path):
+                self.path.resolve().unlink()
+        return duckdb.connect(self.path, self._read_only, self._settings)
 
     def set_compaction(self, *, is_on: bool) -> None:
         self._tune(None if is_on else "0", "max_vacuum_tasks")

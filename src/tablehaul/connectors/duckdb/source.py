@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tablehaul.config.urls import Address
 from tablehaul.connectors.duckdb import types
+from tablehaul.connectors.duckdb.creating import was_only_begun
 from tablehaul.connectors.duckdb.dialect import DuckdbDialect
 from tablehaul.connectors.duckdb.session import Database, DuckdbSession
 from tablehaul.connectors.messages import Catalog, Chunk, Horizon, RawBlock, Selection, Watch
@@ -17,6 +18,7 @@ from tablehaul.connectors.sql.session import Pool
 from tablehaul.connectors.sql.snapshot import Select, SqlSnapshot, measure_numbers
 from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.connectors.sql.splitting import even_bounds, range_chunks
+from tablehaul.errors import ConnectorError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName
 from tablehaul.schema.tables import Column, Listing
@@ -60,7 +62,10 @@ class DuckdbSource(SqlSource[DuckdbSession]):
         self._pool = Pool(self._connect)
 
     def _connect(self) -> DuckdbSession:
-        require_file(self._database.path)
+        if was_only_begun(require_file(self._database.path)):
+            raise ConnectorError(
+                f"{self._database.path} is empty or cut short, so it is no database"
+            )
         session = self._database.connect(self._pool.interrupted)
         session.execute("SET TimeZone = 'UTC'")
         return session
