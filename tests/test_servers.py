@@ -328,6 +328,7 @@ def test_a_duckdb_file_whose_maker_was_killed_is_made_again(sqlite, tmp_path, si
     runs = [Command("copy", sqlite.url, begun.url, "--to", name) for name in "abc"]
     assert [run.finish().status for run in runs] == [0, 0, 0]
     assert [begun.rows(name) for name in "abc"] == [[(1,)]] * 3
+    assert list(tmp_path.glob("begun*")) == [begun.path]
 
 
 def test_a_short_file_that_is_not_duckdbs_is_left_alone(sqlite, tmp_path):

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tablehaul.errors import file_errors
@@ -15,19 +15,17 @@ _MAGIC, _MAGIC_AT = b"DUCK", 8
 @contextmanager
 def turn_to_create(path: Path) -> Iterator[None]:
     """Keeps other runs from opening a file that this one has yet to give its headers."""
-    with file_errors(path):
-        folder = path.resolve().parent
-        is_needed = folder.is_dir() and lacks_headers(path)
-        descriptor = os.open(folder, os.O_RDONLY) if is_needed else None
-    if descriptor is None:
+    with ExitStack() as stack:
+        with file_errors(path):
+            turn = Path(f"{path.resolve()}.creating")
+            while lacks_headers(path) or turn.exists():
+                file = stack.enter_context(turn.open("a"))
+                fcntl.flock(file, fcntl.LOCK_EX)
+                # Whoever had the turn before has removed the file that this one waited for.
+                if os.fstat(file.fileno()).st_nlink:
+                    stack.callback(turn.unlink, missing_ok=True)
+                    break
         yield
-        return
-    try:
-        with file_errors(folder):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def was_only_begun(path: Path) -> bool:
@@ -40,4 +38,7 @@ def was_only_begun(path: Path) -> bool:
 
 
 def lacks_headers(path: Path) -> bool:
-    return not path.exists() or path.stat().st_size < _HEADERS_BYTES
+    try:
+        return path.stat().st_size < _HEADERS_BYTES
+    except OSError:
+        return True

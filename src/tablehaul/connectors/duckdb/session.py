@@ -80,8 +80,7 @@ class Database:
 
     def _try_open(self) -> str | None:
         try:
-            with turn_to_create(self.path):
-                root = self._open()
+            root = self._open()
             [(self.name,)] = root.execute("SELECT current_database()").fetchall()
             self.memory = MemoryLimit(root, set(self._settings))
         except duckdb.Error as error:
@@ -100,10 +99,13 @@ class Database:
             with suppress(duckdb.Error):
                 root.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
             return root
-        if was_only_begun(self.path):
-            with file_errors(self.path):
-                self.path.resolve().unlink()
-        return duckdb.connect(self.path, self._read_only, self._settings)
+        if self._read_only:
+            return duckdb.connect(self.path, True, self._settings)
+        with turn_to_create(self.path):
+            if was_only_begun(self.path):
+                with file_errors(self.path):
+                    self.path.resolve().unlink()
+            return duckdb.connect(self.path, False, self._settings)
 
     def set_compaction(self, *, is_on: bool) -> None:
         self._tune(None if is_on else "0", "max_vacuum_tasks")
