@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.conftest import SQL_ENGINES
+from tests.conftest import GENERIC, LAKES, SQL_ENGINES, WAREHOUSES
 from tests.files import arriving, pairs
 from tests.loads import Loads
 
@@ -461,3 +461,66 @@ def test_a_refresh_places_files_as_another_run_would(desk, change):
         )
     assert not loads.run(full_refresh=True, verify=True).notes
     assert pairs(loads) == [(1, names[1])]
+
+
+DATED = {
+    "date": ("2025-01-01", "2205-01-02", "2025-01-03"),
+    "time": ("2025-01-01 08:00:00", "9999-12-31 23:59:59", "2025-01-03 08:00:00"),
+    "instant": ("2025-01-01T08:00:00Z", "2205-01-02T08:00:00Z", "2025-01-03T08:00:00Z"),
+    "digits": (20250101, 22050102, 20250103),
+    "seconds": (1735718400, 7415999999, 1735891200),
+    "milliseconds": (1735718400000, 253402300799000, 1735891200000),
+    "placeholder": (1, 2147483647, 3),
+}
+
+
+def correcting_a_future_row(desk, destination, form, one_by_one):
+    first, future, correction = DATED[form]
+    cursor = "version" if form == "placeholder" else "updated_at"
+    loads = arriving(desk, destination, key="id", cursor=cursor)
+    for day, rows in enumerate([f"1,first,{first}\n2,first,{first}", f"1,wrong,{future}"], 1):
+        desk.write(f"p_2025-01-0{day}.csv", f"id,v,{cursor}\n{rows}\n")
+        if one_by_one:
+            loads.run()
+    desk.write("p_2025-01-03.csv", f"id,v,{cursor}\n1,right,{correction}\n")
+    return loads
+
+
+def assert_the_user_decides(loads):
+    error = loads.attempt().error
+    assert "the row with id=1, " in error and "on_future_cursor" in error
+    loads.settings["on_future_cursor"] = "replace"
+    for options in ({}, {"full_refresh": True}):
+        loads.run(verify=True, **options)
+        assert pairs(loads) == [(1, "right"), (2, "first")]
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+@pytest.mark.parametrize("form", DATED)
+def test_a_row_dated_in_the_future_does_not_hide_its_correction(desk, form, one_by_one):
+    assert_the_user_decides(correcting_a_future_row(desk, desk.store, form, one_by_one))
+
+
+@pytest.mark.parametrize("form, one_by_one", [("time", True), ("digits", False)])
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, *LAKES, *WAREHOUSES, *GENERIC])
+def test_a_future_row_is_corrected_in_any_destination(desk, new_store, engine, form, one_by_one):
+    assert_the_user_decides(correcting_a_future_row(desk, new_store(engine), form, one_by_one))
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+def test_future_dates_can_be_made_to_count(desk, one_by_one):
+    loads = correcting_a_future_row(desk, desk.store, "date", one_by_one)
+    loads.settings["on_future_cursor"] = "keep"
+    loads.run(verify=True)
+    assert pairs(loads) == [(1, "wrong"), (2, "first")]
+
+
+@pytest.mark.parametrize("form", DATED)
+def test_a_late_row_and_a_future_one_that_nothing_follows_stop_nothing(desk, form):
+    first, future, later = DATED[form]
+    loads = arriving(desk, desk.store, key="id", cursor="updated_at")
+    desk.write("a.csv", f"id,v,updated_at\n1,new,{later}\n2,old,{first}\n2,new,{future}\n")
+    loads.run()
+    desk.write("b.csv", f"id,v,updated_at\n1,old,{first}\n2,again,{future}\n")
+    loads.run(verify=True)
+    assert pairs(loads) == [(1, "new"), (2, "again")]

@@ -168,6 +168,7 @@ class Repair:
             repeats="impossible",
             may_be_older=False,
             ranked_by=(),
+            future=None,
             displaced=(),
             overwrites=(),
             window=None,

@@ -11,6 +11,7 @@ from tablehaul.config.tables import Mode, TableSettings, UpdateRule
 from tablehaul.connectors.state import DateOrders, LoadedFile, State, StateKey, Unmarked
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.futures import Span
 from tablehaul.schema.names import OWN_PREFIX, TableName
 from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Listing, Table
@@ -255,6 +256,18 @@ class Overwrite:
 
 
 @frozen
+class Future:
+    """A row whose cursor has one of these values would outrank its own correction."""
+
+    spans: tuple[Span, ...]
+    yields: bool  # to any later row of its key; else the two stop the table
+    complaint: str = (
+        "the row with {} is dated in the future, and would outrank a later row of its key. If that "
+        "one corrects it, set `on_future_cursor: replace`; if such dates count, `keep`."
+    )
+
+
+@frozen
 class Load:
     """What one table's load will do to the destination. Columns go by their names there."""
 
@@ -282,6 +295,7 @@ class Load:
     retired: tuple[State, ...] = ()
     may_be_older: bool = False  # a key's latest row may not be among the staged ones
     strays_above: str | None = None  # a loaded row with a cursor above this outranks none
+    future: Future | None = None
     ranked_by: tuple[str, ...] = ()  # what tells a key's latest row, before ORDER_COLUMN does
     # By source column, hidden names that its documents must not have as keys.
     secret_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)

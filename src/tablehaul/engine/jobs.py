@@ -28,6 +28,7 @@ _RECORD_KEYS = {
     "changed_files",
     "renamed_files",
     "allow_empty",
+    "on_future_cursor",
 }
 _DATABASE_KEYS = {
     "query",

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Literal
 
 from tablehaul.connectors.messages import (
@@ -20,6 +19,7 @@ from tablehaul.engine import adopting, own_sql, ownership
 from tablehaul.engine.claiming import Claim
 from tablehaul.engine.columns import choose_columns, settings_of
 from tablehaul.engine.comments import comment_changes, comment_digests
+from tablehaul.engine.corrections import future_of, strays_above
 from tablehaul.engine.earlier_rows import EarlierRows
 from tablehaul.engine.evolution import (
     Fitting,
@@ -272,7 +272,8 @@ class _Planner:
                 filter(self._claim.is_retired_shard, self._claim.others if cleared else ())
             ),
             may_be_older=reading.is_range or bool(reading.ranked_by and not reading.starts_over),
-            strays_above=_strays_above(reading, columns),
+            strays_above=strays_above(reading, self._settings, columns),
+            future=future_of(reading, self._settings, columns),
             ranked_by=tuple(names[name] for name in reading.ranked_by),
             absent=self._absent(columns),
             displaced=reading.displaced,
@@ -423,18 +424,3 @@ class _Planner:
             )
         emptied = [c for c in (self._old.columns if self._old else ()) if c.name in cleared]
         return tuple(column for column in dropped + emptied if not column.nullable)
-
-
-def _strays_above(reading: Reading, columns: list[ColumnPlan]) -> str | None:
-    """Else an API could never correct a record that it once gave with a time in the future."""
-    before = reading.before
-    if not (reading.ranked_by and before) or before.kind == "text":
-        return None
-    [cursor] = (column for column in columns if column.source.name == before.column)
-    is_moved = cursor.shape and cursor.shape.write_zone
-    kinds = {ordering.order_kind(cursor.target.type), before.kind}
-    if is_moved or not (kinds == {"number"} or kinds <= set(ordering.TIME_KINDS)):
-        return None
-    highest = before.highest or ordering.lowest(before.kind)
-    # Some engines' bounds have whole seconds.
-    return highest if before.kind == "number" else ordering.minus(before.kind, highest, Decimal(-1))

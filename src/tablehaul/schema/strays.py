@@ -13,7 +13,7 @@ from tablehaul.schema.ordering import NUMBERS_LOOKED_BACK, lowest
 HighestUpTo = Callable[[Decimal], Decimal | None]
 
 _LAST_SECOND = 253_402_300_799  # of the year 9999
-_LARGEST = {
+LARGEST = {
     *(2**bits - 1 for bits in (15, 16, 31, 32, 53, 63, 64)),
     *((_LAST_SECOND + 1) * 10**digits - less for digits in (0, 3, 6) for less in (1, 10**digits)),
     3_155_378_975_999_999_999,  # .NET's
@@ -31,6 +31,10 @@ _SAYS_COUNT = re.compile(
 )
 
 
+def says_time(column: str) -> bool:
+    return bool(_SAYS_TIME.search(column) and not _SAYS_COUNT.search(column))
+
+
 class Strays:
     def __init__(
         self,
@@ -46,7 +50,7 @@ class Strays:
         """
         self._known_from = known_from
         self._low, self._up_to, self._clocks = low, cache(highest_up_to), cache(clocks)
-        self._says_time = bool(_SAYS_TIME.search(column) and not _SAYS_COUNT.search(column))
+        self._says_time = says_time(column)
 
     def below_sure_ones(self, top: Decimal) -> Decimal | None:
         """Those that no sequence would give."""
@@ -80,7 +84,7 @@ class Strays:
 
     def _below_placeholder(self, top: Decimal) -> Decimal | None:
         first = _first_like(top)
-        is_one = first != top or top == _LEAST_STRAY or top in _LARGEST
+        is_one = first != top or top == _LEAST_STRAY or top in LARGEST
         return self._up_to(first - 1) if is_one and first > self._low else top
 
     def _below_leap(self, top: Decimal) -> Decimal:

@@ -14,6 +14,7 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.sql.steps import Step
 from tablehaul.connectors.state import Unmarked
 from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.futures import within
 from tablehaul.schema.names import OWN_PREFIX
 from tablehaul.schema.ordering import order_kind, spell
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from tablehaul.connectors.sql.statements import Statements
 
 # Unquoted, so they cannot start with an underscore.
-_RANK, _SIGN, _SURPLUS = (f"tablehaul__{name}" for name in ("rank", "sign", "surplus"))
+_RANK, _LAST, _SIGN, _SURPLUS = (f"tablehaul__{n}" for n in ("rank", "last", "sign", "surplus"))
 _RULES = {
     "always": "{new}",
     "not_null": "COALESCE({new}, {old})",
@@ -93,7 +94,7 @@ class Matching:
     def _grouped_key(self) -> str:
         return ", ".join(map(self._name, self._key))
 
-    def _ranked(self) -> str:
+    def _ranked(self, *, with_last: bool = False) -> str:
         values = ((column, self._sql.staged_value(column)) for column in self._key)
         key = ", ".join(
             self._exact(c, value) if c.target.type.kind is None else value for c, value in values
@@ -103,9 +104,44 @@ class Matching:
             f"{self._dialect.by_value(self._sql.staged_value(c), c.target.type)} DESC, "
             for c in map(self._load.column, self._load.ranked_by)
         )
-        order += f"{self._dialect.quote(ORDER_COLUMN)} DESC"
-        rank = f"row_number() OVER (PARTITION BY {key} ORDER BY {order})"
-        return f"(SELECT s.*, {rank} AS {_RANK} FROM {self._sql.staging} s) ranked"
+        turn, rows = self._dialect.quote(ORDER_COLUMN), f"{self._sql.staging} s"
+        future = self._load.future
+        if with_last or (future and future.yields):
+            rows = f"(SELECT s.*, max({turn}) OVER (PARTITION BY {key}) AS {_LAST} FROM {rows}) s"
+        if future and future.yields:
+            is_corrected = f"{self._is_future('s')} AND {turn} < {_LAST}"
+            order = f"CASE WHEN {is_corrected} THEN 1 ELSE 0 END, {order}"
+        rank = f"row_number() OVER (PARTITION BY {key} ORDER BY {order}{turn} DESC)"
+        return f"(SELECT s.*, {rank} AS {_RANK} FROM {rows}) ranked"
+
+    def _cursor(self, side: str) -> str:
+        column = self._load.column(self._load.ranked_by[0])
+        value = f"{side}.{self._name(column)}" if side == "t" else self._sql.staged_value(column)
+        return self._dialect.by_value(value, column.target.type)
+
+    def _is_future(self, side: str) -> str:
+        load, bound = self._load, self._dialect.bound
+        kind = order_kind(load.column(load.ranked_by[0]).target.type)
+        assert load.future is not None and kind is not None
+        return within(self._cursor(side), load.future.spans, lambda value: bound(kind, value))
+
+    def futures_in_the_way(self, *, in_target: bool) -> list[str]:
+        """Queries for the key and cursor of such a row, which a later one would not replace."""
+        shown = [self._name(c) for c in (*self._key, self._load.column(self._load.ranked_by[0]))]
+        some = f"(SELECT count(*) FROM {self._sql.staging} s WHERE {self._is_future('s')}) > 0"
+        queries = [
+            f"SELECT {', '.join(f's.{name}' for name in shown)} FROM "
+            f"(SELECT * FROM {self._ranked(with_last=True)} WHERE {_RANK} = 1) s WHERE {some} "
+            f"AND {self._is_future('s')} AND {self._dialect.quote(ORDER_COLUMN)} < {_LAST}"
+        ]
+        new, old = self._cursor("s"), self._cursor("t")
+        queries += [
+            f"SELECT {', '.join(f't.{name}' for name in shown)} FROM {self.staged()} JOIN "
+            f"{self._sql.target} t ON {match} "
+            f"WHERE {self._is_future('t')} AND ({new} < {old} OR {new} IS NULL)"
+            for match in (self.matches() if in_target else ())
+        ]
+        return [self._dialect.limited(query, 1) for query in queries]
 
     def count_superseded(self) -> str:
         return f"SELECT count(*) FROM {self._ranked()} WHERE {_RANK} > 1"
@@ -197,10 +233,12 @@ class Matching:
             cursor, type = self._dialect.quote(load.cursor), load.column(load.cursor).target.type
             new, old = (self._dialect.by_value(f"{side}.{cursor}", type) for side in "st")
             # A row with no cursor value ranks below all others.
-            condition += f" AND (s.{cursor} IS NOT NULL OR t.{cursor} IS NULL)"
-            wins = f"{new} >= {old} OR {new} IS NULL OR {old} IS NULL"
+            wins = f"{new} >= {old} OR {old} IS NULL"
             if load.strays_above and (kind := order_kind(type)):
-                wins += f" OR {old} > {self._dialect.bound(kind, spell(kind, load.strays_above))}"
+                highest = self._dialect.bound(kind, spell(kind, load.strays_above))
+                wins += f" OR ({old} > {highest} AND {new} IS NOT NULL)"
+            if load.future and load.future.yields:
+                wins += f" OR {self._is_future('t')}"
             condition += f" AND ({wins})"
         return assignments, condition
 

@@ -103,7 +103,7 @@ class Statements:
 
     def publish(self, removals: Sequence[Step] = ()) -> list[Step]:
         load, matching = self.load, self.matching(self)
-        steps = [*self.before_publishing(), *self.refuse_repeats()]
+        steps = [*self.before_publishing(), *self.refuse_repeats(), *self._refuse_futures()]
         if load.repeats == "last":
             steps.append(Step(matching.count_superseded(), "settled"))
         before = [Step(sql, "hook") for sql in load.hooks.before]
@@ -126,10 +126,7 @@ class Statements:
     def refuse_repeats(self) -> list[Step]:
         if self.load.repeats != "refuse":
             return []
-        *names, files = (
-            text.replace("{", "{{").replace("}", "}}")
-            for text in (*self.load.key, self.load.unordered)
-        )
+        files = _unformatted(self.load.unordered)
         cure = (
             f"The names and times of {files} leave their order in doubt. Give them names with a "
             "date and time like 2025-01-31T1430, or set"
@@ -137,10 +134,33 @@ class Statements:
             else "Set a unique `key`, or"
         )
         complaint = (
-            f"several source rows have the key {', '.join(f'{name}={{}}' for name in names)}. "
+            f"several source rows have the key {_blanks_for(self.load.key)}. "
             f"{cure} a `cursor` that tells which is the latest."
         )
         return [Step(self.matching(self).repeated_key(), "refuse", complaint=complaint)]
+
+    def _refuse_futures(self) -> list[Step]:
+        load, old = self.load, self.load.existing
+        if not load.future or load.future.yields or load.repeats != "last":
+            return []
+        shown = (*load.key, load.ranked_by[0])
+        # Some engines ask before they alter the table. An API's loaded strays yield in any case.
+        in_target = bool(
+            old
+            and load.mode == "merge"
+            and load.may_be_older
+            and not (load.rebuild or load.strays_above)
+            and {*shown, *[TAG_COLUMN] * bool(load.tag)} <= set(old.names)
+            and all(
+                each.type.is_text == load.column(each.name).target.type.is_text
+                and load.column(each.name).change != "retype"
+                for each in old.columns
+                if each.name in shown
+            )
+        )
+        complaint = load.future.complaint.format(_blanks_for(shown))
+        queries = self.matching(self).futures_in_the_way(in_target=in_target)
+        return [Step(sql, "refuse", complaint=complaint) for sql in queries]
 
     def removal(self, marked_at: str | None) -> list[Step]:
         return [Step(self.matching(self).remove(marked_at), "remove", empties=True)]
@@ -343,3 +363,11 @@ class Statements:
 
     def comment_literal(self, comment: str | None) -> str:
         return self.dialect.literal(comment)
+
+
+def _blanks_for(names: Sequence[str]) -> str:
+    return ", ".join(f"{_unformatted(name)}={{}}" for name in names)
+
+
+def _unformatted(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
