@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Union, Unpack
 
-from tablehaul.commands import state
-from tablehaul.commands.previewing import check_table, plan_table, preview_table
 from tablehaul.config.loading import build_pipeline, load_pipeline
 from tablehaul.config.model import Pipeline
 from tablehaul.config.tables import Mode
@@ -18,8 +16,8 @@ from tablehaul.config.urls import Address, Url
 from tablehaul.connectors.registry import source_class
 from tablehaul.engine.events import Listener, Notice
 from tablehaul.engine.executor import execute
-from tablehaul.engine.loading import load_table, load_together
-from tablehaul.engine.results import Result
+from tablehaul.engine.results import Result, TableResult
+from tablehaul.engine.route import Route
 from tablehaul.engine.run import RECORDED_COMMANDS, Options, Run, is_fixed_range
 from tablehaul.errors import ConfigError, file_error
 from tablehaul.history.health import Status
@@ -94,9 +92,21 @@ def _has_fixed_range(options: Mapping[str, Any]) -> bool:
     return is_fixed_range(options.get("since"), options.get("until"))
 
 
+def _load_table(run: Run, route: Route) -> TableResult:
+    from tablehaul.engine.loading import load_table  # `execute` imports it while it connects
+
+    return load_table(run, route)
+
+
+def _load_together(run: Run, routes: list[Route]) -> list[TableResult]:
+    from tablehaul.engine.loading import load_together
+
+    return load_together(run, routes)
+
+
 def _load(run: Run, verify: bool) -> Result:
     if not verify:
-        return execute(run, load_table, load_together)
+        return execute(run, _load_table, _load_together)
     from tablehaul.comparing.verifying import load_and_verify
 
     return execute(run, lambda run, route: load_and_verify(run, [route])[0], load_and_verify)
@@ -205,6 +215,8 @@ def preview(
     **options: Unpack[Choice],
 ) -> Result:
     """The first rows of a pipeline's tables, or of any source's, in each table's `sample`."""
+    from tablehaul.commands.previewing import preview_table
+
     if isinstance(source, Mapping | Pipeline) or (
         not callable(source) and str(source).lower().endswith((".yml", ".yaml"))
     ):
@@ -248,6 +260,8 @@ def _nowhere() -> Iterator[Path]:
 
 def plan(pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Result:
     """What `run` would do, in each table's `plan`. Writes nothing."""
+    from tablehaul.commands.previewing import plan_table
+
     job = load_job(pipeline) if isinstance(pipeline, str | Path) else pipeline
     result = execute(_start(job, options, "plan"), plan_table)
     if isinstance(job, Pipeline | Mapping) or not result.tables:
@@ -310,11 +324,15 @@ def convert(job: PipelineLike) -> str:
 
 def clean_up(pipeline: PipelineLike, **options: Unpack[Choice]) -> Result:
     """Drop the rows that interrupted loads have kept for resuming."""
+    from tablehaul.commands import state
+
     return execute(_start(pipeline, options, "clean_up"), state.clean_up)
 
 
 def check(pipeline: PipelineLike, *, offline: bool = False, **options: Unpack[Control]) -> Result:
     """Check the file and its variables and, unless `offline`, the connections and rights."""
+    from tablehaul.commands.previewing import check_table
+
     checking = _start(pipeline, options, "check")
     if checking.pipeline.unheard:
         raise ConfigError("\n".join(checking.pipeline.unheard))
@@ -329,12 +347,16 @@ def show_state(
     pipeline: PipelineLike, *, history: bool = False, **options: Unpack[Choice]
 ) -> Result:
     """Each table's last commit, or all of them, in its `states`."""
+    from tablehaul.commands import state
+
     action = state.history if history else state.show
     return execute(_start(pipeline, options, "show_state"), action)
 
 
 def set_position(pipeline: PipelineLike, value: str | None, **options: Unpack[Choice]) -> Result:
     """Make the next run of `tables` read from `value` up or, with None, read every row."""
+    from tablehaul.commands import state
+
     if not options.get("tables"):
         raise ConfigError("name the tables with -t; -t '*' means all of a default schema")
     return execute(_start(pipeline, options, "set_position"), partial(state.move, value=value))

@@ -16,6 +16,8 @@ def main() -> NoReturn:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Arrow's own allocator clears huge pages for each thread, and holds a third more memory.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Arrow and DuckDB have many thousands of symbols, and a run calls few of them.
+    sys.setdlopenflags(os.RTLD_LAZY)
     status = _run_command()
     with suppress(OSError):
         sys.stdout.flush()

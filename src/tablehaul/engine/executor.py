@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 
 from tablehaul.config.secrets import describe_error
 from tablehaul.engine.events import RunFinished, RunStarted, TableFinished, TablesFound
@@ -23,6 +24,7 @@ from tablehaul.schema.names import TableName
 Action = Callable[[Run, Route], TableResult]
 JointAction = Callable[[Run, list[Route]], list[TableResult]]
 
+_LOADING = "tablehaul.engine.loading"
 _POLL_SECONDS = 0.05
 # After this long, a thread that hangs in a connection attempt is left behind.
 _STOP_SECONDS = 5
@@ -115,6 +117,8 @@ class _Work:
         if self.recorder:
             self.recorder.begin(str(address))
         self._run.open(address)
+        # There is time for it while the sources connect and list their tables.
+        threading.Thread(target=import_module, args=(_LOADING,)).start()
         routes, failures = find_routes(self._run)
         jobs = [route.job for route in routes]
         for route in routes:
