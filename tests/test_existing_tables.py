@@ -544,3 +544,35 @@ def test_a_rebuild_does_not_take_away_row_level_security(sqlite, postgres):
     assert "lose the table's row-level security" in loads.attempt(rebuild=True).error
     loads.run(full_refresh=True)
     assert postgres.sql("SELECT relrowsecurity FROM pg_class WHERE relname = 't'") == [(True,)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"mode": "merge"}], ids=["replace", "full refresh"])
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, *WAREHOUSES])
+def test_a_replace_keeps_from_erasing_a_column_of_the_users(source, new_store, engine, settings):
+    destination = new_store(engine)
+    loads, options = Loads(source, destination, **settings), {"full_refresh": bool(settings)}
+    loads.run()
+    destination.sql("ALTER TABLE t ADD COLUMN score INTEGER")
+    loads.run(**options)
+    destination.sql("UPDATE t SET score = 5 WHERE id = 1")
+    assert "would erase values in 'score'" in loads.attempt(**options).error.lower()
+    assert destination.rows("t") == [(1, "one", 5), (2, "two", None)]
+    assert staging_left(destination) == []
+    loads.settings["mode"] = "replace"
+    loads.run()
+    assert destination.rows("t") == [(1, "one", None), (2, "two", None)]
+
+
+def test_a_column_that_fills_itself_stops_a_replace_only_once_it_is_edited(source, destination):
+    loads = Loads(source, destination, after="UPDATE t SET twice = 2 * id")
+    Loads(source, destination, mode="replace").run()
+    destination.sql(
+        "ALTER TABLE t ADD COLUMN seen BOOLEAN DEFAULT FALSE",
+        "ALTER TABLE t ADD COLUMN twice INTEGER",
+    )
+    for _ in range(2):
+        loads.run()
+        assert destination.rows("t") == [(1, "one", False, 2), (2, "two", False, 4)]
+    destination.sql("UPDATE t SET seen = TRUE WHERE id = 1")
+    assert "would erase values" in loads.attempt().error
+    assert [row[2] for row in destination.rows("t")] == [True, False]

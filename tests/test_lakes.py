@@ -384,3 +384,17 @@ def test_iceberg_on_s3(sqlite, new_store, aws_server, tmp_path, kind):
         rows = merged_twice(sqlite, place)
         table = load_catalog("default", **catalog, **login).load_table(f"raw_{kind}.t")
         assert table.scan().to_arrow().sort_by("id").to_pylist() == rows
+
+
+def test_a_replace_keeps_from_erasing_a_column_of_the_users(sqlite, new_store):
+    from deltalake import Field
+
+    lake = new_store("delta")
+    sqlite.sql("CREATE TABLE t (id INTEGER PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)")
+    loads = Loads(sqlite, lake)
+    loads.run()
+    lake.open("t").alter.add_columns(Field("score", "long"))
+    loads.run()
+    lake.open("t").update(new_values={"score": 5}, predicate="id = 1")
+    assert "would erase values in 'score'" in loads.attempt().error
+    assert lake.rows("t") == [(1, 5), (2, None)]

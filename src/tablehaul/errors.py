@@ -84,6 +84,14 @@ class DriverMustRead(Exception):
     """A cluster's workers cannot read this table, for the reason given."""
 
 
+def erased_values(columns: Iterable[str]) -> DataError:
+    return DataError(
+        f"replacing the rows would erase values in {', '.join(map(repr, columns))}, which the "
+        "source does not fill. `mode: merge` keeps them. To let them go, write `mode: replace` "
+        "(--mode replace), or clear them before a --full-refresh."
+    )
+
+
 def unmatched_removal(expected: int, found: int) -> DataError:
     return DataError(
         f"{expected:,} rows were to be removed, but {found:,} matched, so nothing was published. "

@@ -22,7 +22,7 @@ from bqemulator.scripting.interpreter import ScriptInterpreter
 from bqemulator.storage import sql_identifiers
 
 _LOG = sys.argv[2]
-_ALTER = re.compile(r"ALTER TABLE (`\w+`\.`[^`]+`) (.*)", re.DOTALL)
+_ALTER = re.compile(r"ALTER TABLE (`\w+`\.`[^`]+`|\w+\.\w+) (.*)", re.DOTALL)
 
 
 def _log(sql):

@@ -5,13 +5,15 @@ from dataclasses import replace
 from tablehaul.connectors.messages import TAG_COLUMN, Load
 from tablehaul.connectors.state import Existing, State, Unmarked
 from tablehaul.engine import adopting, ownership
+from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.ownership import OwnRows
 from tablehaul.engine.reading import Reading
 from tablehaul.engine.route import Route
 from tablehaul.errors import ConfigError, DataError
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.tables import Table
+from tablehaul.schema.names import OWN_PREFIX
+from tablehaul.schema.tables import Column, Table
 
 
 class Claim:
@@ -73,6 +75,20 @@ class Claim:
         # The user's `after` may add or delete rows.
         return self._reading.mode == "replace" and not (
             is_unguarded or is_partial or settings.after
+        )
+
+    def users_columns(self, loading: list[ColumnPlan], loaded: LoadedColumns) -> tuple[Column, ...]:
+        """Those that no load has filled, unless the replace has been told to go ahead."""
+        settings = self._settings
+        is_told = settings.mode == "replace" or settings.delete_sql or settings.adopt
+        if self._mode != "replace" or is_told or not (self.old and self.earlier):
+            return ()
+        names = {column.target.name for column in loading}
+        return tuple(
+            column
+            for column in self.old.columns
+            if not (column.name in names or column.generated or loaded.has_filled(column.name))
+            and not column.name.startswith(OWN_PREFIX)
         )
 
     def _count_own_rows(self, table: Table) -> OwnRows:

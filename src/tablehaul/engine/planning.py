@@ -280,6 +280,7 @@ class _Planner:
             overwrites=self._overwrites(columns, (*lacking, *cleared)),
             unordered=reading.unordered,
             may_replace_others=self._settings.mode == "replace",
+            users_columns=self._claim.users_columns(columns, self._loaded),
             takes_witnesses=self._claim.watches_rows,
             watched_key=tuple(map(names.__getitem__, watched)) if {*watched} <= {*names} else (),
             alongside=route.alongside,

@@ -26,7 +26,7 @@ from tablehaul.connectors.messages import (
     Removal,
 )
 from tablehaul.connectors.protocols import Context
-from tablehaul.errors import CancelledError, DataError, TransientError
+from tablehaul.errors import CancelledError, DataError, TransientError, erased_values
 from tablehaul.formats.hive import values_in
 from tablehaul.formats.parquet import batches_of
 from tablehaul.formats.types import to_schema
@@ -137,6 +137,8 @@ class LakeLoad:
     def change(self, commit: Commit, context: Context) -> tuple[Change, Published, int]:
         """Also by how many rows the table grows, leaving removals aside."""
         load, files = self._load, self._table.files()
+        if commit.rows:
+            self._refuse_erasing(files, [column.name for column in load.users_columns])
         staged = [file for receipt in commit.receipts for file in receipt.files]
         earlier = [] if self._starts_over else files
         direct = [] if needs_deciding(load) else staged
@@ -153,6 +155,12 @@ class LakeLoad:
             added = self._write(secrets.token_hex(3), rows)
         removed = files if self._starts_over else [earlier[at] for at in stale]
         return Change(self.schema, self._partition_by, direct + added, removed), published, growth
+
+    def _refuse_erasing(self, files: Sequence[DataFile], names: Sequence[str]) -> None:
+        for file in files if names else ():
+            for batch in self._earlier(file, names):
+                if filled := [n for n in names if batch.column(n).null_count < batch.num_rows]:
+                    raise erased_values(filled)
 
     def _decide(
         self, commit: Commit, context: Context, earlier: list[DataFile], stale: set[int]

@@ -79,7 +79,7 @@ class PostgresStatements(Statements):
         steps = super().change_table(before, matching)
         if any(column.change == "retype" for column in self.load.columns):
             # The old rows go first, or their NULLs would break the table's constraints.
-            steps.sort(key=lambda step: step.role != "delete")
+            steps.sort(key=lambda step: step.role not in ("had", "delete"))
         return steps
 
 

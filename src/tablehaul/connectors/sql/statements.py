@@ -17,9 +17,10 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.sql import witnesses
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.matching import Matching
-from tablehaul.connectors.sql.steps import Step
+from tablehaul.connectors.sql.steps import Role, Step
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest
+from tablehaul.schema.ordering import order_kind
 from tablehaul.schema.tables import Column
 from tablehaul.schema.types import ValueType
 
@@ -114,7 +115,20 @@ class Statements:
         definitions = [*self.comments(), *(self.create_index() if load.index else ())]
         steps += [Step(sql, "define") for sql in definitions]
         steps += [Step(sql, "hook") for sql in load.hooks.after]
-        return steps + self.take_witnesses(load.target)
+        return steps + self._weigh_users_columns("has") + self.take_witnesses(load.target)
+
+    def _weigh_users_columns(self, role: Role) -> list[Step]:
+        """Each has no value, one, or several. A default or a trigger brings as many again."""
+        weights = []
+        for column in self.load.users_columns:
+            name, type = self.quote(column.name), column.type
+            # A default such as now() gives one value for each load.
+            may_vary = pa.types.is_boolean(type.arrow) or order_kind(type) in ("number", "text")
+            weights.append(f"CASE WHEN count({name}) > 0 THEN 1 ELSE 0 END")
+            weights += [f"CASE WHEN count(DISTINCT {name}) > 1 THEN 1 ELSE 0 END"] * may_vary
+        if not weights:
+            return []
+        return [Step(f"SELECT {' + '.join(weights)} FROM {self.scanned}{self._replaced()}", role)]
 
     def take_witnesses(self, table: TableName) -> list[Step]:
         load = self.load
@@ -198,7 +212,7 @@ class Statements:
             steps.append(Step(f"UPDATE {self.scanned} SET {nulls}{where}"))
         if load.mode == "replace":
             # A row that the scope leaves behind would otherwise be there twice.
-            steps += self.delete()
+            steps += [*self._weigh_users_columns("had"), *self.delete()]
             if load.key and not is_emptied:
                 steps.append(Step(matching.delete_staged_keys(), "evict"))
             return [*steps, self.insert(matching.staged())]
@@ -299,11 +313,13 @@ class Statements:
         load = self.load
         if load.hooks.delete:
             return [Step(load.hooks.delete, "hook", empties=True)]
+        return [Step(f"DELETE FROM {self.scanned}{self._replaced()}", "delete", empties=True)]
+
+    def _replaced(self) -> str:
         conditions = self.own_rows()
-        if load.window:
-            conditions.append(self._in_window(load.window))
-        where = f" WHERE {' AND '.join(conditions)}" if conditions else self.all_rows
-        return [Step(f"DELETE FROM {self.scanned}{where}", "delete", empties=True)]
+        if self.load.window:
+            conditions.append(self._in_window(self.load.window))
+        return f" WHERE {' AND '.join(conditions)}" if conditions else self.all_rows
 
     def _in_window(self, window: Window) -> str:
         cursor = window.cursor
