@@ -30,7 +30,7 @@ FAULTS = {
     ),
     "an append compares nothing": (
         "connectors/sql/matching.py",
-        "WHERE {_RANK} <= {_SURPLUS}",
+        "WHERE {RANK} <= {_SURPLUS}",
         "WHERE {_SIGN} = 1",
         "tests/test_model.py",
     ),

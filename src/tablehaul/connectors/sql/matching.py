@@ -6,23 +6,21 @@ from typing import TYPE_CHECKING, ClassVar
 from tablehaul.connectors.messages import (
     DELETED_COLUMN,
     FILE_COLUMN,
-    ORDER_COLUMN,
     TAG_COLUMN,
     Overwrite,
     Twins,
 )
+from tablehaul.connectors.sql.ranking import RANK, Ranking
 from tablehaul.connectors.sql.steps import Step
 from tablehaul.connectors.state import Unmarked
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.futures import within
 from tablehaul.schema.names import OWN_PREFIX
 from tablehaul.schema.ordering import order_kind, spell
 
 if TYPE_CHECKING:
     from tablehaul.connectors.sql.statements import Statements
 
-# Unquoted, so they cannot start with an underscore.
-_RANK, _LAST, _SIGN, _SURPLUS = (f"tablehaul__{n}" for n in ("rank", "last", "sign", "surplus"))
+_SIGN, _SURPLUS = "tablehaul__sign", "tablehaul__surplus"
 _RULES = {
     "always": "{new}",
     "not_null": "COALESCE({new}, {old})",
@@ -39,6 +37,7 @@ class Matching:
         self._sql = statements
         self._load = statements.load
         self._dialect = statements.dialect
+        self.ranking = Ranking(statements)
         self._key = [self._load.column(name) for name in self._load.key]
 
     def _name(self, column: ColumnPlan) -> str:
@@ -94,62 +93,8 @@ class Matching:
     def _grouped_key(self) -> str:
         return ", ".join(map(self._name, self._key))
 
-    def _ranked(self, *, with_last: bool = False) -> str:
-        values = ((column, self._sql.staged_value(column)) for column in self._key)
-        key = ", ".join(
-            self._exact(c, value) if c.target.type.kind is None else value for c, value in values
-        )
-        order = "".join(
-            f"CASE WHEN s.{self._name(c)} IS NULL THEN 1 ELSE 0 END, "
-            f"{self._dialect.by_value(self._sql.staged_value(c), c.target.type)} DESC, "
-            for c in map(self._load.column, self._load.ranked_by)
-        )
-        turn, rows = self._dialect.quote(ORDER_COLUMN), f"{self._sql.staging} s"
-        future = self._load.future
-        if with_last or (future and future.yields):
-            rows = f"(SELECT s.*, max({turn}) OVER (PARTITION BY {key}) AS {_LAST} FROM {rows}) s"
-        if future and future.yields:
-            is_corrected = f"{self._is_future('s')} AND {turn} < {_LAST}"
-            order = f"CASE WHEN {is_corrected} THEN 1 ELSE 0 END, {order}"
-        rank = f"row_number() OVER (PARTITION BY {key} ORDER BY {order}{turn} DESC)"
-        return f"(SELECT s.*, {rank} AS {_RANK} FROM {rows}) ranked"
-
-    def _cursor(self, side: str) -> str:
-        column = self._load.column(self._load.ranked_by[0])
-        value = f"{side}.{self._name(column)}" if side == "t" else self._sql.staged_value(column)
-        return self._dialect.by_value(value, column.target.type)
-
-    def _is_future(self, side: str) -> str:
-        load, bound = self._load, self._dialect.bound
-        kind = order_kind(load.column(load.ranked_by[0]).target.type)
-        assert load.future is not None and kind is not None
-        return within(self._cursor(side), load.future.spans, lambda value: bound(kind, value))
-
-    def futures_in_the_way(self, *, in_target: bool) -> list[str]:
-        """Queries for the key and cursor of such a row, which a later one would not replace."""
-        shown = [self._name(c) for c in (*self._key, self._load.column(self._load.ranked_by[0]))]
-        some = f"(SELECT count(*) FROM {self._sql.staging} s WHERE {self._is_future('s')}) > 0"
-        queries = [
-            f"SELECT {', '.join(f's.{name}' for name in shown)} FROM "
-            f"(SELECT * FROM {self._ranked(with_last=True)} WHERE {_RANK} = 1) s WHERE {some} "
-            f"AND {self._is_future('s')} AND {self._dialect.quote(ORDER_COLUMN)} < {_LAST}"
-        ]
-        new, old = self._cursor("s"), self._cursor("t")
-        queries += [
-            f"SELECT {', '.join(f't.{name}' for name in shown)} FROM {self.staged()} JOIN "
-            f"{self._sql.target} t ON {match} "
-            f"WHERE {self._is_future('t')} AND ({new} < {old} OR {new} IS NULL)"
-            for match in (self.matches() if in_target else ())
-        ]
-        return [self._dialect.limited(query, 1) for query in queries]
-
-    def count_superseded(self) -> str:
-        return f"SELECT count(*) FROM {self._ranked()} WHERE {_RANK} > 1"
-
     def staged(self) -> str:
-        if self._load.repeats == "last":
-            return f"(SELECT * FROM {self._ranked()} WHERE {_RANK} = 1) s"
-        return f"{self._sql.staging} s"
+        return self.ranking.latest() if self._load.repeats == "last" else f"{self._sql.staging} s"
 
     def matches(self) -> list[str]:
         """Conditions of which a matching pair meets one. Planners join quickly only on `=`."""
@@ -238,7 +183,7 @@ class Matching:
                 highest = self._dialect.bound(kind, spell(kind, load.strays_above))
                 wins += f" OR ({old} > {highest} AND {new} IS NOT NULL)"
             if load.future and load.future.yields:
-                wins += f" OR {self._is_future('t')}"
+                wins += f" OR {self.ranking.is_future('t')}"
             condition += f" AND ({wins})"
         return assignments, condition
 
@@ -312,10 +257,10 @@ class Matching:
     def _surplus(self, rows: str, conditions: list[str], alike: str) -> str:
         counted = (
             f"SELECT u.*, sum({_SIGN}) OVER (PARTITION BY {alike}) AS {_SURPLUS}, "
-            f"row_number() OVER (PARTITION BY {alike} ORDER BY {_SIGN} DESC) AS {_RANK} "
+            f"row_number() OVER (PARTITION BY {alike} ORDER BY {_SIGN} DESC) AS {RANK} "
             f"FROM {self._signed(rows, conditions, self._load.columns)}"
         )
-        return f"({counted}) s WHERE {_RANK} <= {_SURPLUS}"
+        return f"({counted}) s WHERE {RANK} <= {_SURPLUS}"
 
     def alike_but_for_text(self) -> str:
         """Finds where each side has a row that the other lacks, and only text tells them apart."""
@@ -379,7 +324,7 @@ class Matching:
             pairing = [c for c in load.read_columns if c.target.name not in load.fill]
         key, first = self._exactly(pairing, "u."), self._exactly(pairing[:1], "u.")
         alike = f"PARTITION BY {key} ORDER BY {first}"
-        rank = f"row_number() OVER ({alike}) AS {_RANK}"
+        rank = f"row_number() OVER ({alike}) AS {RANK}"
         earlier = f"SELECT u.*, {rank} FROM {sql.target} u WHERE {own}"
         staged = (
             f"SELECT u.*, {rank} FROM (SELECT {self._staged_as_target()} FROM {sql.staging} s) u"
@@ -391,14 +336,14 @@ class Matching:
             for c in pairing
         )
         values = ", ".join(
-            f"CASE WHEN s.{_RANK} IS NULL THEN t.{quote(name)} ELSE s.{quote(name)} END AS "
+            f"CASE WHEN s.{RANK} IS NULL THEN t.{quote(name)} ELSE s.{quote(name)} END AS "
             f"{quote(name)}"
             if name in load.fill
             else f"t.{quote(name)}"
             for name in names
         )
         filled = (
-            f"SELECT {values} FROM ({earlier}) t LEFT JOIN ({staged}) s ON t.{_RANK} = s.{_RANK} "
+            f"SELECT {values} FROM ({earlier}) t LEFT JOIN ({staged}) s ON t.{RANK} = s.{RANK} "
             f"AND {same}"
         )
         keep, table, end = self.set_aside(filled, names)

@@ -104,9 +104,9 @@ class Statements:
 
     def publish(self, removals: Sequence[Step] = ()) -> list[Step]:
         load, matching = self.load, self.matching(self)
-        steps = [*self.before_publishing(), *self.refuse_repeats(), *self._refuse_futures()]
+        steps = [*self.before_publishing(), *self.refuse_repeats(), *self._refuse_futures(matching)]
         if load.repeats == "last":
-            steps.append(Step(matching.count_superseded(), "settled"))
+            steps.append(Step(matching.ranking.count_superseded(), "settled"))
         before = [Step(sql, "hook") for sql in load.hooks.before]
         if load.is_new:
             steps += self.make_table(before, matching)
@@ -153,27 +153,13 @@ class Statements:
         )
         return [Step(self.matching(self).repeated_key(), "refuse", complaint=complaint)]
 
-    def _refuse_futures(self) -> list[Step]:
-        load, old = self.load, self.load.existing
+    def _refuse_futures(self, matching: Matching) -> list[Step]:
+        load = self.load
         if not load.future or load.future.yields or load.repeats != "last":
             return []
         shown = (*load.key, load.ranked_by[0])
-        # Some engines ask before they alter the table. An API's loaded strays yield in any case.
-        in_target = bool(
-            old
-            and load.mode == "merge"
-            and load.may_be_older
-            and not (load.rebuild or load.strays_above)
-            and {*shown, *[TAG_COLUMN] * bool(load.tag)} <= set(old.names)
-            and all(
-                each.type.is_text == load.column(each.name).target.type.is_text
-                and load.column(each.name).change != "retype"
-                for each in old.columns
-                if each.name in shown
-            )
-        )
         complaint = load.future.complaint.format(_blanks_for(shown))
-        queries = self.matching(self).futures_in_the_way(in_target=in_target)
+        queries = matching.ranking.futures_in_the_way(shown, matching.matches())
         return [Step(sql, "refuse", complaint=complaint) for sql in queries]
 
     def removal(self, marked_at: str | None) -> list[Step]:

@@ -1,0 +1,93 @@
+"""SQL that tells which of a key's staged rows, `s`, is its latest."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tablehaul.connectors.messages import ORDER_COLUMN, TAG_COLUMN
+from tablehaul.schema.futures import within
+from tablehaul.schema.ordering import order_kind
+
+if TYPE_CHECKING:
+    from tablehaul.connectors.sql.statements import Statements
+
+# Unquoted, so they cannot start with an underscore.
+RANK, _LAST = "tablehaul__rank", "tablehaul__last"
+
+
+class Ranking:
+    def __init__(self, statements: "Statements") -> None:
+        self._sql, self._load, self._dialect = statements, statements.load, statements.dialect
+        self._turn = self._dialect.quote(ORDER_COLUMN)
+
+    def latest(self, *, with_last: bool = False) -> str:
+        return f"(SELECT * FROM {self._ranked(with_last=with_last)} WHERE {RANK} = 1) s"
+
+    def count_superseded(self) -> str:
+        return f"SELECT count(*) FROM {self._ranked()} WHERE {RANK} > 1"
+
+    def _ranked(self, *, with_last: bool = False) -> str:
+        load, dialect, staged = self._load, self._dialect, self._sql.staged_value
+        key = ", ".join(
+            dialect.exact(staged(c), c.target.type) if c.target.type.kind is None else staged(c)
+            for c in map(load.column, load.key)
+        )
+        order = "".join(
+            f"CASE WHEN s.{dialect.quote(c.target.name)} IS NULL THEN 1 ELSE 0 END, "
+            f"{dialect.by_value(staged(c), c.target.type)} DESC, "
+            for c in map(load.column, load.ranked_by)
+        )
+        rows = f"{self._sql.staging} s"
+        if load.future and load.future.yields:
+            is_corrected = f"{self.is_future('s')} AND {self._turn} < {_LAST}"
+            order, with_last = f"CASE WHEN {is_corrected} THEN 1 ELSE 0 END, {order}", True
+        if with_last:
+            last = f"max({self._turn}) OVER (PARTITION BY {key})"
+            rows = f"(SELECT s.*, {last} AS {_LAST} FROM {rows}) s"
+        rank = f"row_number() OVER (PARTITION BY {key} ORDER BY {order}{self._turn} DESC)"
+        return f"(SELECT s.*, {rank} AS {RANK} FROM {rows}) ranked"
+
+    def _cursor(self, side: str) -> str:
+        column = self._load.column(self._load.ranked_by[0])
+        loaded = f"t.{self._dialect.quote(column.target.name)}"
+        value = loaded if side == "t" else self._sql.staged_value(column)
+        return self._dialect.by_value(value, column.target.type)
+
+    def is_future(self, side: str) -> str:
+        load, bound = self._load, self._dialect.bound
+        kind = order_kind(load.column(load.ranked_by[0]).target.type)
+        assert load.future is not None and kind is not None
+        return within(self._cursor(side), load.future.spans, lambda value: bound(kind, value))
+
+    def futures_in_the_way(self, shown: Sequence[str], matches: Sequence[str]) -> list[str]:
+        """Queries for these columns of such a row, staged or loaded, that outranks a later one."""
+        staged, loaded = (
+            ", ".join(f"{side}.{self._dialect.quote(name)}" for name in shown) for side in "st"
+        )
+        # Mostly there is none, and then nothing has to be sorted.
+        some = f"(SELECT count(*) FROM {self._sql.staging} s WHERE {self.is_future('s')}) > 0"
+        queries = [
+            f"SELECT {staged} FROM {self.latest(with_last=True)} "
+            f"WHERE {some} AND {self.is_future('s')} AND {self._turn} < {_LAST}"
+        ]
+        new, old = self._cursor("s"), self._cursor("t")
+        queries += [
+            f"SELECT {loaded} FROM {self.latest()} JOIN {self._sql.target} t ON {match} "
+            f"WHERE {self.is_future('t')} AND ({new} < {old} OR {new} IS NULL)"
+            for match in (matches if self._meets_loaded_futures(shown) else ())
+        ]
+        return [self._dialect.limited(query, 1) for query in queries]
+
+    def _meets_loaded_futures(self, compared: Sequence[str]) -> bool:
+        """An API's yield in any case. Some engines ask before they alter the table."""
+        load, old = self._load, self._load.existing
+        if not (old and load.mode == "merge" and load.may_be_older):
+            return False
+        pairs = [(each, load.column(each.name)) for each in old.columns if each.name in compared]
+        return (
+            not (load.rebuild or load.strays_above)
+            and {*compared, *[TAG_COLUMN] * bool(load.tag)} <= set(old.names)
+            and all(
+                new.change != "retype" and each.type.is_text == new.target.type.is_text
+                for each, new in pairs
+            )
+        )
