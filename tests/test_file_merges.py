@@ -1,8 +1,11 @@
 """Which of a key's rows in files is the latest."""
 
 import gzip
+import itertools
 import os
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.conftest import GENERIC, LAKES, SQL_ENGINES, WAREHOUSES
@@ -470,13 +473,14 @@ DATED = {
     "digits": (20250101, 22050102, 20250103),
     "seconds": (1735718400, 7415999999, 1735891200),
     "milliseconds": (1735718400000, 253402300799000, 1735891200000),
+    "another unit": (1735718400, 1735804800000, 1735891200),
     "placeholder": (1, 2147483647, 3),
 }
 
 
 def correcting_a_future_row(desk, destination, form, one_by_one):
     first, future, correction = DATED[form]
-    cursor = "version" if form == "placeholder" else "updated_at"
+    cursor = {"placeholder": "version", "digits": "as_of"}.get(form, "updated_at")
     loads = arriving(desk, destination, key="id", cursor=cursor)
     for day, rows in enumerate([f"1,first,{first}\n2,first,{first}", f"1,wrong,{future}"], 1):
         desk.write(f"p_2025-01-0{day}.csv", f"id,v,{cursor}\n{rows}\n")
@@ -489,7 +493,7 @@ def correcting_a_future_row(desk, destination, form, one_by_one):
 def assert_the_user_decides(loads):
     error = loads.attempt().error
     assert "the row with id=1, " in error and "on_future_cursor" in error
-    loads.settings["on_future_cursor"] = "replace"
+    loads.settings["on_future_cursor"] = "lowest"
     for options in ({}, {"full_refresh": True}):
         loads.run(verify=True, **options)
         assert pairs(loads) == [(1, "right"), (2, "first")]
@@ -510,7 +514,7 @@ def test_a_future_row_is_corrected_in_any_destination(desk, new_store, engine, f
 @pytest.mark.parametrize("one_by_one", [True, False])
 def test_future_dates_can_be_made_to_count(desk, one_by_one):
     loads = correcting_a_future_row(desk, desk.store, "date", one_by_one)
-    loads.settings["on_future_cursor"] = "keep"
+    loads.settings["on_future_cursor"] = "highest"
     loads.run(verify=True)
     assert pairs(loads) == [(1, "wrong"), (2, "first")]
 
@@ -524,3 +528,37 @@ def test_a_late_row_and_a_future_one_that_nothing_follows_stop_nothing(desk, for
     desk.write("b.csv", f"id,v,updated_at\n1,old,{first}\n2,again,{future}\n")
     loads.run(verify=True)
     assert pairs(loads) == [(1, "new"), (2, "again")]
+
+
+def test_with_future_rows_lowest_the_order_of_files_does_not_matter(desk):
+    loads = arriving(desk, desk.store, key="id", cursor="at", on_future_cursor="highest")
+    for name, row in enumerate(["best,2025-01-03", "wrong,2205-01-01", "late,2025-01-02"]):
+        desk.write(f"{name}.csv", f"id,v,at\n1,{row}\n")
+        loads.run(verify=True)
+    loads.settings["on_future_cursor"] = "lowest"
+    loads.run(verify=True)
+    assert pairs(loads) == [(1, "best")]
+    desk.write("1.csv", "id,v,at\n1,wrong,2205-01-01\n2,alone,2205-01-01\n")
+    loads.run(verify=True)
+    assert pairs(loads) == [(1, "best"), (2, "alone")]
+
+
+def test_a_future_time_in_floats_is_noticed(desk):
+    loads = arriving(desk, desk.store, path="*.parquet", key="id", cursor="ts")
+    for name, (v, ts) in enumerate([("wrong", 7415999999.5), ("right", 1735891200.5)]):
+        table = pa.table({"id": [1, 2], "v": [v, "first"], "ts": [ts, 1735718400.25]})
+        pq.write_table(table, desk.folder / f"p_2025-01-0{name + 1}.parquet")
+    assert_the_user_decides(loads)
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "delta", *WAREHOUSES])
+def test_all_columns_of_a_cursor_rank_a_late_row_against_the_loaded_one(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), key="id", cursor=["day", "seq"])
+    ranks = ["2025-01-02,5", "2025-01-02,1", "2025-01-02,", "2025-01-01,9", ",9", ",1", ","]
+    pairings = list(itertools.product(enumerate(ranks), repeat=2))
+    for turn, name in enumerate(["loaded", "late"]):
+        rows = (f"{id},{name},{pair[turn][1]}\n" for id, pair in enumerate(pairings))
+        desk.write(f"{name}.csv", "id,v,day,seq\n" + "".join(rows))
+        loads.run(verify=True)
+    winners = ["late" if late <= loaded else "loaded" for (loaded, _), (late, _) in pairings]
+    assert sorted(pairs(loads)) == list(enumerate(winners))

@@ -17,8 +17,7 @@ from tablehaul.connectors.messages import Load
 from tablehaul.errors import DISK_FULL_CURE, ConnectorError, file_errors
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, TypeMap
-from tablehaul.schema.futures import within
-from tablehaul.schema.ordering import order_kind
+from tablehaul.schema.futures import rank_kind, within
 from tablehaul.spelling.printing import as_text, quoted
 from tablehaul.storage.scratch import ScratchFolder
 
@@ -199,25 +198,20 @@ class Ledger:
             cursor.register("part", pa.table(dict(part)))
             cursor.execute(sql)
 
-    def _drop_corrected_futures(self) -> None:
-        load = self.basis.load
-        if not (load.future and load.future.yields and load.ranked_by[0] in self.basis.names):
-            return
-        is_number = order_kind(load.column(load.ranked_by[0]).target.type) == "number"
-        is_future = within(f"r{self._ranks[0]}", load.future.spans, str if is_number else repr)
-        self.run(
-            f"DELETE FROM source_rows WHERE {is_future} "
-            "AND n NOT IN (SELECT max(n) FROM source_rows GROUP BY k)"
-        )
+    def _latest_first(self) -> str:
+        load, order = self.basis.load, [f"r{at} DESC NULLS LAST" for at in self._ranks]
+        if load.future and load.future.is_lowest and load.ranked_by[0] in self.basis.names:
+            is_number = rank_kind(load.column(load.ranked_by[0]).target.type) == "number"
+            is_future = within(f"r{self._ranks[0]}", load.future.spans, str if is_number else repr)
+            order.insert(0, f"{is_future} IS TRUE")
+        return ", ".join([*order, "n DESC"])
 
     def compare(self) -> None:
         if self.basis.load.mode == "merge" and self.basis.load.repeats != "impossible":
-            order = "".join(f"r{at} DESC NULLS LAST, " for at in self._ranks)
-            self._drop_corrected_futures()
             self.run(
                 "DELETE FROM source_rows WHERE n IN (SELECT n FROM source_rows WHERE k IN "
                 "(SELECT k FROM source_rows GROUP BY k HAVING count(*) > 1) "
-                f"QUALIFY row_number() OVER (PARTITION BY k ORDER BY {order}n DESC) > 1)"
+                f"QUALIFY row_number() OVER (PARTITION BY k ORDER BY {self._latest_first()}) > 1)"
             )
         self.run(
             "CREATE OR REPLACE TABLE uneven AS SELECT h, sum(sign) AS surplus FROM (SELECT h, 1 "

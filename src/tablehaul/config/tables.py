@@ -296,9 +296,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """In an append, what happens when new rows have
     [the ids of loaded ones](incremental.md#ids-that-are-used-again), or look like
     [edited ones](incremental.md#appending)."""
-    on_future_cursor: Literal["fail", "keep", "replace"] = "fail"
-    """In a merge of files or records, what happens to a row that is
-    [dated in the future](files.md#in-a-merge) when its key comes again with a lower cursor."""
+    on_future_cursor: Literal["fail", "lowest", "highest"] = "fail"
+    """In a merge of files or [records](apis.md#cursors), how a row that is
+    [dated in the future](files.md#in-a-merge) ranks among those of its key."""
     max_bad_rows: int = Field(default=1000, ge=0)
     """The most that one run may reject."""
     checks: CheckSettings = Field(default_factory=CheckSettings.model_construct)

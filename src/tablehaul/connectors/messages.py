@@ -260,10 +260,11 @@ class Future:
     """A row whose cursor has one of these values would outrank its own correction."""
 
     spans: tuple[Span, ...]
-    yields: bool  # to any later row of its key; else the two stop the table
+    is_lowest: bool  # it ranks below all others; else it stops the table if a later one is lower
     complaint: str = (
-        "the row with {} is dated in the future, and would outrank a later row of its key. If that "
-        "one corrects it, set `on_future_cursor: replace`; if such dates count, `keep`."
+        "the row with {} has a future date or a placeholder for its cursor, and would outrank a "
+        "later row of its key. Set `on_future_cursor: lowest` if that is a mistake, or `highest` "
+        "if such dates count. If the source no longer has that row, --full-refresh also helps."
     )
 
 

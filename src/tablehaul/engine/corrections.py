@@ -13,11 +13,11 @@ from tablehaul.schema.futures import future_spans
 def future_of(
     reading: Reading, settings: TableSettings, columns: list[ColumnPlan]
 ) -> Future | None:
-    if not reading.ranked_by or settings.on_future_cursor == "keep":
+    if not reading.ranked_by or settings.on_future_cursor == "highest":
         return None
     [cursor] = (column for column in columns if column.source.name == reading.ranked_by[0])
-    spans = future_spans(cursor.source.name, cursor.target.type)
-    return Future(spans, settings.on_future_cursor == "replace") if spans else None
+    spans = future_spans(cursor.source, cursor.target.type)
+    return Future(spans, settings.on_future_cursor == "lowest") if spans else None
 
 
 def strays_above(
@@ -28,7 +28,7 @@ def strays_above(
     if (
         not (reading.ranked_by and before)
         or before.kind == "text"
-        or settings.on_future_cursor == "keep"
+        or settings.on_future_cursor == "highest"
     ):
         return None
     [cursor] = (column for column in columns if column.source.name == before.column)

@@ -72,6 +72,8 @@ class Job:
             reading = {
                 name: getattr(s, name) for name in sorted(s.model_fields_set & _READING_KEYS)
             }
+            if s.on_future_cursor != "fail":
+                reading["on_future_cursor"] = s.on_future_cursor
             if "options" in reading:
                 reading["options"] = {n: v for n, v in s.options.items() if not names_a_login(n)}
             asked = (s.path, *s.http.question, *filter(None, (_name_of(s.function), s.lookback)))

@@ -32,7 +32,11 @@ _SAYS_COUNT = re.compile(
 
 
 def says_time(column: str) -> bool:
-    return bool(_SAYS_TIME.search(column) and not _SAYS_COUNT.search(column))
+    return bool(_SAYS_TIME.search(column)) and not says_count(column)
+
+
+def says_count(column: str) -> bool:
+    return bool(_SAYS_COUNT.search(column))
 
 
 class Strays:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tablehaul.errors import file_errors
@@ -13,19 +13,24 @@ _MAGIC, _MAGIC_AT = b"DUCK", 8
 
 
 @contextmanager
-def turn_to_create(path: Path) -> Iterator[None]:
-    """Keeps other runs from opening a file that this one has yet to give its headers."""
+def turn_to_create(path: Path) -> Iterator[bool]:
+    """Keeps other runs from opening a file that this one has yet to give its headers.
+
+    False if another has the turn.
+    """
     with ExitStack() as stack:
-        with file_errors(path):
+        is_free = False
+        with file_errors(path), suppress(BlockingIOError):
             turn = Path(f"{path.resolve()}.creating")
             while lacks_headers(path) or turn.exists():
                 file = stack.enter_context(turn.open("a"))
-                fcntl.flock(file, fcntl.LOCK_EX)
-                # Whoever had the turn before has removed the file that this one waited for.
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # Whoever had the turn before has removed the file that this one opened.
                 if os.fstat(file.fileno()).st_nlink:
                     stack.callback(turn.unlink, missing_ok=True)
                     break
-        yield
+            is_free = True
+        yield is_free
 
 
 def was_only_begun(path: Path) -> bool:

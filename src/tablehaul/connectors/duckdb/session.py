@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +80,10 @@ class Database:
 
     def _try_open(self) -> str | None:
         try:
-            root = self._open()
+            with nullcontext(True) if self._read_only else turn_to_create(self.path) as is_free:
+                if not is_free:
+                    return f"{self.path} is being made by another process"
+                root = self._open()
             [(self.name,)] = root.execute("SELECT current_database()").fetchall()
             self.memory = MemoryLimit(root, set(self._settings))
         except duckdb.Error as error:
@@ -99,13 +102,10 @@ class Database:
             with suppress(duckdb.Error):
                 root.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
             return root
-        if self._read_only:
-            return duckdb.connect(self.path, True, self._settings)
-        with turn_to_create(self.path):
-            if was_only_begun(self.path):
-                with file_errors(self.path):
-                    self.path.resolve().unlink()
-            return duckdb.connect(self.path, False, self._settings)
+        if not self._read_only and was_only_begun(self.path):
+            with file_errors(self.path):
+                self.path.resolve().unlink()
+        return duckdb.connect(self.path, self._read_only, self._settings)
 
     def set_compaction(self, *, is_on: bool) -> None:
         self._tune(None if is_on else "0", "max_vacuum_tasks")

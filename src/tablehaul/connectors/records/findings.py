@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from tablehaul.config.tables import ColumnSettings, TableSettings
 from tablehaul.connectors.records.columns import RecordColumn
 from tablehaul.connectors.records.parts import Part, mentioned_columns
@@ -23,6 +25,7 @@ class Findings:
         self.inputs: dict[str, Input] = {}
         self.names_by_file: dict[str, set[str]] = {}
         self._named: set[str] = set()
+        self._examples: dict[str, str] = {}
 
     def add(self, part: Part, records: Records) -> None:
         self.inputs[part.input.name] = part.input
@@ -36,6 +39,9 @@ class Findings:
                     name, own, is_key=name in (self.settings.key or ())
                 )
             self.columns[name].add(cells)
+            if name in (self.settings.cursor or ()) and not pa.types.is_temporal(cells.values.type):
+                for first in cells.values.drop_null()[:1].to_pylist():
+                    self._examples.setdefault(name, str(first))
         refuse_width(len(self.columns))
 
     def decide(self) -> None:
@@ -67,7 +73,13 @@ class Findings:
     def table_columns(self) -> Iterator[Column]:
         for name, column in self.columns.items():
             if name in self._named or not column.survey.is_blank:
-                yield Column(name, column.type, is_written=True, is_respelled=column.is_respelled)
+                yield Column(
+                    name,
+                    column.type,
+                    is_written=True,
+                    is_respelled=column.is_respelled,
+                    example=self._examples.get(name, ""),
+                )
 
     def remarks(self, plans: Sequence[ColumnPlan]) -> list[str]:
         of_files = {

@@ -15,7 +15,6 @@ from tablehaul.connectors.sql.steps import Step
 from tablehaul.connectors.state import Unmarked
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX
-from tablehaul.schema.ordering import order_kind, spell
 
 if TYPE_CHECKING:
     from tablehaul.connectors.sql.statements import Statements
@@ -175,16 +174,7 @@ class Matching:
             return {}, ""
         condition = _joined(differences, "OR")
         if load.repeats == "last" and load.cursor and load.may_be_older:
-            cursor, type = self._dialect.quote(load.cursor), load.column(load.cursor).target.type
-            new, old = (self._dialect.by_value(f"{side}.{cursor}", type) for side in "st")
-            # A row with no cursor value ranks below all others.
-            wins = f"{new} >= {old} OR {old} IS NULL"
-            if load.strays_above and (kind := order_kind(type)):
-                highest = self._dialect.bound(kind, spell(kind, load.strays_above))
-                wins += f" OR ({old} > {highest} AND {new} IS NOT NULL)"
-            if load.future and load.future.yields:
-                wins += f" OR {self.ranking.is_future('t')}"
-            condition += f" AND ({wins})"
+            condition += f" AND {self.ranking.is_no_older()}"
         return assignments, condition
 
     def _differs(self, column: ColumnPlan, old: str, new: str) -> str:

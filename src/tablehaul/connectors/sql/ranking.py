@@ -1,11 +1,12 @@
 """SQL that tells which of a key's staged rows, `s`, is its latest."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tablehaul.connectors.messages import ORDER_COLUMN, TAG_COLUMN
-from tablehaul.schema.futures import within
-from tablehaul.schema.ordering import order_kind
+from tablehaul.schema.futures import rank_kind, within
+from tablehaul.schema.ordering import order_kind, spell
 
 if TYPE_CHECKING:
     from tablehaul.connectors.sql.statements import Statements
@@ -37,26 +38,50 @@ class Ranking:
             for c in map(load.column, load.ranked_by)
         )
         rows = f"{self._sql.staging} s"
-        if load.future and load.future.yields:
-            is_corrected = f"{self.is_future('s')} AND {self._turn} < {_LAST}"
-            order, with_last = f"CASE WHEN {is_corrected} THEN 1 ELSE 0 END, {order}", True
+        if load.future and load.future.is_lowest:
+            order = f"{self._demerit('s')}, {order}"
         if with_last:
             last = f"max({self._turn}) OVER (PARTITION BY {key})"
             rows = f"(SELECT s.*, {last} AS {_LAST} FROM {rows}) s"
         rank = f"row_number() OVER (PARTITION BY {key} ORDER BY {order}{self._turn} DESC)"
         return f"(SELECT s.*, {rank} AS {RANK} FROM {rows}) ranked"
 
-    def _cursor(self, side: str) -> str:
-        column = self._load.column(self._load.ranked_by[0])
-        loaded = f"t.{self._dialect.quote(column.target.name)}"
-        value = loaded if side == "t" else self._sql.staged_value(column)
+    def is_no_older(self) -> str:
+        """Than the loaded row, `t`. One with no cursor value ranks below the others."""
+        load = self._load
+        assert load.cursor is not None
+        *firsts, (new, old) = (
+            (self._value("s", name), self._value("t", name))
+            for name in load.ranked_by or [load.cursor]
+        )
+        wins = f"{old} IS NULL OR {new} >= {old}"
+        for new, old in reversed(firsts):
+            is_above = f"{new} > {old} OR ({old} IS NULL AND {new} IS NOT NULL)"
+            is_level = f"{new} = {old} OR ({old} IS NULL AND {new} IS NULL)"
+            wins = f"{is_above} OR (({is_level}) AND ({wins}))"
+        if load.future and load.future.is_lowest:
+            new, old = map(self._demerit, "st")
+            wins = f"{new} < {old} OR ({new} = {old} AND ({wins}))"
+        if load.strays_above and (kind := order_kind(load.column(load.cursor).target.type)):
+            highest = self._dialect.bound(kind, spell(kind, load.strays_above))
+            wins += f" OR {self._value('t', load.cursor)} > {highest}"
+        return f"({wins})"
+
+    def _value(self, side: str, name: str) -> str:
+        column = self._load.column(name)
+        value = f"t.{self._dialect.quote(name)}" if side == "t" else self._sql.staged_value(column)
         return self._dialect.by_value(value, column.target.type)
 
-    def is_future(self, side: str) -> str:
-        load, bound = self._load, self._dialect.bound
-        kind = order_kind(load.column(load.ranked_by[0]).target.type)
+    def _is_future(self, side: str) -> str:
+        load, cursor = self._load, self._load.ranked_by[0]
+        kind = rank_kind(load.column(cursor).target.type)
         assert load.future is not None and kind is not None
-        return within(self._cursor(side), load.future.spans, lambda value: bound(kind, value))
+        return within(
+            self._value(side, cursor), load.future.spans, partial(self._dialect.bound, kind)
+        )
+
+    def _demerit(self, side: str) -> str:
+        return f"CASE WHEN {self._is_future(side)} THEN 1 ELSE 0 END"
 
     def futures_in_the_way(self, shown: Sequence[str], matches: Sequence[str]) -> list[str]:
         """Queries for these columns of such a row, staged or loaded, that outranks a later one."""
@@ -64,15 +89,15 @@ class Ranking:
             ", ".join(f"{side}.{self._dialect.quote(name)}" for name in shown) for side in "st"
         )
         # Mostly there is none, and then nothing has to be sorted.
-        some = f"(SELECT count(*) FROM {self._sql.staging} s WHERE {self.is_future('s')}) > 0"
+        some = f"(SELECT count(*) FROM {self._sql.staging} s WHERE {self._is_future('s')}) > 0"
         queries = [
             f"SELECT {staged} FROM {self.latest(with_last=True)} "
-            f"WHERE {some} AND {self.is_future('s')} AND {self._turn} < {_LAST}"
+            f"WHERE {some} AND {self._is_future('s')} AND {self._turn} < {_LAST}"
         ]
-        new, old = self._cursor("s"), self._cursor("t")
+        new, old = (self._value(side, self._load.ranked_by[0]) for side in "st")
         queries += [
             f"SELECT {loaded} FROM {self.latest()} JOIN {self._sql.target} t ON {match} "
-            f"WHERE {self.is_future('t')} AND ({new} < {old} OR {new} IS NULL)"
+            f"WHERE {self._is_future('t')} AND ({new} < {old} OR {new} IS NULL)"
             for match in (matches if self._meets_loaded_futures(shown) else ())
         ]
         return [self._dialect.limited(query, 1) for query in queries]

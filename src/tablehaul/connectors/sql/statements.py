@@ -155,7 +155,7 @@ class Statements:
 
     def _refuse_futures(self, matching: Matching) -> list[Step]:
         load = self.load
-        if not load.future or load.future.yields or load.repeats != "last":
+        if not load.future or load.future.is_lowest or load.repeats != "last":
             return []
         shown = (*load.key, load.ranked_by[0])
         complaint = load.future.complaint.format(_blanks_for(shown))
