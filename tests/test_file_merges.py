@@ -562,3 +562,12 @@ def test_all_columns_of_a_cursor_rank_a_late_row_against_the_loaded_one(desk, ne
         loads.run(verify=True)
     winners = ["late" if late <= loaded else "loaded" for (loaded, _), (late, _) in pairings]
     assert sorted(pairs(loads)) == list(enumerate(winners))
+
+
+@pytest.mark.parametrize("wrong", ["2025-12-01", "2205-01-12"])
+def test_with_deletes_a_cursor_that_is_corrected_downwards_is_applied(desk, wrong):
+    loads = arriving(desk, desk.store, key="id", cursor="at", deletes="hard")
+    for v, at in [("wrong", wrong), ("right", "2025-01-12")]:
+        desk.write("orders.csv", f"id,v,at\n1,{v},{at}\n")
+        loads.run(verify=True)
+    assert pairs(loads) == [(1, "right")]

@@ -271,7 +271,8 @@ class _Planner:
             retired=tuple(
                 filter(self._claim.is_retired_shard, self._claim.others if cleared else ())
             ),
-            may_be_older=reading.is_range or bool(reading.ranked_by and not reading.starts_over),
+            may_be_older=reading.is_range
+            or bool(reading.ranked_by and not (reading.starts_over or reading.forgets_files)),
             strays_above=strays_above(reading, self._settings, columns),
             future=future_of(reading, self._settings, columns),
             ranked_by=tuple(names[name] for name in reading.ranked_by),
