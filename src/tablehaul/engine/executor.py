@@ -95,6 +95,10 @@ class _Work:
             if not isinstance(error, WrongCallError | CancelledError):
                 self._fail_every_entry(error)
         finally:
+            # Their servers end the sessions while the history is written.
+            for source in self._run.sources.values():
+                with suppress(Exception):
+                    source.connector.close_idle()
             if self.recorder:
                 self.recorder.end(can_write=self.routed)
             self._run.close()

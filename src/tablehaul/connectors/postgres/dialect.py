@@ -14,6 +14,12 @@ from tablehaul.schema.types import Native, ValueType
 from tablehaul.schema.values import Limits
 
 _FIRST_USER_OID = 16384
+# `reg` types hold numbers that mean something else in another database.
+_IS_PORTABLE = (
+    "typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm') "
+    "AND typsend::oid <> 0 AND typcategory <> 'Z' AND typname !~ '^reg|^pg_node' "
+    "OR typname = 'char'"
+)
 # At any depth of composites, arrays and domains. Booleans and timestamps are no secrets.
 _FIELD_NAMES = """
 WITH RECURSIVE part(name, type) AS (
@@ -121,11 +127,15 @@ class PostgresDialect(Dialect):
         [(oid, kind, rows, comment, key, may_have_triggers)] = found
         attributes = session.query(
             "SELECT attnum, attname, format_type(atttypid, atttypmod), atttypid, atttypmod, "
-            "NOT attnotnull, col_description(attrelid, attnum), attgenerated <> '' "
-            f"FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped "
-            "ORDER BY attnum"
+            "NOT attnotnull, col_description(attrelid, attnum), attgenerated <> '', "
+            f"typelem = 0 AND ({_IS_PORTABLE}) "
+            "FROM pg_attribute JOIN pg_type t ON t.oid = atttypid "
+            f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         )
-        columns = {number: self._column(session, *rest) for number, *rest in attributes}
+        for _, _, declared, type, size, *_, is_plain in attributes:
+            if is_plain and type < _FIRST_USER_OID:
+                self._builtin_names[type, size] = declared
+        columns = {number: self._column(session, *rest) for number, *rest, _ in attributes}
         return Table(
             name,
             tuple(columns.values()),
@@ -152,10 +162,7 @@ class PostgresDialect(Dialect):
         [(name, base, base_size, item, portable)] = session.query(
             f"SELECT format_type(oid, {size}), typbasetype, typtypmod, "
             "(SELECT oid FROM pg_type item WHERE item.oid = t.typelem AND item.typarray = t.oid), "
-            # `reg` types hold numbers that mean something else in another database.
-            "typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm') "
-            "AND typsend::oid <> 0 AND typcategory <> 'Z' AND typname !~ '^reg|^pg_node' "
-            f"OR typname = 'char' FROM pg_type t WHERE oid = {oid}"
+            f"{_IS_PORTABLE} FROM pg_type t WHERE oid = {oid}"
         )
         if base:
             builtin = self._builtin(session, base, base_size)
