@@ -159,8 +159,10 @@ def test_a_table_that_shares_only_the_key_is_kept(source, destination):
     (loads := Loads(source, destination)).run()
     destination.sql("DROP TABLE t")
     destination.create("t", {"id": INT32, "note": TEXT}, theirs := [(1, "their"), (2, "own")])
-    assert "columns have given way to others" in loads.attempt().error
+    assert "would erase values in 'note'" in loads.attempt().error
     assert destination.rows("t") == theirs
+    destination.sql("UPDATE t SET note = NULL")
+    assert "columns have given way to others" in loads.attempt().error
 
 
 @pytest.mark.parametrize(
@@ -558,21 +560,55 @@ def test_a_replace_keeps_from_erasing_a_column_of_the_users(source, new_store, e
     assert "would erase values in 'score'" in loads.attempt(**options).error.lower()
     assert destination.rows("t") == [(1, "one", 5), (2, "two", None)]
     assert staging_left(destination) == []
+    destination.sql("UPDATE t SET v = 'damaged' WHERE id = 1")
+    tablehaul.verify(loads.pipeline, repair=True).raise_for_failure()
+    assert destination.rows("t") == [(1, "one", 5), (2, "two", None)]
     loads.settings["mode"] = "replace"
     loads.run()
     assert destination.rows("t") == [(1, "one", None), (2, "two", None)]
 
 
-def test_a_column_that_fills_itself_stops_a_replace_only_once_it_is_edited(source, destination):
-    loads = Loads(source, destination, after="UPDATE t SET twice = 2 * id")
-    Loads(source, destination, mode="replace").run()
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "redshift", "snowflake", "generic-sqlite"])
+def test_a_column_with_a_default_stops_a_replace_only_once_it_is_edited(source, new_store, engine):
+    destination = new_store(engine)
+    columns = {
+        "seen BOOLEAN DEFAULT FALSE": "TRUE",
+        "price DECIMAL(8,2) DEFAULT 0": "1.5",
+        "ratio FLOAT DEFAULT 0.1": "id",
+        "due DATE DEFAULT '9999-12-31'": "'2025-01-31'",
+        "phase VARCHAR(20) DEFAULT 'new (user)'": "'done'",
+    }
+    if engine in SQL_ENGINES:
+        columns["tags JSON DEFAULT '{}'"] = "'[1]'"
+    loads = Loads(source, destination)
+    loads.run()
+    destination.sql(*(f"ALTER TABLE t ADD COLUMN {column}" for column in columns))
+    loads.run()
+    edits = {column.split()[0]: value for column, value in columns.items()}
+    destination.sql(f"UPDATE t SET {', '.join(map(' = '.join, edits.items()))}")
+    edited = destination.rows("t")
+    assert f"erase values in {', '.join(map(repr, edits))}," in loads.attempt().error.lower()
+    assert "erase values" in tablehaul.plan(loads.pipeline).tables[0].error
+    assert destination.rows("t") == edited
+
+
+def test_columns_that_fill_themselves_stop_no_replace(source, destination):
+    engine = destination.url.partition(":")[0]
     destination.sql(
-        "ALTER TABLE t ADD COLUMN seen BOOLEAN DEFAULT FALSE",
-        "ALTER TABLE t ADD COLUMN twice INTEGER",
+        "CREATE TABLE t (id INTEGER, v TEXT, late TEXT, marked TEXT, "
+        "loaded_at TIMESTAMP DEFAULT CURRENT_TIMESTAMP)",
+        *{
+            "postgresql": [
+                "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS "
+                "$$BEGIN NEW.marked = 'x'; RETURN NEW; END$$",
+                "CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()",
+            ],
+            "mysql": ["CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW SET NEW.marked = 'x'"],
+            "sqlite": ["CREATE TRIGGER f AFTER INSERT ON t BEGIN UPDATE t SET marked = 'x'; END"],
+        }.get(engine, []),
     )
-    for _ in range(2):
-        loads.run()
-        assert destination.rows("t") == [(1, "one", False, 2), (2, "two", False, 4)]
-    destination.sql("UPDATE t SET seen = TRUE WHERE id = 1")
-    assert "would erase values" in loads.attempt().error
-    assert [row[2] for row in destination.rows("t")] == [True, False]
+    loads = Loads(source, destination, after="UPDATE t SET late = 'yes' WHERE id > 1")
+    loads.run()
+    source.sql("UPDATE t SET id = 0 WHERE id = 2")
+    loads.run()
+    assert [row[:3] for row in destination.rows("t")] == [(0, "two", None), (1, "one", None)]

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import tablehaul
 from tests.conftest import GENERIC, LAKES, SQL_ENGINES, WAREHOUSES
 from tests.files import arriving, pairs
 from tests.loads import Loads
@@ -571,3 +572,41 @@ def test_with_deletes_a_cursor_that_is_corrected_downwards_is_applied(desk, wron
         desk.write("orders.csv", f"id,v,at\n1,{v},{at}\n")
         loads.run(verify=True)
     assert pairs(loads) == [(1, "right")]
+
+
+def with_a_date_cursor(desk, destination):
+    loads = arriving(desk, destination, key="id", cursor="day")
+    later = desk.write("o_2025-02-02.csv", "id,v,day\n1,new,2025-01-31\n")
+    loads.run()
+    return loads, later
+
+
+def test_among_equal_cursors_a_late_file_takes_its_place(desk):
+    loads, _ = with_a_date_cursor(desk, desk.store)
+    for more in ("", "2,added,2025-01-31\n"):
+        desk.write("o_2025-02-01.csv", f"id,v,day\n1,old,2025-01-31\n{more}")
+        loads.run(verify=True)
+        assert pairs(loads)[0] == (1, "new")
+    loads.run(full_refresh=True)
+    assert pairs(loads) == [(1, "new"), (2, "added")]
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "delta", *WAREHOUSES])
+def test_a_late_file_undoes_no_row_of_one_that_is_gone(desk, new_store, engine):
+    loads, later = with_a_date_cursor(desk, new_store(engine))
+    later.unlink()
+    desk.write("o_2025-02-01.csv", "id,v,day\n1,old,2025-01-31\n")
+    assert "could undo the rows of o_2025-02-02.csv" in loads.attempt().error
+    desk.write("o_2025-02-01.csv", "id,v,day\n1,old,2025-01-30\n2,added,2025-01-30\n")
+    loads.run()
+    assert pairs(loads) == [(1, "new"), (2, "added")]
+
+
+def test_a_repair_keeps_the_newer_row_of_a_file_that_is_gone(desk):
+    loads, later = with_a_date_cursor(desk, desk.store)
+    later.unlink()
+    desk.write("resent.csv", "id,v,day\n1,old,2025-01-30\n2,right,2025-01-30\n")
+    loads.run(verify=True)
+    desk.store.sql("UPDATE t SET v = 'damaged' WHERE id = 2")
+    tablehaul.verify(loads.pipeline, repair=True)
+    assert pairs(loads) == [(1, "new"), (2, "right")]

@@ -29,7 +29,7 @@ AS_TEXT = {
     "circle": "<(0,0),0.30000000000000004>",
     "tsvector": "'a':1 'b':2",
     "tsquery": "'a' & !'b'",
-    "xml": "<a>é</a>",
+    "xml": '<?xml version="1.0" encoding="UTF-8"?><a>é</a>',
     "jsonpath": '$."a"[*]',
     "pg_lsn": "16/B374D848",
     "pg_snapshot": "10:20:10,14",

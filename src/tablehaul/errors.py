@@ -87,8 +87,8 @@ class DriverMustRead(Exception):
 def erased_values(columns: Iterable[str]) -> DataError:
     return DataError(
         f"replacing the rows would erase values in {', '.join(map(repr, columns))}, which the "
-        "source does not fill. `mode: merge` keeps them. To let them go, write `mode: replace` "
-        "(--mode replace), or clear them before a --full-refresh."
+        "source does not fill. A merge without --full-refresh keeps them. To let them go, clear "
+        "them first, or write `mode: replace` (--mode replace)."
     )
 
 

@@ -52,6 +52,8 @@ class Judge:
                 ledger.reclassify("pending", IS_DELETED)
 
     def _rows_of_files_that_are_gone(self) -> list[str]:
+        if self.reading.has_lost_files and self.plan.load.may_be_older:
+            self.ledger.reclassify("kept", f"kind = 'changed' AND {self.ledger.copy_is_newer}")
         if (
             self.reading.mode != "merge"
             or not self.reading.has_lost_later_files

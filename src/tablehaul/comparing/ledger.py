@@ -243,6 +243,20 @@ class Ledger:
             "LEFT JOIN source_rows AS s ON s.n = source_n LEFT JOIN copy_rows AS d ON d.n = copy_n"
         )
 
+    @property
+    def copy_is_newer(self) -> str:
+        """A condition on `findings`, by the columns that rank a key's rows."""
+        copy, source = (
+            ", ".join(f"{side}.r{at} IS NOT NULL, {side}.r{at}" for at in self._ranks)
+            for side in "ds"
+        )
+        return (
+            "EXISTS (FROM source_rows s, copy_rows d WHERE s.n = source_n AND d.n = copy_n "
+            f"AND ({copy}) > ({source}))"
+            if self._ranks
+            else "false"
+        )
+
     def reclassify(self, kind: str, condition: str) -> None:
         self.run(f"UPDATE findings SET kind = '{kind}' WHERE {condition}")
 

@@ -285,6 +285,7 @@ class Load:
     # What to do if a key is staged twice. `last` stages ORDER_COLUMN, and the last row wins.
     repeats: Literal["impossible", "refuse", "last"] = "impossible"
     unordered: str = ""  # names two files, if their order is why repeats are refused
+    undoing: str = ""  # why a staged row must not change one with the same cursor values
     rules: Mapping[str, UpdateRule] = field(default_factory=dict)
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
     by_whole_rows: bool = False  # an append's key is every column that is read, but for `fill`

@@ -77,13 +77,13 @@ class Claim:
             is_unguarded or is_partial or settings.after
         )
 
-    def users_columns(self, loading: list[ColumnPlan], loaded: LoadedColumns) -> tuple[Column, ...]:
+    def users_columns(self, load: Load, loaded: LoadedColumns) -> tuple[Column, ...]:
         """Those that no load has filled, unless the replace has been told to go ahead."""
         settings = self._settings
         is_told = settings.mode == "replace" or settings.delete_sql or settings.adopt
         if self._mode != "replace" or is_told or not (self.old and self.earlier):
             return ()
-        names = {column.target.name for column in loading}
+        names = {column.target.name for column in load.columns}
         return tuple(
             column
             for column in self.old.columns

@@ -156,6 +156,8 @@ class _Planner:
             cleared=cleared if route.job.shard or not self._claim.shared else (),
         )
         load = replace(self._load(*fitting.fit(wanted), cleared), secret_keys=secret_keys)
+        if not is_comparison:
+            load = replace(load, users_columns=self._claim.users_columns(load, self._loaded))
         ended = [
             s
             for s in self._existing.states
@@ -280,8 +282,8 @@ class _Planner:
             displaced=reading.displaced,
             overwrites=self._overwrites(columns, (*lacking, *cleared)),
             unordered=reading.unordered,
+            undoing=reading.undoing,
             may_replace_others=self._settings.mode == "replace",
-            users_columns=self._claim.users_columns(columns, self._loaded),
             takes_witnesses=self._claim.watches_rows,
             watched_key=tuple(map(names.__getitem__, watched)) if {*watched} <= {*names} else (),
             alongside=route.alongside,

@@ -45,6 +45,7 @@ class Reading:
     displaced: tuple[str, ...] = ()  # see `Load`
     doubted_files: tuple[tuple[str, bool], ...] = ()  # an `Overwrite`'s labels and `only_if_halved`
     unordered: str = ""  # see `Load`
+    undoing: str = ""  # see `Load`
     forgets_files: bool = False
     is_partial: bool = False  # the table has rows of other files
     has_lost_later_files: bool = False  # than one that is still there

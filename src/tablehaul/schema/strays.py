@@ -27,7 +27,8 @@ _SAYS_TIME = re.compile(
     r"|[a-z](At|On|Ts|Ms)$"
 )
 _SAYS_COUNT = re.compile(
-    r"(?i:(^|_)(id|no|nr)|seq|sequence|num|number|version|count|counter|scn|lsn)$|[a-z]I[dD]$"
+    r"(?i:(^|_)(id|no|nr)|seq|sequence|num|number|version|count|counter|scn|lsn"
+    r"|offset|position|revision)$|[a-z]I[dD]$"
 )
 
 

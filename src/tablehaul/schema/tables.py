@@ -23,7 +23,7 @@ class Column:
     is_respelled: bool = False  # may be written otherwise than its type is: Y, 1.5 for 1.50
     is_blank: bool = False  # it was to be typed by its values, but has none
     field_names: tuple[str, ...] = ()  # of a record that is read as text, which does not name them
-    example: str = field(default="", compare=False, repr=False)  # the first value of a cursor
+    example: str = field(default="", compare=False, repr=False)  # a usual value of a cursor
 
 
 @frozen

@@ -93,6 +93,15 @@ class BigqueryDialect(Dialect):
     def describe_query(self, session: Session, relation: str) -> list[Column]:
         raise UnsupportedError("BigQuery is only a destination")
 
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        assert isinstance(session, BigquerySession)
+        found = session.table(table)
+        defaults = ((f.name, f.default_value_expression) for f in (found.schema if found else ()))
+        return {name: default for name, default in defaults if default}
+
+    def unlike_default(self, column: Column, default: str) -> str:
+        return f"TO_JSON_STRING({self.quote(column.name)}) <> TO_JSON_STRING({default})"
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         assert isinstance(session, BigquerySession)
         if (table := session.table(name)) is None:

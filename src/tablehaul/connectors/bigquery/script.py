@@ -14,8 +14,7 @@ from tablehaul.connectors.sql.rows import Rows
 from tablehaul.connectors.sql.session import Row
 from tablehaul.errors import ConflictError
 
-_QUERIES = ("settled", "had", "has")
-_COUNTED = ("delete", "insert", "update", "displace", "evict", "remove", *_QUERIES)
+_COUNTED = ("delete", "insert", "update", "displace", "evict", "remove", "settled")
 _OUTRUN = "tablehaul__outrun"
 _ROWS = '"rows":'
 
@@ -76,7 +75,7 @@ class Script:
         for step in publication.steps:
             count = self._counts.get((at, step.role))
             counted = [step.sql, f"SET {count} = {count} + @@row_count"] if count else [step.sql]
-            if step.role in _QUERIES:
+            if step.role == "settled":
                 counted = [f"SET {count} = {count} + ({step.sql})"]
             elif step.role == "update":
                 counted = [_if(f"{self._counts[at, 'settled']} > 0", counted)]
@@ -89,7 +88,6 @@ class Script:
         return [
             f"{count['insert']} + {count['settled']} = {commit.rows}",
             f"{count['remove']} = {commit.removed}",
-            f"{count['has']} >= LEAST({count['had']}, {publication.most_kept})",
             *[f"{count['delete']} <= {commit.max_deleted}"] * (commit.max_deleted is not None),
         ]
 

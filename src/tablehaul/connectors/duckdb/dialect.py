@@ -73,6 +73,14 @@ class DuckdbDialect(Dialect):
         named = f"{self.in_schema(view.schema)} AND view_name = {self.literal(view.name)}"
         return f"SELECT sql FROM duckdb_views() WHERE {named}"
 
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        rows = session.query(
+            "SELECT column_name, column_default FROM duckdb_columns() "
+            f"WHERE {self.in_schema(table.schema)} AND column_default <> 'NULL' "
+            f"AND lower(table_name) = lower({self.literal(table.name)})"
+        )
+        return dict(rows)
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         assert isinstance(session, DuckdbSession)
         named = f"{self.in_schema(name.schema)} AND lower({self.literal(name.name)})"

@@ -85,6 +85,7 @@ class GenericDestination(JournaledDestination[GenericSession]):
             return home.schema is None or home.schema in inspector.get_schema_names()
 
     def _guard_target(self, session: GenericSession, load: Load) -> None:
+        super()._guard_target(session, load)
         deletes = (
             load.mode == "replace"
             or (load.mode == "append" and load.fill)

@@ -190,6 +190,14 @@ class GenericDialect(Dialect):
             for name, code in session.type_codes(f"SELECT * FROM {relation} WHERE 1 = 0")
         ]
 
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        with self.inspecting(session) as inspector:
+            columns = inspector.get_columns(table.name, table.schema)
+        return {self._reflected(c["name"]): str(c["default"]) for c in columns if c.get("default")}
+
+    def unlike_default(self, column: Column, default: str) -> str:
+        return f"{self.quote(column.name)} <> {default}"
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         with self.inspecting(session) as inspector:
             if (

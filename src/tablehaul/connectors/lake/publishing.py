@@ -137,8 +137,7 @@ class LakeLoad:
     def change(self, commit: Commit, context: Context) -> tuple[Change, Published, int]:
         """Also by how many rows the table grows, leaving removals aside."""
         load, files = self._load, self._table.files()
-        if commit.rows:
-            self._refuse_erasing(files, [column.name for column in load.users_columns])
+        self._refuse_erasing(files, [column.name for column in load.users_columns])
         staged = [file for receipt in commit.receipts for file in receipt.files]
         earlier = [] if self._starts_over else files
         direct = [] if needs_deciding(load) else staged

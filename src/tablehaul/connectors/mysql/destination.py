@@ -118,6 +118,7 @@ class MysqlDestination(SqlDestination[MysqlSession]):
             session.execute(f"CREATE DATABASE IF NOT EXISTS {self.types.quote(schema)}")
 
     def _guard_target(self, session: MysqlSession, load: Load) -> None:
+        super()._guard_target(session, load)
         if load.existing is None:
             return
         table, literal = self.types.table(load.target), self.types.literal

@@ -159,6 +159,26 @@ class MysqlDialect(Dialect):
     def definition_query(self, view: TableName) -> str:
         return f"SELECT view_definition FROM information_schema.views WHERE {self._of_table(view)}"
 
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        rows = session.query(
+            "SELECT column_name, CAST(column_default AS CHAR) FROM information_schema.columns "
+            f"WHERE {self._of_table(table)} AND column_default <> 'NULL'"
+        )
+        # MySQL 8 leaves out the quotes of text, so an empty one would look like no default.
+        return {name: default or "''" for name, default in rows}
+
+    def unlike_default(self, column: Column, default: str) -> str:
+        name = self.quote(column.name)
+        return f"NOT ({name} <=> DEFAULT({name}))"
+
+    def trigger_texts(self, session: Session, table: TableName) -> list[str]:
+        rows = session.query(
+            "SELECT CAST(action_statement AS CHAR) FROM information_schema.triggers "
+            f"WHERE event_object_schema = {self.literal(table.schema)} "
+            f"AND event_object_table = {self.literal(table.name)}"
+        )
+        return [text or "" for (text,) in rows]
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         assert isinstance(session, MysqlSession)
         found = session.query(

@@ -28,7 +28,7 @@ def _converted(name: str, column: ColumnPlan, *, raw: bool) -> str:
     builtin = natural.native.builtin
     family = types.family(builtin)
     if raw and not column.as_text:
-        wire = builtin
+        wire = types.sent_as(builtin)
     elif pa.types.is_list(column.read.arrow):
         item = _item_type(natural)
         as_is = types.has_text_on_the_wire(builtin) or not item.is_text

@@ -35,7 +35,7 @@ class PostgresStatements(Statements):
         builtin = column.target.type.native.builtin
         if self.load.raw and not column.as_text:
             assert column.source.type.native is not None
-            return column.source.type.native.builtin
+            return types.sent_as(column.source.type.native.builtin)
         if column.staged == pa.string():
             as_is = types.has_text_on_the_wire(builtin) and not builtin.endswith("[]")
             binary_differs = self.load.raw and types.family(builtin) in ("uuid", "jsonb")
@@ -79,7 +79,7 @@ class PostgresStatements(Statements):
         steps = super().change_table(before, matching)
         if any(column.change == "retype" for column in self.load.columns):
             # The old rows go first, or their NULLs would break the table's constraints.
-            steps.sort(key=lambda step: step.role not in ("had", "delete"))
+            steps.sort(key=lambda step: step.role != "delete")
         return steps
 
 

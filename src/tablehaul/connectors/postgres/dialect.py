@@ -72,7 +72,8 @@ class PostgresDialect(Dialect):
         # In binary, which takes half the time of text, and in the types that any server has.
         natives = ((self.quote(column.name), column.type.native) for column in columns)
         row = ", ".join(
-            f"{name}::{n.builtin}" if n and n.name != n.builtin else name for name, n in natives
+            f"{name}::{sent}" if n and n.name != (sent := types.sent_as(n.builtin)) else name
+            for name, n in natives
         )
         return f"('x' || md5(record_send(ROW({row}))))::bit(60)::bigint"
 
@@ -112,6 +113,22 @@ class PostgresDialect(Dialect):
             "(SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
             f"WHERE nspname = {self.literal(name.schema)} AND relname = {self.literal(name.name)})"
         )
+
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        rows = session.query(
+            "SELECT attname, coalesce(pg_get_expr(adbin, adrelid), typdefault) FROM pg_attribute "
+            "JOIN pg_type t ON t.oid = atttypid "
+            "LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum "
+            f"WHERE attrelid = {self.oid_of(table)}"
+        )
+        return {name: default for name, default in rows if default}
+
+    def trigger_texts(self, session: Session, table: TableName) -> list[str]:
+        rows = session.query(
+            "SELECT pg_get_triggerdef(t.oid) || prosrc FROM pg_trigger t JOIN pg_proc p "
+            f"ON p.oid = tgfoid WHERE tgrelid = {self.oid_of(table)} AND NOT tgisinternal"
+        )
+        return [text for (text,) in rows]
 
     def describe(self, session: Session, name: TableName) -> Table | None:
         found = session.query(

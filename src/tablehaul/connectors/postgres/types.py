@@ -117,6 +117,11 @@ def declare(value: ValueType) -> str | None:
     return _DECLARATIONS.get(arrow)
 
 
+def sent_as(builtin: str) -> str:
+    """The binary form of XML leaves out its declaration."""
+    return re.sub(r"^xml\b", "text", builtin)
+
+
 def has_text_on_the_wire(name: str) -> bool:
     """Whether the codecs can carry this type's binary form as Arrow text."""
     value = _TYPES.get(family(name))

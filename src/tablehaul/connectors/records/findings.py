@@ -15,6 +15,7 @@ from tablehaul.schema.tables import Column
 from tablehaul.spelling import numbers
 from tablehaul.spelling.survey import Habits
 
+_EXAMPLES = 101  # of which the middle one is least likely to be odd
 _MOST_FILE_NOTES = 5
 
 
@@ -39,10 +40,14 @@ class Findings:
                     name, own, is_key=name in (self.settings.key or ())
                 )
             self.columns[name].add(cells)
-            if name in (self.settings.cursor or ()) and not pa.types.is_temporal(cells.values.type):
-                for first in cells.values.drop_null()[:1].to_pylist():
-                    self._examples.setdefault(name, str(first))
+            if name in (self.settings.cursor or ()) and name not in self._examples:
+                self._take_example(name, cells.values)
         refuse_width(len(self.columns))
+
+    def _take_example(self, name: str, values: pa.Array) -> None:
+        if values.null_count < len(values) and not pa.types.is_temporal(values.type):
+            some = sorted(map(str, values.drop_null()[:_EXAMPLES].to_pylist()))
+            self._examples[name] = some[(len(some) - 1) // 2]
 
     def decide(self) -> None:
         """Gives each column its type, by its own values and the habits of the others."""

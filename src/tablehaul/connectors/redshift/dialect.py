@@ -111,6 +111,15 @@ class RedshiftDialect(Dialect):
             Column(field[0], types.parse(name)) for field, name in zip(fields, names, strict=True)
         ]
 
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        rows = session.query(
+            f"SELECT attname, pg_get_expr(adbin, adrelid) FROM {RELATIONS} "
+            "JOIN pg_attribute ON attrelid = c.oid "
+            "JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum "
+            f"WHERE nspname = {self.literal(table.schema)} AND relname = {self.literal(table.name)}"
+        )
+        return dict(rows)
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         found = session.query(
             "SELECT CAST(c.oid AS bigint), relkind = 'r', CAST(reltuples AS bigint), "

@@ -104,6 +104,11 @@ class SnowflakeDialect(Dialect):
             for row in session.query(f"DESCRIBE TABLE {self.table(name)}")
         ]
 
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        found = ((column[0], column[4]) for column in self.columns(session, table))
+        # It spells a counter as IDENTITY START 1 INCREMENT 1.
+        return {name: re.sub("^IDENTITY.*", "IDENTITY()", sql) for name, sql in found if sql}
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         found = session.query(
             f"SELECT table_type, row_count, comment FROM {self._tables(name)} "

@@ -31,6 +31,7 @@ from tablehaul.connectors.sql.rows import Columns
 from tablehaul.connectors.sql.session import Pool, S
 from tablehaul.connectors.sql.statements import Statements
 from tablehaul.connectors.sql.steps import Step
+from tablehaul.connectors.sql.users_columns import refuse_erasing
 from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey, Writing
 from tablehaul.errors import (
     DataError,
@@ -89,6 +90,7 @@ class BaseSqlDestination(Destination, Generic[S]):
 
     def _guard_target(self, session: S, load: Load) -> None:
         """Raise if the load would damage something beyond the table's rows."""
+        refuse_erasing(self.types, session, load)
         if load.rebuild and load.existing and self._has_policies(session, load.target):
             raise DataError(
                 "a rebuild would lose the table's row-level security, masking policies or tags, "

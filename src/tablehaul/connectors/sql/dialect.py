@@ -181,6 +181,17 @@ class Dialect(TypeMap):
         rows = session.query(self.foreign_keys_query) if self.foreign_keys_query else []
         return [(TableName(row[1], row[0]), TableName(row[3], row[2])) for row in rows]
 
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        """As SQL, of the columns that have one."""
+        return {}
+
+    def unlike_default(self, column: Column, default: str) -> str:
+        values = self.quote(column.name), f"CAST({default} AS {column.type})"
+        return " <> ".join(self.exact(value, column.type) for value in values)
+
+    def trigger_texts(self, session: Session, table: TableName) -> list[str]:
+        return []
+
     def definition_query(self, view: TableName) -> str | None:
         return None
 

@@ -177,6 +177,27 @@ class Matching:
             condition += f" AND {self.ranking.is_no_older()}"
         return assignments, condition
 
+    def changed_at_one_rank(self) -> list[str]:
+        """Queries for a key whose staged row has the loaded one's cursor, but other values."""
+        load, can_compare = self._load, self.ranking.can_compare_loaded
+        values = {
+            c.target.name: self._differs(c, f"t.{self._name(c)}", self._sql.staged_value(c))
+            for c in load.read_columns
+            if c.change == "keep" and load.rules.get(c.target.name, "always") == "always"
+        }
+        if not (can_compare([*load.key, *load.ranked_by]) and {*load.ranked_by} <= {*values}):
+            return []
+        is_level = " AND ".join(f"NOT ({values[name]})" for name in load.ranked_by)
+        key = ", ".join(f"s.{self._name(column)}" for column in self._key)
+        return [
+            self._dialect.limited(
+                f"SELECT {key} FROM {self.staged()} JOIN {self._sql.target} t ON {match} "
+                f"WHERE {is_level} AND {_joined(list(values.values()), 'OR')}",
+                1,
+            )
+            for match in self.matches()
+        ]
+
     def _differs(self, column: ColumnPlan, old: str, new: str) -> str:
         return f"NOT ({self._dialect.same(self._exact(column, old), self._exact(column, new))})"
 

@@ -8,13 +8,7 @@ from tablehaul.connectors.sql import witnesses
 from tablehaul.connectors.sql.books import Books
 from tablehaul.connectors.sql.session import Session
 from tablehaul.connectors.sql.steps import Step
-from tablehaul.errors import (
-    ConnectorError,
-    DataError,
-    TransientError,
-    erased_values,
-    unmatched_removal,
-)
+from tablehaul.errors import ConnectorError, DataError, TransientError, unmatched_removal
 
 
 class Publication:
@@ -40,11 +34,6 @@ class Publication:
         """The roles whose rows come off the state's count, which is exact in a watched table."""
         load = self.commit.staging.load
         return ("displace", *("delete", "evict") * bool(load.takes_witnesses and load.window))
-
-    @property
-    def most_kept(self) -> int:
-        """So many values can the user's own columns have once the rows are replaced."""
-        return self.commit.rows * len(self.commit.staging.load.users_columns)
 
     def begin(self, session: Session) -> None:
         self.books.begin(session, self.commit)
@@ -83,8 +72,6 @@ class Publication:
                 f"a trigger or rule on the table skips {skipped:,} of the updates, so nothing was "
                 "published. To keep a column as it is, give it `update: never` instead."
             )
-        if counts["has"] < min(counts["had"], self.most_kept):
-            raise erased_values(column.name for column in commit.staging.load.users_columns)
         if counts["astray"]:
             raise DataError(
                 f"once they are written, {counts['astray']:,} of the rows cannot be found in the "
@@ -108,7 +95,7 @@ class Publication:
         return counts["settled"] + counts.get("present", self.inserted + counts["amend"])
 
     def take(self, session: Session, step: Step) -> int:
-        if step.role in ("moved", "settled", "present", "due", "astray", "had", "has"):
+        if step.role in ("moved", "settled", "present", "due", "astray"):
             return int(session.value(step.sql))
         if step.role == "refuse":
             for row in session.query(step.sql):

@@ -98,18 +98,19 @@ class Ranking:
         queries += [
             f"SELECT {loaded} FROM {self.latest()} JOIN {self._sql.target} t ON {match} "
             f"WHERE {self._is_future('t')} AND ({new} < {old} OR {new} IS NULL)"
-            for match in (matches if self._meets_loaded_futures(shown) else ())
+            for match in matches
+            if self.can_compare_loaded(shown) and not self._load.strays_above  # those yield anyway
         ]
         return [self._dialect.limited(query, 1) for query in queries]
 
-    def _meets_loaded_futures(self, compared: Sequence[str]) -> bool:
-        """An API's yield in any case. Some engines ask before they alter the table."""
+    def can_compare_loaded(self, compared: Sequence[str]) -> bool:
+        """Some engines ask what they refuse before they alter the table."""
         load, old = self._load, self._load.existing
         if not (old and load.mode == "merge" and load.may_be_older):
             return False
         pairs = [(each, load.column(each.name)) for each in old.columns if each.name in compared]
         return (
-            not (load.rebuild or load.strays_above)
+            not load.rebuild
             and {*compared, *[TAG_COLUMN] * bool(load.tag)} <= set(old.names)
             and all(
                 new.change != "retype" and each.type.is_text == new.target.type.is_text

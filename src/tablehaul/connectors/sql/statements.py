@@ -17,10 +17,9 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.sql import witnesses
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.matching import Matching
-from tablehaul.connectors.sql.steps import Role, Step
+from tablehaul.connectors.sql.steps import Step
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import OWN_PREFIX, TableName, digest
-from tablehaul.schema.ordering import order_kind
 from tablehaul.schema.tables import Column
 from tablehaul.schema.types import ValueType
 
@@ -104,7 +103,8 @@ class Statements:
 
     def publish(self, removals: Sequence[Step] = ()) -> list[Step]:
         load, matching = self.load, self.matching(self)
-        steps = [*self.before_publishing(), *self.refuse_repeats(), *self._refuse_futures(matching)]
+        steps = [*self.before_publishing(), *self.refuse_repeats()]
+        steps += [*self._refuse_futures(matching), *self._refuse_undoing(matching)]
         if load.repeats == "last":
             steps.append(Step(matching.ranking.count_superseded(), "settled"))
         before = [Step(sql, "hook") for sql in load.hooks.before]
@@ -115,20 +115,7 @@ class Statements:
         definitions = [*self.comments(), *(self.create_index() if load.index else ())]
         steps += [Step(sql, "define") for sql in definitions]
         steps += [Step(sql, "hook") for sql in load.hooks.after]
-        return steps + self._weigh_users_columns("has") + self.take_witnesses(load.target)
-
-    def _weigh_users_columns(self, role: Role) -> list[Step]:
-        """Each has no value, one, or several. A default or a trigger brings as many again."""
-        weights = []
-        for column in self.load.users_columns:
-            name, type = self.quote(column.name), column.type
-            # A default such as now() gives one value for each load.
-            may_vary = pa.types.is_boolean(type.arrow) or order_kind(type) in ("number", "text")
-            weights.append(f"CASE WHEN count({name}) > 0 THEN 1 ELSE 0 END")
-            weights += [f"CASE WHEN count(DISTINCT {name}) > 1 THEN 1 ELSE 0 END"] * may_vary
-        if not weights:
-            return []
-        return [Step(f"SELECT {' + '.join(weights)} FROM {self.scanned}{self._replaced()}", role)]
+        return steps + self.take_witnesses(load.target)
 
     def take_witnesses(self, table: TableName) -> list[Step]:
         load = self.load
@@ -160,6 +147,16 @@ class Statements:
         shown = (*load.key, load.ranked_by[0])
         complaint = load.future.complaint.format(_blanks_for(shown))
         queries = matching.ranking.futures_in_the_way(shown, matching.matches())
+        return [Step(sql, "refuse", complaint=complaint) for sql in queries]
+
+    def _refuse_undoing(self, matching: Matching) -> list[Step]:
+        load = self.load
+        complaint = (
+            f"{_unformatted(load.undoing)}: the row with {_blanks_for(load.key)} has other values, "
+            "but the same cursor. Put that file back. To let it win, write out `changed_files: "
+            "replace`."
+        )
+        queries = matching.changed_at_one_rank() if load.undoing and load.ranked_by else ()
         return [Step(sql, "refuse", complaint=complaint) for sql in queries]
 
     def removal(self, marked_at: str | None) -> list[Step]:
@@ -198,7 +195,7 @@ class Statements:
             steps.append(Step(f"UPDATE {self.scanned} SET {nulls}{where}"))
         if load.mode == "replace":
             # A row that the scope leaves behind would otherwise be there twice.
-            steps += [*self._weigh_users_columns("had"), *self.delete()]
+            steps += self.delete()
             if load.key and not is_emptied:
                 steps.append(Step(matching.delete_staged_keys(), "evict"))
             return [*steps, self.insert(matching.staged())]
@@ -299,13 +296,11 @@ class Statements:
         load = self.load
         if load.hooks.delete:
             return [Step(load.hooks.delete, "hook", empties=True)]
-        return [Step(f"DELETE FROM {self.scanned}{self._replaced()}", "delete", empties=True)]
-
-    def _replaced(self) -> str:
         conditions = self.own_rows()
-        if self.load.window:
-            conditions.append(self._in_window(self.load.window))
-        return f" WHERE {' AND '.join(conditions)}" if conditions else self.all_rows
+        if load.window:
+            conditions.append(self._in_window(load.window))
+        where = f" WHERE {' AND '.join(conditions)}" if conditions else self.all_rows
+        return [Step(f"DELETE FROM {self.scanned}{where}", "delete", empties=True)]
 
     def _in_window(self, window: Window) -> str:
         cursor = window.cursor

@@ -19,8 +19,6 @@ Role = Literal[
     "present",  # a query for the staged rows that the table now has, if counts leave doubt
     "due",  # a query for the number of rows that the updates have to reach
     "astray",  # a query for the number of staged rows that the table still lacks
-    "had",  # a query for how much `Load.users_columns` hold before a replace
-    "has",  # and after it
     "refuse",  # a query that must find nothing
     "witness",  # a query for `State.witnesses`
     "hook",

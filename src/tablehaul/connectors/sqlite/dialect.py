@@ -103,6 +103,20 @@ class SqliteDialect(Dialect):
     def definition_query(self, view: TableName) -> str:
         return f"SELECT sql FROM sqlite_master WHERE name = {self.literal(view.name)}"
 
+    def column_defaults(self, session: Session, table: TableName) -> dict[str, str]:
+        columns = f"pragma_table_xinfo({self.literal(table.name)})"
+        return dict(session.query(f"SELECT name, dflt_value FROM {columns} WHERE dflt_value <> ''"))
+
+    def unlike_default(self, column: Column, default: str) -> str:
+        return f"{self.quote(column.name)} IS NOT ({default})"
+
+    def trigger_texts(self, session: Session, table: TableName) -> list[str]:
+        rows = session.query(
+            "SELECT sql FROM sqlite_master WHERE type = 'trigger' "
+            f"AND tbl_name = {self.literal(table.name)} COLLATE NOCASE"
+        )
+        return [text for (text,) in rows]
+
     def describe(self, session: Session, name: TableName) -> Table | None:
         literal = self.literal(name.name)
         found = session.query(f"SELECT type, strict FROM pragma_table_list({literal})")
@@ -124,14 +138,10 @@ class SqliteDialect(Dialect):
             )
             for column, declared, not_null, _, hidden in rows
         )
-        triggers = session.query(
-            "SELECT 1 FROM sqlite_master WHERE type = 'trigger' "
-            f"AND tbl_name = {literal} COLLATE NOCASE"
-        )
         return Table(
             name,
             columns,
             key,
             kind="view" if kind == "view" else "table",
-            may_have_triggers=bool(triggers),
+            may_have_triggers=bool(self.trigger_texts(session, name)),
         )

@@ -94,7 +94,8 @@ class FileChoice:
         self._reloads = reloads
         self._is_shared = is_shared(route, existing)
         self._is_labelled = False  # each row says which file it is from
-        self._keeps_order = False  # which alone decides between a key's rows
+        self._keeps_order = False  # which decides between a key's rows, if no cursor does
+        self._undoing = ""
         settings = route.job.settings
         self._goes_by_names = settings.adopt or settings.all_files or settings.start_at
         self._start = Start(settings)
@@ -125,7 +126,7 @@ class FileChoice:
         assert sought is not None
         self._read_record(mode)
         self._is_labelled = mode == "append" and settings.changed_files in (None, "replace")
-        self._keeps_order = mode == "merge" and not settings.cursor
+        self._keeps_order = mode == "merge"
         files = oldest_first(self._picked(files, mode))
         is_digested = mode != "replace" or sum(f.size for f in files) < _ALWAYS_DIGESTED_BYTES
         copies = Copies(
@@ -157,7 +158,7 @@ class FileChoice:
         if mode != "replace" and settings.member and settings.renamed_files != "add":
             refuse_zips_beside_files(seen, gone)
         if not (settings.all_files or settings.renamed_files == "add"):
-            if self._keeps_order:
+            if mode == "merge" and not settings.cursor:
                 refuse_late_backups(files, due)
             elif mode != "merge":
                 refuse_doubles(self._source, reading.selection, files, due)
@@ -209,6 +210,7 @@ class FileChoice:
             else (),
             doubted_files=() if because else doubts_about(overwritten),
             unordered=self._unordered(due),
+            undoing=self._undoing,
             forgets_files=self._starts_over or reads_all,
             is_partial=bool(self._loaded),
             has_all_files=bool(because) or len(due) == len(files),
@@ -243,7 +245,7 @@ class FileChoice:
 
     def _unordered(self, due: Sequence[Seen]) -> str:
         """Two new files, of which either may be the later."""
-        if not self._keeps_order or self._goes_by_names:
+        if not self._keeps_order or self._goes_by_names or self._route.job.settings.cursor:
             return ""
         live = live_logs({each.file.address for each in due})
         unplaced = (each for each in due if each.file.address not in self._placed)
@@ -268,7 +270,15 @@ class FileChoice:
             settings = self._route.job.settings
             # With `deletes`, the rows of a file that is gone are meant to go.
             may_undo = settings.changed_files is not None or settings.deletes != "ignore"
-            return in_merging_order(self._source, seen, self._loaded, may_undo=may_undo)
+            ordered, self._undoing = in_merging_order(
+                self._source, seen, self._loaded, may_undo=may_undo
+            )
+            if self._undoing and not settings.cursor:
+                raise DataError(
+                    f"{self._undoing}. Put that file back, or give the table a `cursor`. To let it "
+                    "win, write out `changed_files: replace`."
+                )
+            return ordered
         return sorted(
             seen, key=lambda e: (e.is_news, e.known.run if e.known and not e.is_news else "")
         )

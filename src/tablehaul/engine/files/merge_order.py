@@ -1,7 +1,7 @@
 """Keeping an old file that comes again, or late, from undoing later ones in a merge."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from posixpath import basename
@@ -14,15 +14,17 @@ from tablehaul.engine.files.lateness import Succession
 from tablehaul.engine.files.renames import has_content_of, kept_its_time
 from tablehaul.engine.files.rotation import live_logs
 from tablehaul.engine.files.sightings import Seen, dated_name, plainer_names, turn_of
-from tablehaul.errors import DataError
 from tablehaul.formats.registry import stem_of
 from tablehaul.storage.local import size_and_time_in
 
 
 def in_merging_order(
     source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile], *, may_undo: bool
-) -> list[Seen]:
-    """First the files that are not due, then those that are replayed, then the others."""
+) -> tuple[list[Seen], str]:
+    """First the files that are not due, then those that are replayed, then the others.
+
+    Also, in words, whether one could undo a file that is gone.
+    """
     history = _History(source, seen, loaded)
     settled, latest = [], []
     # Each with the loaded file whose place it takes, or which it goes before.
@@ -38,9 +40,14 @@ def in_merging_order(
             replayed.append((next_day, False, each))
         else:
             latest.append(each)
-    for old, is_back, each in () if may_undo else replayed:
-        if old.digest:
-            history.refuse_undoing(each, partial(_follows, first=old, is_back=is_back))
+    undoings = (
+        f"{each.file.name} could undo the rows of {later.name}, which belongs after it and is gone"
+        for old, is_back, each in (() if may_undo else replayed)
+        if old.digest
+        for later in history.lost()
+        if _follows(later, old, is_back)
+    )
+    undoing = next(undoings, "")
     if replayed:
         first, is_back, _ = min(replayed, key=_place)
         follows = partial(_follows, first=first, is_back=is_back)
@@ -48,7 +55,7 @@ def in_merging_order(
         settled = [e for e in settled if not (e.known and follows(e.known))]
     settled.sort(key=lambda each: each.known.run if each.known else "")
     replayed.sort(key=_place)
-    return [*settled, *(replace(each, is_replayed=True) for *_, each in replayed), *latest]
+    return [*settled, *(replace(e, is_replayed=True) for *_, e in replayed), *latest], undoing
 
 
 def as_merged_before(
@@ -57,7 +64,7 @@ def as_merged_before(
     """For a load that starts over: in the order that any other would have left them in."""
     by_name = {file.name: file for file in sorted(former, key=turn_of)}
     known = [replace(each, known=by_name.get(each.file.name)) for each in seen]
-    return in_merging_order(source, known, former, may_undo=True)
+    return in_merging_order(source, known, former, may_undo=True)[0]
 
 
 def _place(entry: tuple[LoadedFile, bool, Seen]) -> tuple[tuple[str, list[str | int]], bool]:
@@ -158,11 +165,5 @@ class _History:
         last = max(versions, key=turn_of)
         return None if last is self._last else last
 
-    def refuse_undoing(self, each: Seen, follows: Callable[[LoadedFile], bool]) -> None:
-        for later in self._gone.values():
-            if follows(later) and dated_name(later.name) not in self._days_present:
-                raise DataError(
-                    f"{each.file.name} could undo the rows of {later.name}, "
-                    "which belongs after it and is gone. Put that file back, or give the table "
-                    "a `cursor`. To let it win, write out `changed_files: replace`."
-                )
+    def lost(self) -> Iterator[LoadedFile]:
+        return (f for f in self._gone.values() if dated_name(f.name) not in self._days_present)
