@@ -487,3 +487,12 @@ def test_nor_is_a_placeholder(duckdb, monkeypatch):
     for _ in range(4):
         assert not load(t, duckdb, cursor="day", key="day").error
     assert asked == [None, 20250101, 20250131, 20250131]
+
+
+@pytest.mark.parametrize(("version", "winner"), [(100_000, "first"), (2**31 - 1, "second")])
+def test_only_a_placeholder_yields_to_a_lower_version(duckdb, version, winner):
+    others = [{"id": n, "version": n, "v": "other"} for n in range(2, 6)]
+    for v, at in [("first", version), ("second", 99_999)]:
+        records = [{"id": 1, "version": at, "v": v}, *others]
+        assert not load(lambda: records, duckdb, cursor="version", key="id").error  # noqa: B023
+    assert duckdb.rows("t")[0][2] == winner

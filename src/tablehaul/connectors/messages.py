@@ -261,6 +261,7 @@ class Future:
 
     spans: tuple[Span, ...]
     is_lowest: bool  # it ranks below all others; else it stops the table if a later one is lower
+    is_current: bool  # the source gives records as they are now, so a loaded one yields to any
     complaint: str = (
         "the row with {} has a future date or a placeholder for its cursor, and would outrank a "
         "later row of its key. Set `on_future_cursor: lowest` if that is a mistake, or `highest` "

@@ -7,7 +7,7 @@ from tablehaul.connectors.messages import Future
 from tablehaul.engine.reading import Reading
 from tablehaul.schema import ordering
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.futures import future_spans
+from tablehaul.schema.futures import future_spans, has_numbered_times
 
 
 def future_of(
@@ -17,7 +17,8 @@ def future_of(
         return None
     [cursor] = (column for column in columns if column.source.name == reading.ranked_by[0])
     spans = future_spans(cursor.source, cursor.target.type)
-    return Future(spans, settings.on_future_cursor == "lowest") if spans else None
+    is_lowest = settings.on_future_cursor == "lowest"
+    return Future(spans, is_lowest, is_current=reading.before is not None) if spans else None
 
 
 def strays_above(
@@ -34,7 +35,9 @@ def strays_above(
     [cursor] = (column for column in columns if column.source.name == before.column)
     is_moved = cursor.shape and cursor.shape.write_zone
     kinds = {ordering.order_kind(cursor.target.type), before.kind}
-    if is_moved or not (kinds == {"number"} or kinds <= set(ordering.TIME_KINDS)):
+    # Among other numbers, one that stands out may well be the latest.
+    are_times = kinds == {"number"} and has_numbered_times(cursor.source)
+    if is_moved or not (are_times or kinds <= set(ordering.TIME_KINDS)):
         return None
     highest = before.highest or ordering.lowest(before.kind)
     # Some engines' bounds have whole seconds.

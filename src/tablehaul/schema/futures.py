@@ -26,8 +26,7 @@ def rank_kind(type: ValueType) -> OrderKind | None:
 
 def future_spans(source: Column, type: ValueType) -> tuple[Span, ...]:
     """In a column of that type. They start after tomorrow, which leaves room for any zone."""
-    end = datetime.combine(datetime.now(UTC).date() + timedelta(days=1), time(23, 59, 59))
-    kind = rank_kind(type)
+    end, kind = _tomorrow(), rank_kind(type)
     if kind == "number":
         spans = _of_numbered_times(source, end)
         spans += [(n - 1, n) for n in sorted(_PLACEHOLDERS) if n >= _LEAST_PLACEHOLDER]
@@ -37,6 +36,14 @@ def future_spans(source: Column, type: ValueType) -> tuple[Span, ...]:
         has_days = day_in(source.example) or (says_time(source.name) and source.type.is_text)
         return ((f"{end.date()}Z", "9999Z"),) if has_days else ()
     return ((spell(kind, str(end)), None),) if kind else ()
+
+
+def has_numbered_times(source: Column) -> bool:
+    return bool(_of_numbered_times(source, _tomorrow()))
+
+
+def _tomorrow() -> datetime:
+    return datetime.combine(datetime.now(UTC).date() + timedelta(days=1), time(23, 59, 59))
 
 
 def within(value: str, spans: Sequence[Span], bound: Callable[[str], str]) -> str:

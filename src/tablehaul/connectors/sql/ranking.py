@@ -62,6 +62,8 @@ class Ranking:
         if load.future and load.future.is_lowest:
             new, old = map(self._demerit, "st")
             wins = f"{new} < {old} OR ({new} = {old} AND ({wins}))"
+        elif load.future and load.future.is_current:
+            wins += f" OR {self._is_future('t')}"
         if load.strays_above and (kind := order_kind(load.column(load.cursor).target.type)):
             highest = self._dialect.bound(kind, spell(kind, load.strays_above))
             wins += f" OR {self._value('t', load.cursor)} > {highest}"
@@ -95,11 +97,12 @@ class Ranking:
             f"WHERE {some} AND {self._is_future('s')} AND {self._turn} < {_LAST}"
         ]
         new, old = (self._value(side, self._load.ranked_by[0]) for side in "st")
+        future = self._load.future
         queries += [
             f"SELECT {loaded} FROM {self.latest()} JOIN {self._sql.target} t ON {match} "
             f"WHERE {self._is_future('t')} AND ({new} < {old} OR {new} IS NULL)"
             for match in matches
-            if self.can_compare_loaded(shown) and not self._load.strays_above  # those yield anyway
+            if self.can_compare_loaded(shown) and not (future and future.is_current)
         ]
         return [self._dialect.limited(query, 1) for query in queries]
 
