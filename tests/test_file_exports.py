@@ -166,7 +166,17 @@ def test_the_dates_of_partitions_do_not_divide_an_export(desk, folder, file):
     assert loads.ids() == [2, 3]
 
 
-@pytest.mark.parametrize("name", ["run_1/d={}/data_0.csv", f"d={{}}/part-0-{JOB(1)}.csv"])
+@pytest.mark.parametrize("column", ["dt", "date", "load_date", "snapshot_day"])
+def test_dated_exports_that_were_copied_at_once(desk, column):
+    times = {f"{column}=2025-01-0{day}/data_0.csv": DAY + day for day in (1, 2)}
+    (loads := written(desk, times, pick="last_export")).run()
+    assert loads.ids() == [1]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["run_1/d={}/data_0.csv", f"d={{}}/part-0-{JOB(1)}.csv", "order_date={}/data_0.csv"],
+)
 def test_dates_that_may_be_of_exports_or_of_rows(desk, name):
     times = {name.format(f"2025-01-0{day}"): DAY + day for day in (1, 2)}
     assert "one export's rows" in written(desk, times, pick="last_export").attempt().error

@@ -222,6 +222,20 @@ def test_a_restore_of_updated_rows_is_noticed_after_its_log_has_expired(sqlite, 
     assert "may have been rolled back" in loads.attempt().error
 
 
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_a_restore_of_updated_rows_is_told_from_a_mere_compaction(sqlite, lake, is_restored):
+    loads = live(sqlite, lake, lookback="0s")
+    sqlite.sql(f"UPDATE t SET v = 'new', c = {stamp(30)} WHERE id < 3")
+    loads.run()
+    if is_restored:
+        lake.roll_back("t")
+    lake.overwrite("t", lake.arrow("t"))
+    lake.maintain("t")
+    if is_restored:
+        assert "may have been rolled back" in loads.attempt().error
+    loads.run(full_refresh=is_restored, verify=True)
+
+
 def test_verify_and_repair(sqlite, lake):
     loads = live(sqlite, lake)
     lake.delete("t", "id = 3")

@@ -8,12 +8,15 @@ from dataclasses import asdict, astuple
 from functools import cached_property
 from typing import Any
 
+from tablehaul import compute as pc
 from tablehaul.connectors.folder.log import states_from_json, states_to_json
 from tablehaul.connectors.lake.tables import Change, LakeTable
 from tablehaul.connectors.messages import Rejected
 from tablehaul.connectors.state import STATE_FORMAT, LoadedFile, State
 from tablehaul.errors import DataError
 from tablehaul.schema.names import OWN_PREFIX, TableName
+from tablehaul.spelling.arrays import some
+from tablehaul.spelling.printing import as_text
 from tablehaul.storage.base import Storage, within
 
 # A mark's high bits count the commits. Its low bits tell apart the runs that try for one.
@@ -90,8 +93,18 @@ class Books:
         """Whoever compacts the newest files leaves others in their place."""
         names, newest = [file.name for file in self._table.files()], self._last.get("newest")
         is_older = newest and not any(file_stem(newest) in name for name in names)
-        return self._table.rows() < self._last["rows"] or bool(
-            is_older and all(map(is_own_file, names))
+        if self._table.rows() < self._last["rows"]:
+            return True
+        return bool(is_older) and (all(map(is_own_file, names)) or self._lacks_highest_value())
+
+    def _lacks_highest_value(self) -> bool:
+        if not self._last.get("highest"):
+            return False
+        table, (cursor, value) = self._table, self._last["highest"]
+        return not any(
+            cursor in batch.schema.names and some(pc.equal(as_text(batch[cursor]), value))
+            for file in table.files()
+            for batch in table.read(file, [cursor])
         )
 
     def history(self) -> list[State]:
@@ -122,7 +135,7 @@ class Books:
         files = self._last["files"] if loaded is None else mark if loaded else 0
         if loaded:
             self._write("files", mark, list(map(astuple, loaded.values())))
-        added, removed = (sum(f.rows for f in some) for some in (change.added, change.removed))
+        added, removed = (sum(f.rows for f in each) for each in (change.added, change.removed))
         record = {
             "format": STATE_FORMAT,
             "previous": 0 if starts_history else self._table.mark,
@@ -131,6 +144,7 @@ class Books:
             "rows": self._table.rows() + added - removed,
             # The last commit to write rows, if its files have to be there.
             "newest": mark if added else None if removed else self._last.get("newest"),
+            "highest": change.highest if added or removed else self._last.get("highest"),
             "rejected": list(map(asdict, rejected)),
         }
         self._write("commits", mark, record)

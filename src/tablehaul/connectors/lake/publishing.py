@@ -30,6 +30,7 @@ from tablehaul.errors import CancelledError, DataError, TransientError, erased_v
 from tablehaul.formats.hive import values_in
 from tablehaul.formats.parquet import batches_of
 from tablehaul.formats.types import to_schema
+from tablehaul.spelling.printing import as_text
 from tablehaul.storage.base import Storage, within
 
 
@@ -65,6 +66,7 @@ class LakeLoad:
         self.folder = table.folder
         self.schema = schema_after(load, table.schema)
         self._partition_by = output.partition_by
+        self._cursor_tops: list[pa.Scalar] = []
 
     @cached_property
     def layout(self) -> Layout:
@@ -151,9 +153,23 @@ class LakeLoad:
                 growth += commit.rows
         else:
             rows = chain.from_iterable(self._earlier(earlier[at]) for at in sorted(stale))
-            added = self._write(secrets.token_hex(3), rows)
+            added = self._rewrite(rows)
         removed = files if self._starts_over else [earlier[at] for at in stale]
-        return Change(self.schema, self._partition_by, direct + added, removed), published, growth
+        change = Change(self.schema, self._partition_by, direct + added, removed, self._highest())
+        return change, published, growth
+
+    def _rewrite(self, batches: Iterable[pa.RecordBatch]) -> list[DataFile]:
+        def noting(batch: pa.RecordBatch) -> pa.RecordBatch:
+            if cursor := self._load.cursor:
+                self._cursor_tops.append(pc.max(self._conformed(batch, self.schema)[cursor]))
+            return batch
+
+        return self._write(secrets.token_hex(3), map(noting, batches))
+
+    def _highest(self) -> tuple[str, str] | None:
+        if not (self._load.cursor and (tops := [t for t in self._cursor_tops if t.is_valid])):
+            return None
+        return self._load.cursor, as_text(pa.array([pc.max(pa.array(tops))]))[0].as_py()
 
     def _refuse_erasing(self, files: Sequence[DataFile], names: Sequence[str]) -> None:
         for file in files if names else ():
@@ -196,7 +212,7 @@ class LakeLoad:
                 for at in ([] if takes_all else sorted(stale))
                 for batch in scratch.lasting_rows(at, earlier[at].rows, self._earlier(earlier[at]))
             )
-            added = self._write(secrets.token_hex(3), chain(lasting, scratch.new_rows()))
+            added = self._rewrite(chain(lasting, scratch.new_rows()))
         return published, growth, set(range(len(earlier))) if takes_all else stale, added
 
     def _spans(self, staged: Sequence[DataFile]) -> dict[str, tuple[Any, Any]]:

@@ -40,6 +40,7 @@ class Change:
     partition_by: tuple[str, ...]
     added: Sequence[DataFile] = ()
     removed: Sequence[DataFile] = ()
+    highest: tuple[str, str] | None = None  # the cursor, and its top value in the rewritten files
 
 
 class Layout(ABC):

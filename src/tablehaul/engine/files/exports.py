@@ -26,6 +26,11 @@ _PART_NUMBERS = re.compile(
 _RUN = r"(?:(?:re)?run|retry|batch|job|load|export|snapshot|version|attempt)"
 _RUN_FOLDER = re.compile(rf"(?i)(?<![a-z]){_RUN}[^/]*(?=/)")
 _PARTITIONS = re.compile(rf"(?i)((^|/)(?![^/=]*{_RUN})[^/=]*=[^/]*)*(^|/)[^/]*$")
+# Such as order_date=2025-01-31, but not dt=, load_date= or snapshot_day=.
+_DATE_OF_ROWS = re.compile(
+    rf"(?i)(^|/)(?![^/=]*({_RUN}|extract|ingest|dump|backup|as_?of|partition))"
+    r"(?!(date|day|month|year|time|timestamp|datetime|hour)=)[^/=]{4,}=(19|20)\d\d-?[01]\d"
+)
 _PLAIN_TIME = re.compile(r"\dT\d\d|\d\d[:h]\d\d")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
 _PARTS_WITHIN_SECONDS = 600
@@ -121,7 +126,7 @@ def _are_dates_of_rows(files: Sequence[SourceFile], days: dict[str, Moment]) -> 
         if is_whole + is_run + has_rivals > 1:
             return True
         is_apart = any(abs(f.modified - group[0].modified) > _LONGEST_PAUSE_SECONDS for f in files)
-        if is_whole or is_run or (has_rivals and is_apart):
+        if is_whole or is_run or (has_rivals and is_apart) or _DATE_OF_ROWS.search(group[0].name):
             raise DataError(
                 f"the dates in {group[0].name} and the files beside it may be those of one "
                 "export's rows. If so, put a `_SUCCESS` in a folder such as run_1 around them; "
