@@ -50,12 +50,11 @@ def _tablehaul(
     tables: Tables = "lineitem",
     **options: bool,
 ) -> Case:
-    program = Path(sys.executable).with_name("tablehaul")
     return Case(
         source,
         output,
         f"tablehaul {variant}".strip(),
-        lambda url, place: [program, "copy", url, place, "-t", tables],
+        lambda url, place: [environments.tablehaul(), "copy", url, place, "-t", tables],
         tables,
         **options,
     )

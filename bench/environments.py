@@ -1,11 +1,13 @@
-"""The peers' own environments, made once under .bench/."""
+"""An environment for each tool, under .bench/. Those of the peers are made once."""
 
 import platform
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
-FOLDER = Path(__file__).parent.parent / ".bench"
+_PROJECT = Path(__file__).parent.parent
+FOLDER = _PROJECT / ".bench"
 
 _PACKAGES = {
     "dlt": [
@@ -23,7 +25,19 @@ def program(environment: str, name: str = "python") -> str:
     folder, packages = FOLDER / environment, _PACKAGES[environment]
     stamp = folder / "installed"
     if not stamp.exists() or stamp.read_text() != " ".join(packages):
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *packages], check=True)
+        _install(folder, packages)
         stamp.write_text(" ".join(packages))
     return str(folder / "bin" / name)
+
+
+@cache
+def tablehaul() -> Path:
+    """Built and installed as a user's would be, without the tools for development."""
+    pins = ["--constraint", str(_PROJECT / "constraints.txt")]
+    _install(FOLDER / "tablehaul", [*pins, f"{_PROJECT}[delta,iceberg]"])
+    return FOLDER / "tablehaul" / "bin" / "tablehaul"
+
+
+def _install(folder: Path, arguments: list[str]) -> None:
+    subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+    subprocess.run([folder / "bin" / "pip", "install", "--quiet", *arguments], check=True)

@@ -1,6 +1,5 @@
 """Incremental runs: 30,000 changed rows of the large table, and then none."""
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -43,8 +42,7 @@ class MergeBench:
             ]
         if tool == "DuckDB extension":
             return [environments.program("duckdb"), PEERS / "duckdb_merge.py", *ends]
-        program = Path(sys.executable).with_name("tablehaul")
-        return [program, "copy", *ends, "-t", table, "--cursor", "updated_at"]
+        return [environments.tablehaul(), "copy", *ends, "-t", table, "--cursor", "updated_at"]
 
     def _fingerprint(self, tool: str, table: str) -> data.Fingerprint:
         place = self._places[tool]

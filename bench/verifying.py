@@ -1,9 +1,7 @@
 """Verifying a copy of the large table: when it is equal, and when ten rows differ."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 
 import tablehaul
 from bench import environments
@@ -24,7 +22,7 @@ class VerifyBench:
             f"sources: {{s: {{url: '{source.url}', tables: [lineitem]}}}}\n"
         )
         stack.callback(self._file.unlink)
-        self._program = Path(sys.executable).with_name("tablehaul")
+        self._program = environments.tablehaul()
         measure([self._program, "run", self._file])
         self._copy.sql("VACUUM ANALYZE lineitem", "CHECKPOINT")
 
