@@ -568,6 +568,22 @@ def test_a_replace_keeps_from_erasing_a_column_of_the_users(source, new_store, e
     assert destination.rows("t") == [(1, "one", None), (2, "two", None)]
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"cursor": "id"}, {"cursor": "id", "mode": "append"}], ids=str
+)
+def test_a_column_that_the_source_gains_does_not_overwrite_the_users(source, destination, settings):
+    loads = Loads(source, destination, **settings)
+    loads.run()
+    destination.sql("ALTER TABLE t ADD COLUMN score INTEGER", "UPDATE t SET score = 5 WHERE id = 1")
+    source.sql("ALTER TABLE t ADD COLUMN score INTEGER", "UPDATE t SET score = 7")
+    assert "the source has gained a column 'score'" in loads.attempt().error
+    assert destination.rows("t") == [(1, "one", 5), (2, "two", None)]
+    destination.sql("UPDATE t SET score = NULL")
+    loads.run()
+    loads.run(verify=True)
+    assert destination.rows("t") == [(1, "one", 7), (2, "two", 7)]
+
+
 @pytest.mark.parametrize("engine", [*SQL_ENGINES, "redshift", "snowflake", "generic-sqlite"])
 def test_a_column_with_a_default_stops_a_replace_only_once_it_is_edited(source, new_store, engine):
     destination = new_store(engine)

@@ -411,4 +411,7 @@ def test_a_replace_keeps_from_erasing_a_column_of_the_users(sqlite, new_store):
     loads.run()
     lake.open("t").update(new_values={"score": 5}, predicate="id = 1")
     assert "would erase values in 'score'" in loads.attempt().error
+    sqlite.sql("ALTER TABLE t ADD COLUMN score INTEGER")
+    loads.settings["mode"] = "merge"
+    assert "the source has gained a column 'score'" in loads.attempt().error
     assert lake.rows("t") == [(1, 5), (2, None)]

@@ -2,7 +2,7 @@
 
 import difflib
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -84,7 +84,13 @@ class DriverMustRead(Exception):
     """A cluster's workers cannot read this table, for the reason given."""
 
 
-def erased_values(columns: Iterable[str]) -> DataError:
+def erased_values(columns: Collection[str], loaded: Iterable[str]) -> DataError:
+    if name := next((name for name in loaded if name in columns), None):
+        return DataError(
+            f"the source has gained a column {name!r}, which would overwrite the values that "
+            "someone has put into the table's own. Rename either, or `exclude` the source's. To "
+            "let the values go, clear them first."
+        )
     return DataError(
         f"replacing the rows would erase values in {', '.join(map(repr, columns))}, which the "
         "source does not fill. A merge without --full-refresh keeps them. To let them go, clear "

@@ -307,7 +307,7 @@ class Load:
     overwrites: tuple[Overwrite, ...] = ()
     removes: bool = False  # it stages the keys of rows that are deleted; see `Removal`
     may_replace_others: bool = False  # `mode: replace` was written out
-    users_columns: tuple[Column, ...] = ()  # a replace stops if it would erase their values
+    users_columns: tuple[Column, ...] = ()  # the load stops if it would erase their values
     takes_witnesses: bool = False  # see `State`
     watched_key: tuple[str, ...] = ()  # the source's, which a replace has no other use for
     alongside: frozenset[TableName] = frozenset()  # tables that the same transaction replaces

@@ -78,18 +78,29 @@ class Claim:
         )
 
     def users_columns(self, load: Load, loaded: LoadedColumns) -> tuple[Column, ...]:
-        """Those that no load has filled, unless the replace has been told to go ahead."""
+        """Those that no load has filled and this one would erase, unless it was told to."""
         settings = self._settings
         is_told = settings.mode == "replace" or settings.delete_sql or settings.adopt
-        if self._mode != "replace" or is_told or not (self.old and self.earlier):
+        if is_told or not (self.old and self.earlier):
             return ()
         names = {column.target.name for column in load.columns}
+        erased = set(self.old.names) - names if self._mode == "replace" else set()
+        erased |= self._gained(load, loaded)
         return tuple(
             column
             for column in self.old.columns
-            if not (column.name in names or column.generated or loaded.has_filled(column.name))
+            if column.name in erased
+            and not (column.generated or loaded.has_filled(column.name))
             and not column.name.startswith(OWN_PREFIX)
         )
+
+    def _gained(self, load: Load, loaded: LoadedColumns) -> set[str]:
+        """The columns that are new in the source, and that the rows already there will get."""
+        # Another source may have filled them; and a file may be meant for its user's columns.
+        if self.others or (self._reading.selection.records and not self.ours):
+            return set()
+        gained = {c.target.name for c in load.columns if c.source.name in loaded.appeared}
+        return gained & set(load.fill) if self._mode == "append" else gained
 
     def _count_own_rows(self, table: Table) -> OwnRows:
         """Raises if a replace would take others along."""

@@ -175,7 +175,7 @@ class LakeLoad:
         for file in files if names else ():
             for batch in self._earlier(file, names):
                 if filled := [n for n in names if batch.column(n).null_count < batch.num_rows]:
-                    raise erased_values(filled)
+                    raise erased_values(filled, (c.target.name for c in self._load.columns))
 
     def _decide(
         self, commit: Commit, context: Context, earlier: list[DataFile], stale: set[int]

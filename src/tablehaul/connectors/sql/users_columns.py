@@ -1,4 +1,4 @@
-"""Telling whether someone has put values into columns of their own, which a replace would erase."""
+"""Telling whether someone has put values into columns of their own, which a load would erase."""
 
 import re
 
@@ -37,4 +37,4 @@ def refuse_erasing(dialect: Dialect, session: Session, load: Load) -> None:
         if session.query(dialect.limited(rows, 1)):
             edited.append(column.name)
     if edited:
-        raise erased_values(edited)
+        raise erased_values(edited, (column.target.name for column in load.columns))
