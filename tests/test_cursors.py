@@ -1128,3 +1128,14 @@ def test_a_large_number_is_no_future_time(sqlite, duckdb, name):
     (loads := Loads(sqlite, duckdb, cursor=name)).run()
     sqlite.insert("t", [(values[-1] + 1,)])
     assert loads.run().rows == 2
+
+
+def test_a_merge_follows_columns_that_have_swapped_their_names(postgres, duckdb):
+    postgres.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, a text, b text, day date)",
+        "INSERT INTO t VALUES (1, 'x', 'y', '2020-01-01'), (2, 'x', 'y', '2020-06-01')",
+    )
+    (loads := Loads(postgres, duckdb, cursor="day")).run()
+    postgres.sql(*(f"ALTER TABLE t RENAME {pair}" for pair in ("a TO c", "b TO a", "c TO b")))
+    assert "altered or rewritten" in loads.run().notes[0]
+    assert duckdb.sql("SELECT a, b FROM t") == [("y", "x")] * 2

@@ -12,6 +12,7 @@ from tablehaul.engine.events import Inline, Publishing
 from tablehaul.testing.samples import INT32, TEXT, TIMESTAMP, Type
 from tablehaul.testing.stores import copy, staging_left
 from tests.conftest import LAKES, SERVERS, SQL_ENGINES, WAREHOUSES
+from tests.files import arriving
 from tests.loads import Loads
 from tests.stores import in_transaction
 
@@ -628,3 +629,72 @@ def test_columns_that_fill_themselves_stop_no_replace(source, destination):
     source.sql("UPDATE t SET id = 0 WHERE id = 2")
     loads.run()
     assert [row[:3] for row in destination.rows("t")] == [(0, "two", None), (1, "one", None)]
+
+
+_READERS = {
+    "an audit": (
+        "AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()",
+        "INSERT INTO log (note) VALUES (NEW.note); UPDATE log SET note = NEW.note;",
+    ),
+    "a test": (
+        "BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()",
+        "IF NEW.note = 'x' OR NEW.note = 'y' THEN NEW.v := NEW.note; END IF;",
+    ),
+    "a search index": (
+        "BEFORE INSERT ON t FOR EACH ROW "
+        "EXECUTE FUNCTION tsvector_update_trigger(words, 'pg_catalog.simple', v, note)",
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize(("trigger", "body"), _READERS.values(), ids=_READERS)
+def test_a_column_that_is_only_read_does_not_fill_itself(source, postgres, trigger, body):
+    after = "UPDATE log SET note = 'loaded' -- UPDATE t SET note = 'old'"
+    loads = Loads(source, postgres, after=after)
+    postgres.sql("CREATE TABLE log (note text)")
+    loads.run()
+    postgres.sql(
+        "ALTER TABLE t ADD note text, ADD words tsvector, ADD spare varchar(9) DEFAULT NULL",
+        f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body} RETURN NEW; END$$",
+        f"CREATE TRIGGER f {trigger}",
+    )
+    loads.run()
+    postgres.sql("UPDATE t SET note = 'vip' WHERE id = 1")
+    assert "would erase values in 'note'," in loads.attempt().error
+
+
+def test_edits_of_columns_whose_defaults_are_fixed(source, destination):
+    empty = "json_build_object()" if "postgres" in destination.url else "json_object()"
+    loads = Loads(source, destination)
+    destination.sql(
+        f"CREATE TABLE t (id INTEGER, v TEXT, tags JSON DEFAULT ({empty}), ok INTEGER DEFAULT 1)"
+    )
+    for _ in range(2):
+        loads.run()
+    destination.sql("""UPDATE t SET tags = '{"a":1}', ok = NULL WHERE id = 1""")
+    assert "would erase values in 'tags', 'ok'," in loads.attempt().error
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "delta"])
+def test_a_file_that_changes_erases_no_column_of_the_users(desk, new_store, engine):
+    from deltalake import Field
+
+    store = new_store(engine)
+    loads = arriving(desk, store, mode="append")
+    for name, id in (("a.csv", 1), ("b.csv", 2)):
+        desk.write(name, f"id\n{id}\n")
+    loads.run()
+    if engine == "delta":
+        store.open("t").alter.add_columns(Field("score", "long"))
+        store.open("t").update(new_values={"score": 5}, predicate="id = 1")
+    else:
+        store.sql("ALTER TABLE t ADD COLUMN score INTEGER", "UPDATE t SET score = 5 WHERE id = 1")
+    desk.write("b.csv", "id\n2\n3\n")
+    loads.run()
+    desk.write("a.csv", "id\n1\n4\n")
+    assert "a file's rows would erase values in 'score'" in loads.attempt().error
+    assert [(row[0], row[-1]) for row in store.rows("t")] == [(1, 5), (2, None), (3, None)]
+    loads.settings["changed_files"] = "replace"
+    loads.run()
+    assert loads.ids() == [1, 2, 3, 4]

@@ -610,3 +610,59 @@ def test_a_repair_keeps_the_newer_row_of_a_file_that_is_gone(desk):
     desk.store.sql("UPDATE t SET v = 'damaged' WHERE id = 2")
     tablehaul.verify(loads.pipeline, repair=True)
     assert pairs(loads) == [(1, "new"), (2, "right")]
+
+
+@pytest.mark.parametrize("names", [("2026-W11", "2026-W10"), ("1772409600", "1772323200")], ids=str)
+def test_a_late_week_or_epoch_time_needs_no_earlier_file(desk, names):
+    for name in names:
+        (loads := merging(desk, [f"o_{name}.csv"], 0)).run()
+    assert pairs(loads) == [(1, f"o_{names[0]}.csv")]
+
+
+@pytest.mark.parametrize("prefixes", [("delta", "full"), ("9f1c2ab4-o", "c07e55d1-o")], ids=str)
+def test_a_late_file_undoes_no_row_of_what_looks_like_another_feed(desk, prefixes):
+    loads = arriving(desk, desk.store, key="id", cursor="day")
+    later = desk.write(f"{prefixes[0]}-2025-02-02.csv", "id,v,day\n1,new,2025-01-31\n")
+    loads.run()
+    later.unlink()
+    desk.write(f"{prefixes[1]}-2025-02-01.csv", "id,v,day\n1,old,2025-01-31\n")
+    assert "could undo the rows of" in loads.attempt().error
+    assert pairs(loads) == [(1, "new")]
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "delta", *WAREHOUSES])
+def test_an_order_in_doubt_stops_a_merge_where_cursors_tie(desk, new_store, engine):
+    def write(number, rows):
+        path = desk.write(f"o_000{number}.csv", f"id,v,day\n3,same,2025-01-31\n{rows}")
+        os.utime(path, ((100 - number) * DAY,) * 2)
+
+    loads = arriving(desk, new_store(engine), key="id", cursor="day")
+    write(1, "1,old,2025-01-31\n")
+    write(2, "1,new,2025-01-31\n")
+    error = loads.attempt().error.lower()
+    assert "id=1 and the same cursor" in error and "leave their order in doubt" in error
+    write(2, "1,new,2025-02-01\n")
+    loads.run()
+    assert pairs(loads) == [(1, "new"), (3, "same")]
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+@pytest.mark.parametrize("ends", [("", ".0"), (".0", "")], ids=str)
+def test_keys_as_pandas_writes_them_are_the_same_keys(desk, ends, one_by_one):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    for day, end in enumerate(ends, 1):
+        desk.write(f"o_2025-02-0{day}.csv", f"id,v\n1{end},day {day}\n20{end},day {day}\n")
+        if one_by_one or day == 2:
+            loads.run(verify=True)
+    assert pairs(loads) == [(1, "day 2"), (20, "day 2")]
+
+
+def test_keys_with_a_point_are_text_once_one_has_a_fraction(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    desk.write("a.csv", "id,v\n" + "".join(f"{n}.0,{'x' * 200}\n" for n in range(1, 60_001)))
+    loads.run()
+    with (desk.folder / "a.csv").open("a") as file:
+        file.write("1.1,x\n1.10,x\n")
+    assert "--rebuild" in loads.attempt().error
+    assert loads.run(rebuild=True).inserted == 60_002
+    assert {"1.0", "1.1", "1.10"} <= set(loads.ids())

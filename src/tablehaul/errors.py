@@ -84,17 +84,18 @@ class DriverMustRead(Exception):
     """A cluster's workers cannot read this table, for the reason given."""
 
 
-def erased_values(columns: Collection[str], loaded: Iterable[str]) -> DataError:
+def erased_values(columns: Collection[str], loaded: Iterable[str], mode: str) -> DataError:
     if name := next((name for name in loaded if name in columns), None):
         return DataError(
             f"the source has gained a column {name!r}, which would overwrite the values that "
             "someone has put into the table's own. Rename either, or `exclude` the source's. To "
-            "let the values go, clear them first."
+            "let the values go, reset them first."
         )
+    rows, setting = ("a file's rows", "changed_files") if mode == "append" else ("the rows", "mode")
     return DataError(
-        f"replacing the rows would erase values in {', '.join(map(repr, columns))}, which the "
-        "source does not fill. A merge without --full-refresh keeps them. To let them go, clear "
-        "them first, or write `mode: replace` (--mode replace)."
+        f"replacing {rows} would erase values in {', '.join(map(repr, columns))}, which the "
+        "source does not fill. A merge without --full-refresh keeps them. To let them go, reset "
+        f"them first; to do so on every run, write `{setting}: replace`."
     )
 
 

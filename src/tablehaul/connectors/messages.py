@@ -285,7 +285,7 @@ class Load:
     cursor: str | None = None
     # What to do if a key is staged twice. `last` stages ORDER_COLUMN, and the last row wins.
     repeats: Literal["impossible", "refuse", "last"] = "impossible"
-    unordered: str = ""  # names two files, if their order is why repeats are refused
+    unordered: str = ""  # names two files whose order is in doubt, and so decides nothing
     undoing: str = ""  # why a staged row must not change one with the same cursor values
     rules: Mapping[str, UpdateRule] = field(default_factory=dict)
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get

@@ -84,7 +84,8 @@ class Claim:
         if is_told or not (self.old and self.earlier):
             return ()
         names = {column.target.name for column in load.columns}
-        erased = set(self.old.names) - names if self._mode == "replace" else set()
+        replaces = self._mode == "replace" or (load.displaced and not settings.changed_files)
+        erased = set(self.old.names) - names if replaces else set()
         erased |= self._gained(load, loaded)
         return tuple(
             column

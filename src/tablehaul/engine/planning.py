@@ -392,7 +392,8 @@ class _Planner:
     def _repeats(self) -> Literal["impossible", "refuse", "last"]:
         if self._reading.mode != "merge" or self._reading.key_is_unique:
             return "impossible"
-        is_ordered = self._reading.selection.order and not self._reading.unordered
+        reading = self._reading
+        is_ordered = reading.selection.order and (reading.ranked_by or not reading.unordered)
         return "last" if is_ordered else "refuse"
 
     def _needs_index(self, indexed: tuple[str, ...], columns: list[ColumnPlan]) -> bool:

@@ -98,6 +98,7 @@ class Survey:
     def __init__(self, *, may_be_versions: bool = True) -> None:
         self.has_values = False
         self.has_other_dates = False  # than those of ISO 8601
+        self.has_fractions = False  # other than the .0 that pandas writes after whole numbers
         self.numbers = Rivals((numbers.POINT, numbers.COMMA), numbers.to_plain)
         self.dates = Rivals((moments.DAY_FIRST, moments.MONTH_FIRST), moments.to_plain)
         self._digits = dict.fromkeys(self.numbers.formats, (0, 0))
@@ -199,6 +200,9 @@ class Survey:
         return self._may_be_codes and is_uniform and max(self._lengths, default=0) > len("123 456")
 
     def _add_versions(self, text: pa.Array) -> None:
+        if not self.has_fractions:
+            is_whole = pc.or_(pc.ends_with(text, ".0"), pc.invert(pc.match_substring(text, ".")))
+            self.has_fractions = some(pc.invert(is_whole))
         if not self.may_be_versions:
             return
         dotted = pc.unique(text.filter(pc.match_substring(text, ".")))

@@ -18,6 +18,7 @@ from tablehaul.connectors.folder.parts import PartWriter
 from tablehaul.connectors.lake.books import Books, file_stem, is_own_file
 from tablehaul.connectors.lake.tables import Change, LakeTable, Layout
 from tablehaul.connectors.messages import (
+    FILE_COLUMN,
     ORDER_COLUMN,
     Commit,
     DataFile,
@@ -172,10 +173,13 @@ class LakeLoad:
         return self._load.cursor, as_text(pa.array([pc.max(pa.array(tops))]))[0].as_py()
 
     def _refuse_erasing(self, files: Sequence[DataFile], names: Sequence[str]) -> None:
+        load = self._load
         for file in files if names else ():
-            for batch in self._earlier(file, names):
+            for batch in self._earlier(file, [*names, *[FILE_COLUMN] * bool(load.displaced)]):
+                if load.displaced:
+                    batch = batch.filter(pc.is_in(batch[FILE_COLUMN], pa.array(load.displaced)))
                 if filled := [n for n in names if batch.column(n).null_count < batch.num_rows]:
-                    raise erased_values(filled, (c.target.name for c in self._load.columns))
+                    raise erased_values(filled, [c.target.name for c in load.columns], load.mode)
 
     def _decide(
         self, commit: Commit, context: Context, earlier: list[DataFile], stale: set[int]

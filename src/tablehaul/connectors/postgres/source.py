@@ -152,7 +152,7 @@ class PostgresSource(SqlSource[PostgresSession]):
         with self._pool.session() as session:
             found = session.value(
                 "SELECT concat(CASE WHEN relkind = 'r' THEN relfilenode END, array_agg("
-                "ROW(attnum, CASE WHEN relkind = 'p' THEN pg_attribute.xmin END, "
+                "ROW(attnum, attname, CASE WHEN relkind = 'p' THEN pg_attribute.xmin END, "
                 "ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid "
                 "ORDER BY oid))::text ORDER BY attnum)) "
                 "FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid "

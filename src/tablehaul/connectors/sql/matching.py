@@ -179,19 +179,34 @@ class Matching:
 
     def changed_at_one_rank(self) -> list[str]:
         """Queries for a key whose staged row has the loaded one's cursor, but other values."""
-        load, can_compare = self._load, self.ranking.can_compare_loaded
-        values = {
-            c.target.name: self._differs(c, f"t.{self._name(c)}", self._sql.staged_value(c))
+        load = self._load
+        kept = [
+            c
             for c in load.read_columns
             if c.change == "keep" and load.rules.get(c.target.name, "always") == "always"
+        ]
+        can_compare = self.ranking.can_compare_loaded([*load.key, *load.ranked_by])
+        return self._unlike_at_one_rank(self._sql.target, kept) if can_compare else []
+
+    def tied(self) -> list[str]:
+        """Likewise, for a key whose latest staged row ties with another."""
+        tag = self._load.tag
+        own = f", {self._dialect.literal(tag)} AS {self._dialect.quote(TAG_COLUMN)}" if tag else ""
+        rows = f"(SELECT {self._staged_as_target()}{own} FROM {self._sql.staging} s)"
+        return self._unlike_at_one_rank(rows, self._load.read_columns)
+
+    def _unlike_at_one_rank(self, others: str, columns: Sequence[ColumnPlan]) -> list[str]:
+        values = {
+            c.target.name: self._differs(c, f"t.{self._name(c)}", self._sql.staged_value(c))
+            for c in columns
         }
-        if not (can_compare([*load.key, *load.ranked_by]) and {*load.ranked_by} <= {*values}):
+        if not {*self._load.ranked_by} <= {*values}:
             return []
-        is_level = " AND ".join(f"NOT ({values[name]})" for name in load.ranked_by)
+        is_level = " AND ".join(f"NOT ({values[name]})" for name in self._load.ranked_by)
         key = ", ".join(f"s.{self._name(column)}" for column in self._key)
         return [
             self._dialect.limited(
-                f"SELECT {key} FROM {self.staged()} JOIN {self._sql.target} t ON {match} "
+                f"SELECT {key} FROM {self.staged()} JOIN {others} t ON {match} "
                 f"WHERE {is_level} AND {_joined(list(values.values()), 'OR')}",
                 1,
             )

@@ -1,6 +1,6 @@
 """The SQL that stages and publishes a load. Pure: `plan` prints what a run executes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -29,6 +29,13 @@ _MAY_DOUBLE = (
     "changed, so they could be doubled. Delete its rows from the last position up, or refresh it "
     "whole."
 )
+
+
+def of_displaced_files(dialect: Dialect, load: Load) -> Iterator[str]:
+    """Conditions, of which each of their rows meets one."""
+    for start in range(0, len(load.displaced), _LABELS_AT_ONCE):
+        labels = ", ".join(map(dialect.literal, load.displaced[start : start + _LABELS_AT_ONCE]))
+        yield f"{dialect.quote(FILE_COLUMN)} IN ({labels})"
 
 
 class Statements:
@@ -125,9 +132,10 @@ class Statements:
         return witnesses.taking(self.dialect, table, key, [c.target for c in load.columns])
 
     def refuse_repeats(self) -> list[Step]:
-        if self.load.repeats != "refuse":
+        load, files = self.load, _unformatted(self.load.unordered)
+        may_tie = load.repeats == "last" and bool(files)
+        if load.repeats != "refuse" and not may_tie:
             return []
-        files = _unformatted(self.load.unordered)
         cure = (
             f"The names and times of {files} leave their order in doubt. Give them names with a "
             "date and time like 2025-01-31T1430, or set"
@@ -135,10 +143,12 @@ class Statements:
             else "Set a unique `key`, or"
         )
         complaint = (
-            f"several source rows have the key {_blanks_for(self.load.key)}. "
-            f"{cure} a `cursor` that tells which is the latest."
+            f"several source rows have the key {_blanks_for(load.key)}"
+            f"{' and the same cursor' * may_tie}. {cure} a `cursor` that tells which is the latest."
         )
-        return [Step(self.matching(self).repeated_key(), "refuse", complaint=complaint)]
+        matching = self.matching(self)
+        queries = matching.tied() if may_tie else [matching.repeated_key()]
+        return [Step(sql, "refuse", complaint=complaint) for sql in queries]
 
     def _refuse_futures(self, matching: Matching) -> list[Step]:
         load = self.load
@@ -208,13 +218,8 @@ class Statements:
                     overwrite, overwrite.labels[start : start + _LABELS_AT_ONCE]
                 )
                 steps.append(Step(sql, "refuse", complaint=overwrite.complaint))
-        for start in range(0, len(load.displaced), _LABELS_AT_ONCE):
-            labels = ", ".join(
-                map(self.dialect.literal, load.displaced[start : start + _LABELS_AT_ONCE])
-            )
-            conditions = " AND ".join(
-                [f"{self.quote(FILE_COLUMN)} IN ({labels})", *self.own_rows()]
-            )
+        for files in of_displaced_files(self.dialect, load):
+            conditions = " AND ".join([files, *self.own_rows()])
             steps.append(Step(f"DELETE FROM {self.target} WHERE {conditions}", "displace"))
         if not load.key:
             return [*steps, self.insert(matching.staged())]

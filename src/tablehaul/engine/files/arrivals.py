@@ -245,7 +245,7 @@ class FileChoice:
 
     def _unordered(self, due: Sequence[Seen]) -> str:
         """Two new files, of which either may be the later."""
-        if not self._keeps_order or self._goes_by_names or self._route.job.settings.cursor:
+        if not self._keeps_order or self._goes_by_names:
             return ""
         live = live_logs({each.file.address for each in due})
         unplaced = (each for each in due if each.file.address not in self._placed)
@@ -271,7 +271,11 @@ class FileChoice:
             # With `deletes`, the rows of a file that is gone are meant to go.
             may_undo = settings.changed_files is not None or settings.deletes != "ignore"
             ordered, self._undoing = in_merging_order(
-                self._source, seen, self._loaded, may_undo=may_undo
+                self._source,
+                seen,
+                self._loaded,
+                may_undo=may_undo,
+                has_cursor=bool(settings.cursor),
             )
             if self._undoing and not settings.cursor:
                 raise DataError(

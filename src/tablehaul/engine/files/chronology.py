@@ -10,9 +10,8 @@ from tablehaul.engine.files.dates import (
     MONTH_NAME,
     Moment,
     datings,
-    day_of,
     month_number,
-    week_or_epoch,
+    weeks_or_epochs,
     whole_month,
 )
 from tablehaul.formats.registry import stem_of
@@ -74,9 +73,8 @@ def by_name(file: SourceFile) -> tuple[list[str], list[str | int]]:
 def moments_of(files: Sequence[SourceFile]) -> dict[str, Moment]:
     """By address. Empty if reading the day or the month first gives two orders."""
     names = [file.name for file in files]
-    # A random id can look like a time since 1970, but hardly all of them.
-    if all(map(week_or_epoch, names)) and not any(map(day_of, names)):
-        return {file.address: week_or_epoch(file.name) for file in files}
+    if counted := weeks_or_epochs(names):
+        return {file.address: counted[file.name] for file in files}
     written = [(file.name, file.modified) for file in files]
     both = [_timed_alike(trusted_moments(dated, written)) for dated in datings(names)]
     if len({tuple(sorted(moments, key=moments.__getitem__)) for moments in both}) != 1:

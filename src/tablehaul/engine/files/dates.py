@@ -143,6 +143,12 @@ def week_or_epoch(name: str) -> tuple[int, ...]:
     return tuple(int(number) for number in found.groups() if number) if found else ()
 
 
+def weeks_or_epochs(names: Sequence[str]) -> dict[str, Moment]:
+    """By name, if all go by them. A random id can look like a time since 1970, but hardly all."""
+    are_so = all(map(week_or_epoch, names)) and not any(map(day_of, names))
+    return {name: week_or_epoch(name) for name in names} if are_so else {}
+
+
 def month_number(text: str) -> int:
     return int(text) if text.isdecimal() else _MONTHS.index(text.lower()) + 1
 

@@ -8,7 +8,15 @@ from itertools import pairwise
 
 from tablehaul.connectors.state import LoadedFile
 from tablehaul.engine.files.clocks import trusted_moments
-from tablehaul.engine.files.dates import MONTH_NAME, Dating, Moment, dating, datings, whole_month
+from tablehaul.engine.files.dates import (
+    MONTH_NAME,
+    Dating,
+    Moment,
+    dating,
+    datings,
+    weeks_or_epochs,
+    whole_month,
+)
 from tablehaul.engine.files.sightings import Seen
 from tablehaul.formats.registry import stem_of
 from tablehaul.storage.kinship import is_archived
@@ -26,6 +34,7 @@ class Succession:
     def __init__(
         self, in_turn: Sequence[LoadedFile], gone: Collection[str], seen: Sequence[Seen]
     ) -> None:
+        """Files that are `gone` count only for their own feed."""
         self._in_turn, self._gone, self._seen = in_turn, gone, seen
 
     def successor(self, name: str) -> LoadedFile | None:
@@ -76,6 +85,8 @@ class Succession:
 
     @cached_property
     def _readings(self) -> list[dict[str, Moment]]:
+        if counted := weeks_or_epochs(self._names):
+            return [counted]
         stamps = ((file.name, size_and_time_in(file.stamp)) for file in self._in_turn)
         written = [(name, stamp[1] / 1e9) for name, stamp in stamps if stamp]
         written += [(each.file.name, each.file.modified) for each in self._seen]

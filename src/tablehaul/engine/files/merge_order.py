@@ -19,13 +19,18 @@ from tablehaul.storage.local import size_and_time_in
 
 
 def in_merging_order(
-    source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile], *, may_undo: bool
+    source: FileSource,
+    seen: Sequence[Seen],
+    loaded: Sequence[LoadedFile],
+    *,
+    may_undo: bool,
+    has_cursor: bool = False,
 ) -> tuple[list[Seen], str]:
     """First the files that are not due, then those that are replayed, then the others.
 
     Also, in words, whether one could undo a file that is gone.
     """
-    history = _History(source, seen, loaded)
+    history = _History(source, seen, loaded, doubts_all_feeds=has_cursor and not may_undo)
     settled, latest = [], []
     # Each with the loaded file whose place it takes, or which it goes before.
     replayed: list[tuple[LoadedFile, bool, Seen]] = []
@@ -93,7 +98,12 @@ def _follows(file: LoadedFile, first: LoadedFile, is_back: bool) -> bool:
 
 class _History:
     def __init__(
-        self, source: FileSource, seen: Sequence[Seen], loaded: Sequence[LoadedFile]
+        self,
+        source: FileSource,
+        seen: Sequence[Seen],
+        loaded: Sequence[LoadedFile],
+        *,
+        doubts_all_feeds: bool,
     ) -> None:
         self._source = source
         present = {each.known.address for each in seen if each.known}
@@ -106,7 +116,7 @@ class _History:
         for file in in_turn:
             self._namesakes.setdefault(dated_name(file.name), []).append(file)
         self._last = in_turn[-1] if in_turn else None
-        self.succession = Succession(in_turn, self._gone, seen)
+        self.succession = Succession(in_turn, () if doubts_all_feeds else self._gone, seen)
         self._gone_by_sign: dict[str, list[LoadedFile]] = {}
         for file in self._gone.values():
             for sign in (file.digest, basename(stem_of(file.name))):
