@@ -1139,3 +1139,24 @@ def test_a_merge_follows_columns_that_have_swapped_their_names(postgres, duckdb)
     postgres.sql(*(f"ALTER TABLE t RENAME {pair}" for pair in ("a TO c", "b TO a", "c TO b")))
     assert "altered or rewritten" in loads.run().notes[0]
     assert duckdb.sql("SELECT a, b FROM t") == [("y", "x")] * 2
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+def test_a_partition_that_is_attached_brings_its_old_rows(postgres, duckdb, mode):
+    postgres.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, day date) PARTITION BY RANGE (id)",
+        "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (10) TO (20)",
+        "INSERT INTO t VALUES (10, '2020-01-01'), (11, '2020-06-01')",
+        "CREATE TABLE old (LIKE t) PARTITION BY HASH (id)",
+        "CREATE TABLE old0 PARTITION OF old FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
+        "INSERT INTO old VALUES (1, '2019-01-01')",
+    )
+    (loads := Loads(postgres, duckdb, cursor="day", mode=mode)).run()
+    postgres.sql(
+        "CREATE TABLE t2 PARTITION OF t FOR VALUES FROM (20) TO (30)",
+        "INSERT INTO t VALUES (20, '2020-07-01')",
+    )
+    assert loads.run().notes == ()
+    postgres.sql("ALTER TABLE t ATTACH PARTITION old FOR VALUES FROM (0) TO (10)")
+    assert "a new partition has rows below its window" in loads.run().notes[0]
+    assert loads.run(verify=True).notes == () and loads.ids() == [1, 10, 11, 20]

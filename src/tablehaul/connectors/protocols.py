@@ -124,6 +124,10 @@ class Snapshot(ABC):
         """
         return None
 
+    def has_gained_old_rows(self, window: Window, mark: str) -> bool:
+        """Whether a partition has come since that mark, with rows below the window."""
+        return False
+
     def select_anew(self, selection: Selection) -> None:
         """From now on, read other rows of the same table, as they were at the same moment."""
         raise UnsupportedError("this source can be read only once")

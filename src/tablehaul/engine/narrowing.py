@@ -7,6 +7,7 @@ from decimal import Decimal
 from tablehaul.connectors.messages import Window
 from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine.cursors import Position
+from tablehaul.engine.earlier_rows import NeedsAllRows
 from tablehaul.engine.reading import Reading
 from tablehaul.frozen import frozen
 from tablehaul.schema import ordering
@@ -36,6 +37,8 @@ def narrow(
     window, before, after = reading.selection.window, reading.before, reading.after
     if window is None or before is None or after is None:
         return Narrowed(reading, after)
+    if before.mark and not reading.is_whole and snapshot.has_gained_old_rows(window, before.mark):
+        raise NeedsAllRows("a new partition has rows below its window")
     # Rows above the user's bound are not read now, however unchanged they will be next time.
     after = replace(after, mark=snapshot.mark if window.high is None else None)
     old_cuts, new_cuts = _cuts(before), _cuts(after)

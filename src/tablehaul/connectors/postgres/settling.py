@@ -132,3 +132,18 @@ def changed_since(earlier: str, current: str) -> str | None:
     if started_then != started or not 0 <= int(new) - int(old) < _OLDEST_MARK:
         return None
     return f"age(xmin) <= age('{int(old) % 2**32}'::xid)"
+
+
+def partitions_since(session: Session, table: str, earlier: str, current: str) -> list[str]:
+    """For each that has come since the earlier mark, a condition for its rows."""
+    if earlier.partition("/")[2] == current.partition("/")[2]:
+        return []
+    is_recent = f"age(i.xmin) <= age('{int(earlier.split()[0]) % 2**32}'::xid)"
+    rows = session.query(
+        f"WITH RECURSIVE part(oid, is_new) AS (SELECT {table}::oid, false UNION SELECT inhrelid, "
+        f"is_new OR {is_recent} FROM pg_inherits i JOIN part ON inhparent = part.oid) "
+        # Its bounds let the planner leave the others out.
+        "SELECT concat_ws(' AND ', 'tableoid = ' || oid, pg_get_partition_constraintdef(oid)) "
+        "FROM part JOIN pg_class USING (oid) WHERE is_new AND relispartition AND relkind = 'r'"
+    )
+    return [condition for (condition,) in rows]

@@ -18,7 +18,7 @@ from tablehaul.connectors.messages import (
 from tablehaul.connectors.postgres import columns as selecting
 from tablehaul.connectors.postgres.copying import copy_out
 from tablehaul.connectors.postgres.session import PostgresSession, begin
-from tablehaul.connectors.postgres.settling import changed_since, take_mark
+from tablehaul.connectors.postgres.settling import changed_since, partitions_since, take_mark
 from tablehaul.connectors.protocols import Reader
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between
@@ -117,6 +117,17 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
             found = self._sql([values], [*conditions, changed])
             changed = f"({value} {test} ({found}) OR {value} IS NULL)"
         return [*conditions, changed]
+
+    def has_gained_old_rows(self, window: Window, mark: str) -> bool:
+        if not self.mark or window.low is None:
+            return False
+        dialect, cursor = self._dialect, window.cursor
+        is_old = f"{cursor.expression} < {dialect.bound(cursor.kind, window.low)}"
+        table = f"{dialect.literal(dialect.table(self.table.name))}::regclass"
+        return any(
+            self._session.query(dialect.limited(self._sql(["1"], [is_old, partition]), 1))
+            for partition in partitions_since(self._session, table, mark, self.mark)
+        )
 
     def _last_in_order(self) -> list[str]:
         return super()._last_in_order() if self.table.key or self._has_system_columns else []
