@@ -612,8 +612,12 @@ def test_a_repair_keeps_the_newer_row_of_a_file_that_is_gone(desk):
     assert pairs(loads) == [(1, "new"), (2, "right")]
 
 
-@pytest.mark.parametrize("names", [("2026-W11", "2026-W10"), ("1772409600", "1772323200")], ids=str)
-def test_a_late_week_or_epoch_time_needs_no_earlier_file(desk, names):
+@pytest.mark.parametrize(
+    "names",
+    [("2026-W11", "2026-W10"), ("1772409600", "1772323200"), ("Q1_2026", "Q4_2025"), (2026, 2025)],
+    ids=str,
+)
+def test_a_late_period_or_epoch_time_needs_no_earlier_file(desk, names):
     for name in names:
         (loads := merging(desk, [f"o_{name}.csv"], 0)).run()
     assert pairs(loads) == [(1, f"o_{names[0]}.csv")]

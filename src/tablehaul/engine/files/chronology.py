@@ -11,7 +11,7 @@ from tablehaul.engine.files.dates import (
     Moment,
     datings,
     month_number,
-    weeks_or_epochs,
+    periods,
     whole_month,
 )
 from tablehaul.formats.registry import stem_of
@@ -73,7 +73,7 @@ def by_name(file: SourceFile) -> tuple[list[str], list[str | int]]:
 def moments_of(files: Sequence[SourceFile]) -> dict[str, Moment]:
     """By address. Empty if reading the day or the month first gives two orders."""
     names = [file.name for file in files]
-    if counted := weeks_or_epochs(names):
+    if counted := periods(names):
         return {file.address: counted[file.name] for file in files}
     written = [(file.name, file.modified) for file in files]
     both = [_timed_alike(trusted_moments(dated, written)) for dated in datings(names)]

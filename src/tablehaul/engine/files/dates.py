@@ -46,6 +46,8 @@ _WHOLE_MONTHS = [
     for first, second in ((_YEAR, _MONTH), (_YEAR, MONTH_NAME), (MONTH_NAME, _YEAR))
 ] + [re.compile(rf"(?<!\d){_MONTH}\D{_YEAR}(?!\d)")]
 _WEEK_OR_EPOCH = re.compile(rf"(?i)(?<!\d)(?:{_YEAR}\D?w(\d\d)|(1[4-9]\d{{8}})(?:\d{{3}})?)(?!\d)")
+_QUARTER = re.compile(r"(?i)(?<![a-z])q([1-4])(?!\d)")
+_LONE_YEAR = re.compile(r"\D*(20[1-9]\d)\D*")
 # Now and then one has a date's digits.
 RANDOM_ID = re.compile(r"(?i)(tid-\d+-)?[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}(-\d+-\d+(?=-c\d))?")
 _FOLDER_KEYS = re.compile(r"(?i)(?<=/)(month|day|hour|hr|minute)=")
@@ -143,10 +145,22 @@ def week_or_epoch(name: str) -> tuple[int, ...]:
     return tuple(int(number) for number in found.groups() if number) if found else ()
 
 
-def weeks_or_epochs(names: Sequence[str]) -> dict[str, Moment]:
-    """By name, if all go by them. A random id can look like a time since 1970, but hardly all."""
-    are_so = all(map(week_or_epoch, names)) and not any(map(day_of, names))
-    return {name: week_or_epoch(name) for name in names} if are_so else {}
+def _quarter(name: str) -> Moment:
+    year, quarter = ANY_YEAR.search(name), _QUARTER.search(name)
+    return (int(year[0]), int(quarter[1])) if year and quarter else ()
+
+
+def _lone_year(name: str) -> Moment:
+    found = not whole_month(name) and _LONE_YEAR.fullmatch(stem_of(name))
+    return (int(found[1]),) if found and int(found[1]) <= datetime.now().year + 1 else ()
+
+
+def periods(names: Sequence[str]) -> dict[str, Moment]:
+    """By name, if all go by one unit other than days. A random id may look so, but hardly all."""
+    for read in (week_or_epoch, _quarter, _lone_year):
+        if all(map(read, names)) and not any(map(day_of, names)):
+            return {name: read(name) for name in names}
+    return {}
 
 
 def month_number(text: str) -> int:

@@ -14,7 +14,7 @@ from tablehaul.engine.files.dates import (
     Moment,
     dating,
     datings,
-    weeks_or_epochs,
+    periods,
     whole_month,
 )
 from tablehaul.engine.files.sightings import Seen
@@ -85,7 +85,7 @@ class Succession:
 
     @cached_property
     def _readings(self) -> list[dict[str, Moment]]:
-        if counted := weeks_or_epochs(self._names):
+        if counted := periods(self._names):
             return [counted]
         stamps = ((file.name, size_and_time_in(file.stamp)) for file in self._in_turn)
         written = [(name, stamp[1] / 1e9) for name, stamp in stamps if stamp]
