@@ -153,7 +153,7 @@ def test_many_new_rows_are_shared_among_readers_if_an_index_finds_them(
     )
     assert tablehaul.plan(loads.pipeline, workers=2).tables[0].plan.chunks == 1
     postgres.sql("CREATE INDEX ON t (c)")
-    assert tablehaul.plan(loads.pipeline, workers=2).tables[0].plan.chunks == 2
+    assert tablehaul.plan(loads.pipeline, workers=2).tables[0].plan.chunks == 3  # one is for NULL
     assert loads.run(workers=2).inserted == 25_003
     assert duckdb.sql("SELECT count(DISTINCT id), count(*) FROM t") == [(85_003, 85_003)]
 

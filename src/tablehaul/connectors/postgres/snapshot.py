@@ -161,7 +161,8 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
         # With both its ends, or the index would be asked for the whole window.
         first = between(self._dialect, window.cursor, window.low, None)
         first.append(f"{value} < {bound(window.cuts[0])}")
-        return [Chunk(0, f"({' AND '.join(first)} OR {value} IS NULL)"), *others]
+        # With an OR, the first would have to gather its pages before it read any.
+        return [Chunk(0, " AND ".join(first)), *others, Chunk(len(others) + 1, f"{value} IS NULL")]
 
     def split_by_key(self, count: int) -> list[Chunk] | None:
         """Only where rows are stored in about the key's order, or each range scans them all."""
@@ -184,7 +185,8 @@ class PostgresSnapshot(SqlSnapshot[PostgresSession]):
         if index == 0:
             yield PostgresReader(self, self._session)
             return
-        with self._pool.session() as session:
+        # A server that has read much takes a while to end the session, which is best begun now.
+        with self._pool.session(is_kept=False) as session:
             begin_in(session, self._dialect, self._exported, self.table)
             yield PostgresReader(self, session)
             session.execute("ROLLBACK")

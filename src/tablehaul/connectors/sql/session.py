@@ -113,7 +113,7 @@ class Pool(Generic[S]):
         self.interrupted = threading.Event()
 
     @contextmanager
-    def session(self, *, for_cleanup: bool = False) -> Iterator[S]:
+    def session(self, *, for_cleanup: bool = False, is_kept: bool = True) -> Iterator[S]:
         """A clean-up session is never interrupted."""
         if self.interrupted.is_set() and not for_cleanup:
             raise CancelledError
@@ -126,7 +126,7 @@ class Pool(Generic[S]):
         reusable = False
         try:
             yield session
-            reusable = True
+            reusable = is_kept
         except TransientError:
             self.close()  # whatever broke this connection may have broken the idle ones
             raise
