@@ -1160,3 +1160,16 @@ def test_a_partition_that_is_attached_brings_its_old_rows(postgres, duckdb, mode
     postgres.sql("ALTER TABLE t ATTACH PARTITION old FOR VALUES FROM (0) TO (10)")
     assert "a new partition has rows below its window" in loads.run().notes[0]
     assert loads.run(verify=True).notes == () and loads.ids() == [1, 10, 11, 20]
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+@pytest.mark.parametrize("query", [None, "SELECT * FROM t WHERE u::TIMESTAMP <= {{ cursor.new }}"])
+def test_a_cursor_of_nanoseconds(new_store, mode, query):
+    source, destination = new_store("duckdb"), new_store("duckdb")
+    source.sql("CREATE TABLE t (id int PRIMARY KEY, u TIMESTAMP_NS)")
+    settings = {"cursor": "u", "key": "id", "lookback": "0s", "mode": mode, "query": query}
+    loads = Loads(source, destination, **settings)
+    for id, digits in enumerate(["0000004", "9999996", "9999997"]):
+        source.sql(f"INSERT INTO t VALUES ({id}, '2025-01-01 00:00:00.{digits}')")
+        assert loads.run(verify=True).inserted == 1
+    assert loads.run(until="2025-01-01 00:00:01").rows == 3

@@ -698,3 +698,21 @@ def test_a_file_that_changes_erases_no_column_of_the_users(desk, new_store, engi
     loads.settings["changed_files"] = "replace"
     loads.run()
     assert loads.ids() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("engine", "after"),
+    [
+        ("mysql", "UPDATE IGNORE (SELECT 1 AS n) l JOIN t ON l.n = t.id SET t.c = 'x'"),
+        ("sqlite", "update [t] set [c] = 'x'"),
+        ("duckdb", "UPDATE t SET v = replace(v, ';', ''), c = 'x'"),
+        ("postgres", "DO $$BEGIN EXECUTE format('update %I set c = %L', 't', 'x'); END$$"),
+    ],
+)
+def test_other_spellings_of_filling_a_column(source, new_store, engine, after):
+    destination = new_store(engine)
+    destination.sql("CREATE TABLE t (id INTEGER, v TEXT, c TEXT)")
+    loads = Loads(source, destination, after=after)
+    loads.run()
+    loads.run()
+    assert destination.rows("t")[0] == (1, "one", "x")

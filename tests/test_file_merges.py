@@ -185,6 +185,8 @@ def test_a_file_of_a_certain_time_keeps_its_place_when_it_changes(desk, form):
     "names",
     [
         ["week51.csv", "week52.csv", "week01.csv"],
+        ["store_2021.csv", "store_2014.csv"],
+        ["s_2024.csv", "s_2025.csv", "corrections_2024.csv"],
         ["job_310522.csv", "job_441107.csv", "job_221130.csv"],
         ["job_260105.csv", "job_268830.csv", "job_260103.csv"],
         ["o_30.01.26.csv", "o_31.01.26.csv", "o_01.02.26.csv"],
@@ -614,13 +616,21 @@ def test_a_repair_keeps_the_newer_row_of_a_file_that_is_gone(desk):
 
 @pytest.mark.parametrize(
     "names",
-    [("2026-W11", "2026-W10"), ("1772409600", "1772323200"), ("Q1_2026", "Q4_2025"), (2026, 2025)],
-    ids=str,
+    [
+        ["o_2026-W11", "o_2026-W10"],
+        ["initial", "o_2026_week1", "o_2025_week52"],
+        ["o_1772409600", "o_1772323200"],
+        ["o_Q1_2026", "o_Q4_2025"],
+        ["o_1Q2026", "o_4Q2025"],
+        ["Q1_o_2025-03", "Q1_o_2025-02"],
+        ["history", "b2b_2026", "b2b_2025"],
+    ],
+    ids=" ".join,
 )
 def test_a_late_period_or_epoch_time_needs_no_earlier_file(desk, names):
     for name in names:
-        (loads := merging(desk, [f"o_{name}.csv"], 0)).run()
-    assert pairs(loads) == [(1, f"o_{names[0]}.csv")]
+        (loads := merging(desk, [f"{name}.csv"], 0)).run()
+    assert pairs(loads) == [(1, f"{names[-2]}.csv")]
 
 
 @pytest.mark.parametrize("prefixes", [("delta", "full"), ("9f1c2ab4-o", "c07e55d1-o")], ids=str)
@@ -640,7 +650,8 @@ def test_an_order_in_doubt_stops_a_merge_where_cursors_tie(desk, new_store, engi
         path = desk.write(f"o_000{number}.csv", f"id,v,day\n3,same,2025-01-31\n{rows}")
         os.utime(path, ((100 - number) * DAY,) * 2)
 
-    loads = arriving(desk, new_store(engine), key="id", cursor="day")
+    origin = {"origin": {"file_name": True}}
+    loads = arriving(desk, new_store(engine), key="id", cursor="day", columns=origin)
     write(1, "1,old,2025-01-31\n")
     write(2, "1,new,2025-01-31\n")
     error = loads.attempt().error.lower()
@@ -651,14 +662,15 @@ def test_an_order_in_doubt_stops_a_merge_where_cursors_tie(desk, new_store, engi
 
 
 @pytest.mark.parametrize("one_by_one", [True, False])
-@pytest.mark.parametrize("ends", [("", ".0"), (".0", "")], ids=str)
-def test_keys_as_pandas_writes_them_are_the_same_keys(desk, ends, one_by_one):
-    loads = arriving(desk, desk.store, mode="merge", key="id")
+@pytest.mark.parametrize("ends", [("", ".0"), (".0", ""), ("", ",0")], ids=str)
+@pytest.mark.parametrize(("key", "last"), [("id", 1234567890123456), ("product_code", 20)])
+def test_keys_as_pandas_writes_them_are_the_same_keys(desk, key, last, ends, one_by_one):
+    loads = arriving(desk, desk.store, mode="merge", key=key)
     for day, end in enumerate(ends, 1):
-        desk.write(f"o_2025-02-0{day}.csv", f"id,v\n1{end},day {day}\n20{end},day {day}\n")
+        desk.write(f"o_2025-02-0{day}.csv", f"{key};v\n1{end};day {day}\n{last}{end};day {day}")
         if one_by_one or day == 2:
             loads.run(verify=True)
-    assert pairs(loads) == [(1, "day 2"), (20, "day 2")]
+    assert pairs(loads) == [(1, "day 2"), (last, "day 2")]
 
 
 def test_keys_with_a_point_are_text_once_one_has_a_fraction(desk):

@@ -286,6 +286,7 @@ class Load:
     # What to do if a key is staged twice. `last` stages ORDER_COLUMN, and the last row wins.
     repeats: Literal["impossible", "refuse", "last"] = "impossible"
     unordered: str = ""  # names two files whose order is in doubt, and so decides nothing
+    file_names: tuple[str, ...] = ()  # columns that say where a row is from, not what it holds
     undoing: str = ""  # why a staged row must not change one with the same cursor values
     rules: Mapping[str, UpdateRule] = field(default_factory=dict)
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get

@@ -282,6 +282,11 @@ class _Planner:
             displaced=reading.displaced,
             overwrites=self._overwrites(columns, (*lacking, *cleared)),
             unordered=reading.unordered,
+            file_names=tuple(
+                target
+                for source, target in names.items()
+                if settings_of(source, self._settings).file_name
+            ),
             undoing=reading.undoing,
             may_replace_others=self._settings.mode == "replace",
             takes_witnesses=self._claim.watches_rows,

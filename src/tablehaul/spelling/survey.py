@@ -201,8 +201,7 @@ class Survey:
 
     def _add_versions(self, text: pa.Array) -> None:
         if not self.has_fractions:
-            is_whole = pc.or_(pc.ends_with(text, ".0"), pc.invert(pc.match_substring(text, ".")))
-            self.has_fractions = some(pc.invert(is_whole))
+            self.has_fractions = some(pc.match_substring_regex(text, r"[.,]([^0]|0.|$)"))
         if not self.may_be_versions:
             return
         dotted = pc.unique(text.filter(pc.match_substring(text, ".")))

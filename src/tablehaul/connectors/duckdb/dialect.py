@@ -7,6 +7,7 @@ from tablehaul.connectors.duckdb.session import Database, DuckdbSession
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Session
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
+from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
 
@@ -38,6 +39,14 @@ class DuckdbDialect(Dialect):
 
     def fit(self, value: ValueType) -> ValueType:
         return types.fit(value)
+
+    def ordered(self, column: Column, kind: OrderKind) -> str:
+        """Nanoseconds do not reach as far as bounds may. The cast rounds, also upwards."""
+        name = self.quote(column.name)
+        if getattr(column.type.arrow, "unit", None) != "ns":
+            return name
+        rounded = f"CAST({name} AS TIMESTAMP)"
+        return f"({rounded} - to_microseconds(CAST({rounded} > {name} AS INTEGER)))"
 
     def row_hash(self, columns: Sequence[Column]) -> str:
         cells = (self.exact(self.quote(column.name), column.type) for column in columns)

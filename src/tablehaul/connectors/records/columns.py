@@ -163,7 +163,9 @@ class RecordColumn:
         arrow = (verdict.otherwise or verdict).type.arrow
         if self._is_label and "number" not in kinds and pa.types.is_decimal(arrow) and arrow.scale:
             if self._is_id_with_a_point(verdict):
-                return Verdict(ValueType(pa.int64(), measured=True), numbers.POINT)
+                return Verdict(
+                    ValueType(pa.int64(), measured=True), verdict.format or numbers.POINT
+                )
             return Verdict(MEASURED_TEXT, remark=None if self._is_key else _MAY_BE_VERSIONS)
         return (
             Verdict(MEASURED_TEXT)
@@ -173,9 +175,10 @@ class RecordColumn:
 
     def _is_id_with_a_point(self, verdict: Verdict) -> bool:
         """As 1.0, which another file spells 1."""
-        whole, scale = self.survey.digits(None)
-        is_whole = verdict.format is None and scale == 1 and not self.survey.has_fractions
-        return is_whole and whole <= _FLOAT_DIGITS and not names_a_label(self.name)
+        whole, scale = self.survey.digits(verdict.format)
+        is_whole = scale == 1 and not self.survey.has_fractions
+        is_id = not names_a_label(self.name) or self.name.lower().endswith("code")
+        return self._is_key and is_id and is_whole and numbers.has_room(pa.int64(), whole, 0)
 
     def _type_by_format(self, format: str) -> ValueType:
         family = family_of(format)

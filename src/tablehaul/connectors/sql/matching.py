@@ -199,6 +199,7 @@ class Matching:
         values = {
             c.target.name: self._differs(c, f"t.{self._name(c)}", self._sql.staged_value(c))
             for c in columns
+            if c.target.name not in set(self._load.file_names) - set(self._load.ranked_by)
         }
         if not {*self._load.ranked_by} <= {*values}:
             return []

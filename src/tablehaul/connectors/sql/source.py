@@ -76,7 +76,7 @@ class SqlSource(DatabaseSource, Generic[S]):
             kind,
             expression,
             pa.types.is_integer(column.type.arrow),
-            column.type.is_fine,
+            column.type.is_fine or getattr(column.type.arrow, "unit", None) == "ns",
         )
 
     def observe(self, selection: Selection, watch: Watch) -> Horizon:

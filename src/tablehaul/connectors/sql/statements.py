@@ -142,9 +142,10 @@ class Statements:
             if files
             else "Set a unique `key`, or"
         )
+        tie, finer = (" and the same cursor", "finer ") if may_tie else ("", "")
         complaint = (
-            f"several source rows have the key {_blanks_for(load.key)}"
-            f"{' and the same cursor' * may_tie}. {cure} a `cursor` that tells which is the latest."
+            f"several source rows have the key {_blanks_for(load.key)}{tie}. "
+            f"{cure} a {finer}`cursor` that tells which is the latest."
         )
         matching = self.matching(self)
         queries = matching.tied() if may_tie else [matching.repeated_key()]

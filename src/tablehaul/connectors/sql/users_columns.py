@@ -67,8 +67,9 @@ def _assigns(sql: str, table: Table, column: Column) -> bool:
         | \binto\s+(strict\s+)?(new\.\w+\s*,\s*)*{in_new_row}
         | \bexecute\s+(function|procedure)\s+[\w.]+\('{name}
         | \binsert\s+into\s+[\w.]*{own}\s*\([^)]*{name}
-        | \b(update(\s+only)?|merge\s+into)\s+[\w.]*{own}[^;]*?\bset\b
+        | \b(update(?!\s+(on|of|or\s+(insert|delete))\b)|merge\s+into)\b
+          ((?!\bset\b)[^;])*?({own}|%[is]|\|\|)[^;]*?\bset\b
           (\s*|[^;]*?,\s*)((\w+\.)?{name}\s*=|\([\w\s,]*{name}[\w\s,]*\)\s*=)
     """
-    code = _COMMENT.sub(lambda found: found[1] or " ", sql)
-    return bool(re.search(assignment, re.sub(r'["`]', "", code)))
+    code = _COMMENT.sub(lambda found: (found[1] or " ").replace(";", " "), sql)
+    return bool(re.search(assignment, re.sub(r'["`\[\]]', "", code)))

@@ -74,7 +74,7 @@ def moments_of(files: Sequence[SourceFile]) -> dict[str, Moment]:
     """By address. Empty if reading the day or the month first gives two orders."""
     names = [file.name for file in files]
     if counted := periods(names):
-        return {file.address: counted[file.name] for file in files}
+        return {file.address: counted[file.name] for file in files if file.name in counted}
     written = [(file.name, file.modified) for file in files]
     both = [_timed_alike(trusted_moments(dated, written)) for dated in datings(names)]
     if len({tuple(sorted(moments, key=moments.__getitem__)) for moments in both}) != 1:

@@ -45,9 +45,14 @@ _WHOLE_MONTHS = [
     re.compile(rf"(?i)(?<!\d){first}\D?{second}(?!\d)")
     for first, second in ((_YEAR, _MONTH), (_YEAR, MONTH_NAME), (MONTH_NAME, _YEAR))
 ] + [re.compile(rf"(?<!\d){_MONTH}\D{_YEAR}(?!\d)")]
-_WEEK_OR_EPOCH = re.compile(rf"(?i)(?<!\d)(?:{_YEAR}\D?w(\d\d)|(1[4-9]\d{{8}})(?:\d{{3}})?)(?!\d)")
-_QUARTER = re.compile(r"(?i)(?<![a-z])q([1-4])(?!\d)")
-_LONE_YEAR = re.compile(r"\D*(20[1-9]\d)\D*")
+_WEEK_OR_EPOCH = re.compile(
+    rf"(?i)(?<!\d)(?:{_YEAR}\D?w(?:eek|k)?[-_ =]?(\d\d?)|(1[4-9]\d{{8}})(?:\d{{3}})?)(?!\d)"
+)
+_QUARTER = re.compile(r"(?i)(?<![a-z])q([1-4])(?!\d)|(?<![\da-z])([1-4])q(?![a-z])")
+_NUMBERED_THING = re.compile(
+    r"(?i)(?<![a-z])(store|shop|branch|site|unit|account|customer|tenant|device|job|batch|run|part"
+    r"|id|no|nr)[^\da-z]?20\d\d"
+)
 # Now and then one has a date's digits.
 RANDOM_ID = re.compile(r"(?i)(tid-\d+-)?[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}(-\d+-\d+(?=-c\d))?")
 _FOLDER_KEYS = re.compile(r"(?i)(?<=/)(month|day|hour|hr|minute)=")
@@ -145,22 +150,40 @@ def week_or_epoch(name: str) -> tuple[int, ...]:
     return tuple(int(number) for number in found.groups() if number) if found else ()
 
 
+def _week(name: str) -> Moment:
+    return moment if len(moment := week_or_epoch(name)) == 2 else ()
+
+
 def _quarter(name: str) -> Moment:
     year, quarter = ANY_YEAR.search(name), _QUARTER.search(name)
-    return (int(year[0]), int(quarter[1])) if year and quarter else ()
+    return (int(year[0]), int(quarter[1] or quarter[2])) if year and quarter else ()
 
 
-def _lone_year(name: str) -> Moment:
-    found = not whole_month(name) and _LONE_YEAR.fullmatch(stem_of(name))
-    return (int(found[1]),) if found and int(found[1]) <= datetime.now().year + 1 else ()
+def _years(names: Sequence[str]) -> dict[str, Moment]:
+    """Of a series whose names differ in nothing else."""
+    series: dict[str, dict[str, Moment]] = {}
+    for name in names:
+        years = ANY_YEAR.findall(name)
+        is_likely = len(set(years)) == 1 and 2010 <= int(years[0]) <= datetime.now().year + 1
+        if is_likely and not _NUMBERED_THING.search(name):
+            series.setdefault(ANY_YEAR.sub("#", stem_of(name)), {})[name] = (int(years[0]),)
+    several = [dated for dated in series.values() if len(dated) > 1]
+    return several[0] if len(several) == 1 else {}
 
 
 def periods(names: Sequence[str]) -> dict[str, Moment]:
-    """By name, if all go by one unit other than days. A random id may look so, but hardly all."""
-    for read in (week_or_epoch, _quarter, _lone_year):
-        if all(map(read, names)) and not any(map(day_of, names)):
-            return {name: read(name) for name in names}
-    return {}
+    """By name, where none has a day or a month."""
+    if any(map(day_of, names)):
+        return {}
+    # A random id can look like a time since 1970, but hardly all of them.
+    if all(map(week_or_epoch, names)):
+        return {name: week_or_epoch(name) for name in names}
+    if any(whole_month(name) and not _week(name) for name in names):
+        return {}
+    weeks, quarters = (
+        {name: moment for name in names if (moment := read(name))} for read in (_week, _quarter)
+    )
+    return weeks or quarters or _years(names)
 
 
 def month_number(text: str) -> int:

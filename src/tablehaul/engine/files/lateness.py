@@ -86,7 +86,7 @@ class Succession:
     @cached_property
     def _readings(self) -> list[dict[str, Moment]]:
         if counted := periods(self._names):
-            return [counted]
+            return [{name: counted.get(name, ()) for name in self._names}]
         stamps = ((file.name, size_and_time_in(file.stamp)) for file in self._in_turn)
         written = [(name, stamp[1] / 1e9) for name, stamp in stamps if stamp]
         written += [(each.file.name, each.file.modified) for each in self._seen]
