@@ -389,6 +389,35 @@ def test_secrets_travel_as_references(dask, source, duckdb, write_file, monkeypa
     assert "`mask_key` is not the driver's" in attempt(MASK=("MASK", "j" * 20)).error
 
 
+@pytest.mark.parametrize("written", [None, "password", "mask_key", "token", "destination"])
+def test_no_secret_crosses_a_plain_network(
+    dask, source, new_store, write_file, monkeypatch, written
+):
+    sent, run = [], Dask.run
+    monkeypatch.setattr(Dask, "run", lambda *all: sent.append(all[1].content) or run(*all))
+    monkeypatch.setattr("tablehaul.cluster.dask.is_loopback", lambda address: False)
+    monkeypatch.setenv("SECRET", servers.PASSWORD)
+    monkeypatch.setenv("MASK", "k" * 20)
+    target = new_store("postgres")
+    masks = {"mask_key": "${MASK}", "columns": {"v": {"mask": "hash"}}}
+    with serving(lambda *_: [{"id": 1}]) as api:
+        text = json.dumps(pipeline(source, target, masks)).replace(servers.PASSWORD, "${SECRET}")
+        job = json.loads(text)
+        own = job["sources"]["s"]
+        if written == "password":
+            own["url"] = source.url
+        elif written == "destination":
+            job["destination"] = target.url
+        elif written == "mask_key":
+            own["tables"]["t"]["mask_key"] = "k" * 20
+        elif written == "token":
+            own |= {"url": api.url, "tables": {"t": {"path": "t", "http": {"token": "k" * 20}}}}
+        file = write_file(json.dumps(job))
+        [table] = tablehaul.run(file, executor=dask.executor).raise_for_failure().tables
+    assert len(target.rows("t")) == (1 if written == "token" else len(ROWS))
+    assert ("unencrypted" in str(table.notes), bool(sent)) == (bool(written), not written)
+
+
 @pytest.mark.parametrize("engine", ["parquet", "delta", "duckdb"])
 def test_a_worker_that_cannot_see_the_staging(
     dask, source, new_store, tmp_path, monkeypatch, engine

@@ -1,5 +1,6 @@
 """Reading and staging chunks on the workers of a Dask or Spark cluster."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import field
@@ -51,6 +52,7 @@ class Errand:
 
 class Cluster(Protocol):
     slots: int  # tasks that it can run at once; 0 if it cannot tell
+    is_private: bool  # what is sent to it stays on this machine, or is encrypted
 
     def run(
         self, errand: Errand, is_wanted: Callable[[], bool], on_progress: Callable[[Progress], None]
@@ -75,6 +77,10 @@ class Patience:
             self._had_workers_at = now
         elif now > self._had_workers_at + PATIENCE_SECONDS:
             raise ConnectorError(f"{self._executor} had no worker for {PATIENCE_SECONDS} s")
+
+
+def is_loopback(address: str) -> bool:
+    return re.search(r"://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?/?$", address) is not None
 
 
 def open_cluster(executor: str, local_workers: int) -> Cluster:

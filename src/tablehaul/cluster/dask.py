@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from distributed import Client, KilledWorker, LocalCluster, get_worker
 
-from tablehaul.cluster import POLL_SECONDS, Errand, Patience, Progress, Pulse
+from tablehaul.cluster import POLL_SECONDS, Errand, Patience, Progress, Pulse, is_loopback
 from tablehaul.errors import CancelledError, ConnectorError, TablehaulError, TransientError
 
 _CONNECT_SECONDS = 20
@@ -20,6 +20,7 @@ class Dask:
     def __init__(self, executor: str, local_workers: int) -> None:
         self._topic = f"tablehaul-{secrets.token_hex(6)}"
         self._executor = executor
+        self.is_private = not executor.startswith("dask://") or is_loopback(executor)
         self._progress: dict[str, Progress] = {}  # by task
         with ExitStack() as stack:
             place: str | LocalCluster = executor.replace("dask://", "tcp://").removeprefix("dask+")

@@ -8,6 +8,7 @@ from typing import Any
 from tablehaul.cluster import Errand, Progress
 from tablehaul.cluster.places import open_relay, origin_of, writing_of
 from tablehaul.cluster.relay import Relay
+from tablehaul.cluster.secrecy import holds_a_secret
 from tablehaul.cluster.tasks import (
     Outcome,
     PlannedTable,
@@ -38,11 +39,16 @@ def ask(
     on_progress: Callable[[Progress], None],
 ) -> Any:
     """What a worker answers to a task about these tables."""
+    assert run.cluster is not None
+    if not run.cluster.is_private and holds_a_secret(task):
+        raise DriverMustRead(
+            "a secret that is written out would reach the workers unencrypted; write ${NAME} in "
+            "its place, and set that variable on each worker"
+        )
     try:
         errand = Errand(build(), pickled(task))
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise DriverMustRead(f"its settings cannot be sent to a worker ({error})") from None
-    assert run.cluster is not None
     reply = run.cluster.run(errand, is_wanted, on_progress)
     if isinstance(reply, str):
         raise ConfigError(f"{reply}. Install the same tablehaul on every worker.")

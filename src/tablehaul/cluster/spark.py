@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 
-from tablehaul.cluster import POLL_SECONDS, Errand, Patience, Progress
+from tablehaul.cluster import POLL_SECONDS, Errand, Patience, Progress, is_loopback
 from tablehaul.cluster.tally import Tally
 from tablehaul.errors import CancelledError, ConfigError, ConnectorError, TransientError
 
 _ATTEMPTS = 4
 _MOST_JOBS = 256
 _QUIET = {"spark.log.level": "OFF", "spark.ui.showConsoleProgress": "false"}
+_ENCRYPTION = ("spark.network.crypto.enabled", "spark.ssl.rpc.enabled")
 _LOOPBACK = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -35,6 +36,9 @@ class Spark:
         self._is_local = self._context.master.partition("[")[0] == "local"
         self.slots = self._context.defaultParallelism if self._is_local else _MOST_JOBS
         settings = self._context.getConf()
+        master = self._context.master
+        is_encrypted = any(str(settings.get(name)).lower() == "true" for name in _ENCRYPTION)
+        self.is_private = is_encrypted or master.startswith("local") or is_loopback(master)
         host = settings.get("spark.driver.host") or "127.0.0.1"
         self._tally = Tally(host, settings.get("spark.driver.bindAddress") or host)
         self._jobs = ThreadPoolExecutor(_MOST_JOBS)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tablehaul.config import references
 from tablehaul.config.document import Document, KeyPath, Plain, read_foreign, read_limited
 from tablehaul.config.references import escape, expand
 from tablehaul.errors import ConfigError, UnsupportedError, did_you_mean
 from tablehaul.frozen import frozen
 
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0", "")
-_REFERENCE = re.compile(r"(?<!\$)\$\{")
 
 
 class Ref(str):
@@ -28,7 +28,7 @@ class Findings:
 
 
 def has_reference(text: str) -> bool:
-    return isinstance(text, Ref) and bool(_REFERENCE.search(text))
+    return isinstance(text, Ref) and references.has_reference(text)
 
 
 def read_section(

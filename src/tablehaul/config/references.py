@@ -70,6 +70,10 @@ def _secret(vault: str, place: str, base: Path) -> str:
     return found
 
 
+def has_reference(text: str) -> bool:
+    return any(not found[1] for found in _REFERENCE.finditer(text))
+
+
 def escape(text: str) -> str:
     """Text that `expand` gives back unchanged."""
     return text.replace("${", "$${")
