@@ -622,6 +622,15 @@ def test_a_repair_keeps_the_newer_row_of_a_file_that_is_gone(desk):
         ["o_1772409600", "o_1772323200"],
         ["o_Q1_2026", "o_Q4_2025"],
         ["o_1Q2026", "o_4Q2025"],
+        ["o_FY25_Q1", "o_FY24_Q4"],
+        ["o_Q1FY25", "o_Q4FY24"],
+        ["o_FY24-25_Q2", "o_FY24-25_Q1"],
+        ["o_1Q25", "o_4Q24"],
+        ["o_25Q1", "o_24Q4"],
+        ["o_Q1-25", "o_Q4-24"],
+        ["o_2025H1", "o_2024H2"],
+        ["o_FY25_P01", "o_FY24_P12"],
+        ["o_FY25", "o_FY24"],
         ["Q1_o_2025-03", "Q1_o_2025-02"],
         ["history", "b2b_2026", "b2b_2025"],
     ],
@@ -671,6 +680,51 @@ def test_keys_as_pandas_writes_them_are_the_same_keys(desk, key, last, ends, one
         if one_by_one or day == 2:
             loads.run(verify=True)
     assert pairs(loads) == [(1, "day 2"), (last, "day 2")]
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+@pytest.mark.parametrize(
+    ("format", "keys"),
+    [
+        ("csv", ("007 120 1000", "7 120")),
+        ("csv", ("7 120", "007 120")),
+        ("csv", ("007 A1", "0007")),
+        ("csv", ("7 A1", "7.0")),
+        ("jsonl", ("7 8", "7.0 8.0")),
+    ],
+    ids=str,
+)
+def test_keys_that_a_program_has_written_anew_do_not_land_twice(desk, format, keys, one_by_one):
+    loads = arriving(desk, desk.store, path="o_*", mode="merge", key="id")
+    head, row = ("id,v\n", "%s,%s\n") if format == "csv" else ("", '{"id":"%s","v":"%s"}\n')
+    for day, ids in enumerate(keys, 1):
+        rows = "".join(row % (id, f"day {day}") for id in ids.split())
+        file = desk.write(f"o_2025-02-0{day}.{format}", head + rows)
+        if one_by_one and day == 1:
+            loads.run()
+            file.unlink()
+    assert "one row could land twice" in loads.attempt().error
+    stated = {"columns": {"id": {"type": "text"}}, "changed_files": "replace"}
+    (loads := arriving(desk, desk.store, path="o_*", mode="merge", key="id", **stated)).run()
+    assert set(loads.ids()) == set(" ".join(keys).split())
+
+
+def test_keys_that_lost_their_zeros_can_be_read_as_numbers(desk):
+    desk.write("o_1.csv", "id,v\n007,old\n120,old\n")
+    arriving(desk, desk.store, mode="merge", key="id").run()
+    desk.write("o_2.csv", "id,v\n7,new\n")
+    loads = arriving(desk, desk.store, mode="merge", key="id", columns={"id": {"format": "0.0"}})
+    loads.run(rebuild=True)
+    assert pairs(loads) == [(7, "new"), (120, "old")]
+
+
+@pytest.mark.parametrize("keys", [("007 7", "8", "008"), ("007", "120", "1000 A1")], ids=str)
+def test_keys_with_zeros_that_raise_no_doubt(desk, keys):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    for day, ids in enumerate(keys, 1):
+        desk.write(f"o_{day}.csv", "id,v\n" + "".join(f"{id},x\n" for id in ids.split()))
+        loads.run(verify=True)
+    assert set(loads.ids()) == set(" ".join(keys).split())
 
 
 def test_keys_with_a_point_are_text_once_one_has_a_fraction(desk):

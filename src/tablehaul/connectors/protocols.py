@@ -35,7 +35,15 @@ from tablehaul.connectors.messages import (
     Window,
 )
 from tablehaul.connectors.runs import RunHistory
-from tablehaul.connectors.state import DateOrders, Existing, LoadedFile, State, StateKey, Writing
+from tablehaul.connectors.state import (
+    DateOrders,
+    Existing,
+    KeyForms,
+    LoadedFile,
+    State,
+    StateKey,
+    Writing,
+)
 from tablehaul.errors import UnsupportedError
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, TypeMap
@@ -104,6 +112,10 @@ class Snapshot(ABC):
         return []
 
     def date_orders(self) -> DateOrders:
+        """For the next `State`."""
+        return {}
+
+    def key_forms(self) -> KeyForms:
         """For the next `State`."""
         return {}
 

@@ -29,6 +29,8 @@ class LoadedFile:
 
 # By column, each delimiter and order of dates that its files have shown together.
 DateOrders = Mapping[str, Sequence[Sequence[str]]]
+# By key column, how its files have written whole numbers; see `records.key_forms`.
+KeyForms = Mapping[str, Sequence[str]]
 
 
 @frozen
@@ -85,6 +87,7 @@ class State:
     position: Mapping[str, Any] | None = None
     gathers: bool = False  # it merges or appends, so it may have rows that the source has not
     date_orders: DateOrders = field(default_factory=dict)
+    key_forms: KeyForms = field(default_factory=dict)
     # Set if a replace has left just `rows` rows. It holds signs of them, if the engine has hashes.
     witnesses: str | None = None
 

@@ -17,6 +17,7 @@ from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Reach, Selection, 
 from tablehaul.connectors.protocols import Reader, Snapshot
 from tablehaul.connectors.records.columns import RecordColumn
 from tablehaul.connectors.records.findings import Findings
+from tablehaul.connectors.records.key_forms import KeyWriting
 from tablehaul.connectors.records.parts import Part, Parts, mentioned_columns, names_for
 from tablehaul.connectors.records.ranking import (
     refuse_cursor_of_text,
@@ -25,7 +26,7 @@ from tablehaul.connectors.records.ranking import (
 )
 from tablehaul.connectors.records.reach import Reaching
 from tablehaul.connectors.records.respelling import Respelling
-from tablehaul.connectors.state import DateOrders
+from tablehaul.connectors.state import DateOrders, KeyForms
 from tablehaul.errors import (
     ConfigError,
     DataError,
@@ -69,6 +70,7 @@ class RecordSnapshot(Snapshot, Reader):
         self.has_records = False
 
         self._respelling = Respelling(settings, self._sought.date_orders)
+        self._key_writing = KeyWriting(self._sought)
         self._keyless: list[str] = []  # where rows with no key were seen
 
         self._names = names_for(selection)
@@ -120,6 +122,9 @@ class RecordSnapshot(Snapshot, Reader):
     def date_orders(self) -> DateOrders:
         return self._respelling.date_orders(self._columns.values(), self._found.inputs.values())
 
+    def key_forms(self) -> KeyForms:
+        return self._key_writing.stored()
+
     def _parts_of(self, parts: Parts, selection: Selection) -> Generator[Part, None, None]:
         with closing(parts(selection, self._names)) as found:
             for part in found:
@@ -154,7 +159,7 @@ class RecordSnapshot(Snapshot, Reader):
         for part in self._parts:
             records = part.records()
             self.has_records = True
-            self._note_columns(part, records)
+            self._note_file(part, records)
             self.absent_is_null |= records.are_keyed
             self._found.add(part, records)
             size += records.size
@@ -166,8 +171,11 @@ class RecordSnapshot(Snapshot, Reader):
             sample = sample if size < 32 * _SAMPLE_BYTES else None
         return sample
 
-    def _note_columns(self, part: Part, records: Records) -> None:
-        if part.file is None or part.file.address in self._columns_by_file:
+    def _note_file(self, part: Part, records: Records) -> None:
+        if part.file is None:
+            return
+        self._key_writing.add(part.input.name, records)
+        if part.file.address in self._columns_by_file:
             return
         names = None if records.are_keyed else records.columns.keys() - records.unnamed
         is_fussy = self._sought.needs_like_files or not self._sought.may_lose_columns
@@ -276,11 +284,12 @@ class RecordSnapshot(Snapshot, Reader):
             with self._lock:
                 part = next(self._waiting, None)
                 if part is None:
-                    return
+                    break
                 self._found.inputs[part.input.name] = part.input
             records = part.records()
-            self._note_columns(part, records)
+            self._note_file(part, records)
             yield self._batch(part, records, columns)
+        self._key_writing.refuse_two_forms(c.source.name for c in columns if c.target.type.is_text)
 
     def _cells(self, records: Records, name: str) -> Cells:
         return records.columns.get(name) or Cells(
