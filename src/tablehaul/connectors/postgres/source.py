@@ -30,7 +30,7 @@ from tablehaul.schema.tables import Listing
 
 # Changed rows lie apart, so each costs about a page.
 _LEAST_ROWS_PER_READER = 10_000
-_SCANNED_PER_SENT = 3  # rows, in the same time
+_SCANNED_PER_SENT = 5  # rows, in the same time
 
 _TABLES = """
 WITH RECURSIVE listed AS (
