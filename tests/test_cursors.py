@@ -616,6 +616,40 @@ def test_a_merge_follows_a_migration_that_moves_no_cursor(new_store, engine, mig
     assert destination.sql("SELECT v FROM t") == [(5,), (5,)] and loads.run().notes == ()
 
 
+def spread_over_years(source, kind):
+    type, value = (samples.DATE, date) if kind == "date" else (TIMESTAMP, datetime)
+    rows = [(n, value(2000 + n, 1, 1), n) for n in range(1, 21)]
+    source.create("t", {"id": INT32, "ts": type, "v": INT32}, rows, key=["id"])
+    return source
+
+
+@pytest.mark.parametrize("kind", ["timestamp", "date"])
+@pytest.mark.parametrize("engine", ["postgres", "mysql", "sqlite", "duckdb"])
+def test_a_merge_follows_a_backfill_that_moves_no_cursor(new_store, engine, kind):
+    source = spread_over_years(new_store(engine), kind)
+    loads = Loads(source, new_store("sqlite"), cursor="ts")
+    loads.run()
+    source.sql("UPDATE t SET v = 0, ts = '2024-01-01' WHERE id < 3", "DELETE FROM t WHERE id = 19")
+    assert [loads.run().notes for _ in range(2)] == [(), ()]
+    source.sql("UPDATE t SET v = v * 100")
+    assert "old rows have changed" in loads.run().notes[0]
+    assert loads.destination.sql("SELECT v FROM t WHERE id = 10") == [(1000,)]
+    assert loads.run().notes == ()
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "duckdb"])
+def test_a_column_that_is_filled_after_it_was_added(new_store, engine):
+    source = spread_over_years(new_store(engine), "timestamp")
+    loads = Loads(source, new_store("sqlite"), cursor="ts")
+    for change in ("SELECT 1", "ALTER TABLE t ADD w int", "UPDATE t SET w = id"):
+        source.sql(change)
+        loads.run(verify=True)
+    assert loads.destination.sql("SELECT sum(w) FROM t") == [(210,)]
+    loads.settings["on_reused_cursor"] = "ignore"
+    source.sql("UPDATE t SET w = 0")
+    assert loads.run().updated == 1
+
+
 def test_a_migration_of_partitions_is_followed_after_a_position_was_set(postgres, duckdb):
     postgres.sql(
         "CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id)",

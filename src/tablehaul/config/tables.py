@@ -295,7 +295,7 @@ class TableSettings(ReadSettings, TakeoverSettings):
     on_reused_cursor: Literal["fail", "add", "ignore"] = "fail"
     """In an append, what happens when new rows have
     [the ids of loaded ones](incremental.md#ids-that-are-used-again), or look like
-    [edited ones](incremental.md#appending)."""
+    [edited ones](incremental.md#appending). `ignore` also ends a merge's look for backfills."""
     on_future_cursor: Literal["fail", "lowest", "highest"] = "fail"
     """In a merge of files or [records](apis.md#cursors), how a row that is
     [dated in the future](files.md#in-a-merge) ranks among those of its key."""
