@@ -223,9 +223,12 @@ def test_a_restore_of_updated_rows_is_noticed_after_its_log_has_expired(sqlite, 
 
 
 @pytest.mark.parametrize("is_restored", [False, True])
-def test_a_restore_of_updated_rows_is_told_from_a_mere_compaction(sqlite, lake, is_restored):
+@pytest.mark.parametrize("change", [f"c = {stamp(30)} WHERE id < 3", "c = c WHERE id = 20"])
+def test_a_restore_of_updated_rows_is_told_from_a_mere_compaction(
+    sqlite, lake, is_restored, change
+):
     loads = live(sqlite, lake, lookback="0s")
-    sqlite.sql(f"UPDATE t SET v = 'new', c = {stamp(30)} WHERE id < 3")
+    sqlite.sql(f"UPDATE t SET v = 'new', {change}")
     loads.run()
     if is_restored:
         lake.roll_back("t")

@@ -331,7 +331,7 @@ class DatabaseSource(Source):
     def first_values(
         self, selection: Selection, within: Window, count: int, *, from_top: bool = False
     ) -> list[str]:
-        """Numbers or times, in order and with no NULL. Only if it gives `row_hashes`."""
+        """Of a cursor of numbers, in order and with no NULL. Only if it gives `row_hashes`."""
         return []
 
     def row_hashes(
@@ -342,7 +342,7 @@ class DatabaseSource(Source):
         columns: Sequence[Column],
         most: int,
     ) -> list[tuple[str, int]]:
-        """The cursor and a hash of each of up to `most` rows that have one of these values."""
+        """The cursor and a hash of each of up to `most` rows that have one of these numbers."""
         return []
 
     def changing(self) -> AbstractContextManager[Callable[[Sequence[str]], None]]:

@@ -26,15 +26,9 @@ class Reuse:
     doubts_keys: bool = False  # see `Reading`
     is_crowded: bool = False  # a value with many rows may be taken; all its rows would tell
     is_freed: bool = False  # the highest row is gone, so any value above `intact` may be taken
-    is_backfilled: bool = False  # see `engine.backfills`
 
     @property
     def reason(self) -> str:
-        if self.is_backfilled:
-            return (
-                "old rows have changed, though their cursor has not. To leave such changes to "
-                "`verify`, set `on_reused_cursor: ignore`"
-            )
         if self.has_lower:
             return (
                 "new rows have lower cursor values than all the others. Once that has ended, run "
@@ -46,8 +40,7 @@ class Reuse:
         )
 
     def needs_all_rows(self, low: str | None, *, adds: bool) -> bool:
-        is_unseen = self.has_lower or self.is_crowded or self.is_backfilled
-        is_unseen = is_unseen or (adds and self.is_unsure)
+        is_unseen = self.has_lower or self.is_crowded or (adds and self.is_unsure)
         may_all_be_taken = (self.taken or (self.is_freed and low is not None)) and not self.intact
         return bool(may_all_be_taken or (is_unseen and low is not None))
 
@@ -69,6 +62,8 @@ def look_for_reuse(
     has_key: bool,
 ) -> Reuse:
     cursor = sampler.cursor
+    if cursor.kind != "number" or route.job.settings.on_reused_cursor == "ignore":
+        return Reuse()
     state = state and _last_loaded(route, state)
     last = Position.of(state)
     if not (state and last and (last.column, last.kind) == (cursor.column, cursor.kind)):

@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
 
 import pyarrow as pa
 
@@ -12,9 +11,7 @@ from tablehaul.connectors.messages import Cursor, Selection, Window
 from tablehaul.connectors.protocols import DatabaseSource
 from tablehaul.engine.cursors import Sample
 from tablehaul.engine.job import Job
-from tablehaul.schema import ordering
 from tablehaul.schema.names import digest
-from tablehaul.schema.ordering import OrderKind
 from tablehaul.schema.tables import Column
 
 _SPREAD, AT_EACH_END = 12, 3
@@ -31,7 +28,6 @@ class Sampler:
         self._source, self._rows, self.cursor = source, rows, cursor
         self._all_rows = replace(rows, where=None)
         self._columns = {column.name: column for column in columns}
-        self._names = list(self._columns)[:_MOST_COLUMNS]
 
     def take(self, old: Sample | None, highest: str | None) -> Sample | None:
         if not (highest and self._columns):
@@ -41,41 +37,24 @@ class Sampler:
         within = Window(
             self.cursor, None if is_below(highest, start or highest) else start, highest
         )
-        lows, highs = self._ends(within)
+        lows, highs = (
+            self._source.first_values(self._rows, within, AT_EACH_END, from_top=from_top)
+            for from_top in (False, True)
+        )
         if not lows:
             return None
         lowest = lows
         if self._rows.where:
             lowest = self._source.first_values(self._all_rows, replace(within, low=None), 1) or lows
-        values = [*lows, *_spread(int(Decimal(lows[0])), int(Decimal(highest))), *highs]
-        return self._sample_at(values, old, lowest[0])
-
-    def take_ends(self, old: Sample | None, highest: str | None) -> Sample | None:
-        """Of a cursor of times, few of whose values between the ends have a row."""
-        if not (highest and self._columns):
-            return None
-        lows, highs = self._ends(Window(self.cursor, high=highest))
-        values = [ordering.spell(self.cursor.kind, value) for value in (*lows, *highs)]
-        return self._sample_at(values, old, values[0]) if values else None
-
-    def is_served_by(self, old: Sample, now: Rows) -> bool:
-        return old["columns"] == self._names and len(now) == len(old["rows"]) > 1
-
-    def _ends(self, within: Window) -> tuple[list[str], ...]:
-        return tuple(
-            self._source.first_values(self._rows, within, AT_EACH_END, from_top=from_top)
-            for from_top in (False, True)
-        )
-
-    def _sample_at(self, values: Sequence[str], old: Sample | None, lowest: str) -> Sample:
-        names = self._names
+        names = list(self._columns)[:_MOST_COLUMNS]
         salt = (old and old["columns"] == names and old["salt"]) or secrets.token_hex(8)
+        values = [*lows, *_spread(int(Decimal(lows[0])), int(Decimal(highest))), *highs]
         found = self._rows_at(self._rows, values, names, salt)
         return Sample(
             columns=names,
             types=self._types(names),
-            first=values[0],
-            lowest=lowest,
+            first=lows[0],
+            lowest=lowest[0],
             under=None,
             salt=salt,
             rows={value: rows[:MOST_ROWS_A_VALUE] for value, rows in found.items()},
@@ -111,17 +90,16 @@ class Sampler:
         self, selection: Selection, values: Sequence[str], names: Sequence[str], salt: str
     ) -> Rows:
         columns, found = [self._columns[name] for name in names], Rows()
-        kind = self.cursor.kind
 
         def hashes(at: Sequence[str]) -> list[tuple[str, int]]:
             return self._source.row_hashes(selection, self.cursor, at, columns, _MOST_HASHES)
 
         if len(rows := hashes(values)) == _MOST_HASHES:
             # A few values have so many rows that they crowd the others out.
-            ends = (end(values, key=partial(ordering.to_number, kind)) for end in (min, max))
-            rows = [row for value in {_plain(kind, end) for end in ends} for row in hashes([value])]
+            ends = (end(values, key=Decimal) for end in (min, max))
+            rows = [row for value in set(map(_plain, ends)) for row in hashes([value])]
         for value, row in rows:
-            found.setdefault(_plain(kind, value), []).append(digest(salt, row, size=6))
+            found.setdefault(_plain(value), []).append(digest(salt, row, size=6))
         return {value: sorted(rows) for value, rows in found.items()}
 
 
@@ -142,8 +120,6 @@ def is_below(one: str | None, other: str) -> bool:
     return one is None or Decimal(one) < Decimal(other)
 
 
-def _plain(kind: OrderKind, value: str) -> str:
-    if kind != "number":
-        return ordering.spell(kind, value)
-    text = f"{Decimal(value):f}"
+def _plain(number: str) -> str:
+    text = f"{Decimal(number):f}"
     return text.rstrip("0").rstrip(".") if "." in text else text

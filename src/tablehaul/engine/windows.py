@@ -9,7 +9,6 @@ from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import Cursor, Horizon, Selection, Watch, Window
 from tablehaul.connectors.state import Existing
 from tablehaul.engine import starting
-from tablehaul.engine.backfills import look_for_backfill
 from tablehaul.engine.bounds import (
     PAUSE_FACTOR,
     SLOW_SECONDS,
@@ -86,7 +85,7 @@ class WindowChooser:
         self._refuse_floor_far_above(before, horizon)
         trial_due = self._try_bounds(cursor, before, horizon.highest)
         wide_open = self._subject.between(cursor.kind, None, None)
-        reuse = self._reuse(reading, before, cursor, horizon, revision)
+        reuse = self._reuse(reading, before.low, cursor, horizon, revision)
         adds = settings.on_reused_cursor == "add"
         if before is not fresh and reuse.needs_all_rows(before.low, adds=adds):
             stored, before = reuse.reason, fresh
@@ -190,36 +189,24 @@ class WindowChooser:
     def _reuse(
         self,
         reading: Reading,
-        before: Position,
+        low: str | None,
         cursor: Cursor,
         horizon: Horizon,
         revision: str | None,
     ) -> Reuse:
-        settings = self._job.settings
-        if settings.on_reused_cursor == "ignore" or cursor.kind == "text":
-            return Reuse()
         # A masked value could be guessed from a row's hash.
         plain = [
             column
             for column in self._subject.table.columns
-            if column.name in self._subject.loaded and not settings_of(column.name, settings).mask
+            if column.name in self._subject.loaded
+            and not settings_of(column.name, self._job.settings).mask
         ]
-        if cursor.kind != "number":
-            is_table = self._subject.table.kind == "table" and not self._job.query
-            if reading.mode != "merge" or settings.adopt or not is_table:
-                return Reuse()
-            # It is the last columns that are added, and then filled.
-            rows = self._subject.between(cursor.kind, None, None)
-            sampler = Sampler(self._source, rows, cursor, plain[::-1])
-            return look_for_backfill(sampler, before, horizon.highest)
         sampled = plain if self._subject.table.kind != "view" else steady_columns(self._job, plain)
         state = None if self._reloads else self._route.own_state(self._existing)
         if state and self._route.has_lost_its_rows(state, self._existing.table):
             state = None
         # With no bound, a query may cost as much as a whole read.
-        selection = self._subject.between(
-            cursor.kind, start_of_query(state, cursor, before.low), None
-        )
+        selection = self._subject.between(cursor.kind, start_of_query(state, cursor, low), None)
         sampler = Sampler(self._source, selection, cursor, sampled)
         return look_for_reuse(
             self._route, state, sampler, horizon, revision, has_key=bool(reading.key)

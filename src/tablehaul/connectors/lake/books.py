@@ -8,15 +8,13 @@ from dataclasses import asdict, astuple
 from functools import cached_property
 from typing import Any
 
-from tablehaul import compute as pc
 from tablehaul.connectors.folder.log import states_from_json, states_to_json
 from tablehaul.connectors.lake.tables import Change, LakeTable
+from tablehaul.connectors.lake.witness import is_in
 from tablehaul.connectors.messages import Rejected
 from tablehaul.connectors.state import STATE_FORMAT, LoadedFile, State
 from tablehaul.errors import DataError
 from tablehaul.schema.names import OWN_PREFIX, TableName
-from tablehaul.spelling.arrays import some
-from tablehaul.spelling.printing import as_text
 from tablehaul.storage.base import Storage, within
 
 # A mark's high bits count the commits. Its low bits tell apart the runs that try for one.
@@ -95,17 +93,10 @@ class Books:
         is_older = newest and not any(file_stem(newest) in name for name in names)
         if self._table.rows() < self._last["rows"]:
             return True
-        return bool(is_older) and (all(map(is_own_file, names)) or self._lacks_highest_value())
-
-    def _lacks_highest_value(self) -> bool:
-        if not self._last.get("highest"):
+        if not is_older:
             return False
-        table, (cursor, value) = self._table, self._last["highest"]
-        return not any(
-            cursor in batch.schema.names and some(pc.equal(as_text(batch[cursor]), value))
-            for file in table.files()
-            for batch in table.read(file, [cursor])
-        )
+        witness = self._last.get("witness")
+        return all(map(is_own_file, names)) or bool(witness and not is_in(self._table, witness))
 
     def history(self) -> list[State]:
         return [states_from_json(record, self._name)[0] for _, record in self._records()][::-1]
@@ -144,7 +135,7 @@ class Books:
             "rows": self._table.rows() + added - removed,
             # The last commit to write rows, if its files have to be there.
             "newest": mark if added else None if removed else self._last.get("newest"),
-            "highest": change.highest if added or removed else self._last.get("highest"),
+            "witness": change.witness if added or removed else self._last.get("witness"),
             "rejected": list(map(asdict, rejected)),
         }
         self._write("commits", mark, record)

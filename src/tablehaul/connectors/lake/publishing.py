@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.parts import PartWriter
 from tablehaul.connectors.lake.books import Books, file_stem, is_own_file
 from tablehaul.connectors.lake.tables import Change, LakeTable, Layout
+from tablehaul.connectors.lake.witness import WitnessChoice
 from tablehaul.connectors.messages import (
     FILE_COLUMN,
     ORDER_COLUMN,
@@ -31,7 +32,6 @@ from tablehaul.errors import CancelledError, DataError, TransientError, erased_v
 from tablehaul.formats.hive import values_in
 from tablehaul.formats.parquet import batches_of
 from tablehaul.formats.types import to_schema
-from tablehaul.spelling.printing import as_text
 from tablehaul.storage.base import Storage, within
 
 
@@ -67,7 +67,7 @@ class LakeLoad:
         self.folder = table.folder
         self.schema = schema_after(load, table.schema)
         self._partition_by = output.partition_by
-        self._cursor_tops: list[pa.Scalar] = []
+        self._witness = WitnessChoice(load.cursor, [column.target.name for column in load.columns])
 
     @cached_property
     def layout(self) -> Layout:
@@ -156,21 +156,14 @@ class LakeLoad:
             rows = chain.from_iterable(self._earlier(earlier[at]) for at in sorted(stale))
             added = self._rewrite(rows)
         removed = files if self._starts_over else [earlier[at] for at in stale]
-        change = Change(self.schema, self._partition_by, direct + added, removed, self._highest())
+        witness = self._witness.chosen()
+        change = Change(self.schema, self._partition_by, direct + added, removed, witness)
         return change, published, growth
 
-    def _rewrite(self, batches: Iterable[pa.RecordBatch]) -> list[DataFile]:
-        def noting(batch: pa.RecordBatch) -> pa.RecordBatch:
-            if cursor := self._load.cursor:
-                self._cursor_tops.append(pc.max(self._conformed(batch, self.schema)[cursor]))
-            return batch
-
-        return self._write(secrets.token_hex(3), map(noting, batches))
-
-    def _highest(self) -> tuple[str, str] | None:
-        if not (self._load.cursor and (tops := [t for t in self._cursor_tops if t.is_valid])):
-            return None
-        return self._load.cursor, as_text(pa.array([pc.max(pa.array(tops))]))[0].as_py()
+    def _rewrite(self, *streams: Iterable[pa.RecordBatch]) -> list[DataFile]:
+        conform = partial(self._conformed, schema=self.schema)
+        noted = (self._witness.among(map(conform, batches)) for batches in streams)
+        return self._write(secrets.token_hex(3), chain.from_iterable(noted))
 
     def _refuse_erasing(self, files: Sequence[DataFile], names: Sequence[str]) -> None:
         load = self._load
@@ -216,7 +209,7 @@ class LakeLoad:
                 for at in ([] if takes_all else sorted(stale))
                 for batch in scratch.lasting_rows(at, earlier[at].rows, self._earlier(earlier[at]))
             )
-            added = self._rewrite(chain(lasting, scratch.new_rows()))
+            added = self._rewrite(lasting, scratch.new_rows())
         return published, growth, set(range(len(earlier))) if takes_all else stale, added
 
     def _spans(self, staged: Sequence[DataFile]) -> dict[str, tuple[Any, Any]]:

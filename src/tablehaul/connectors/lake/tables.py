@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -34,13 +34,22 @@ class CommitRefused(TransientError):
         super().__init__("someone else committed to the table meanwhile.")
 
 
+class Witness(TypedDict):
+    """See `lake.witness`."""
+
+    cursor: str
+    value: str
+    columns: list[str]
+    hash: str
+
+
 @frozen
 class Change:
     schema: pa.Schema
     partition_by: tuple[str, ...]
     added: Sequence[DataFile] = ()
     removed: Sequence[DataFile] = ()
-    highest: tuple[str, str] | None = None  # the cursor, and its top value in the rewritten files
+    witness: Witness | None = None
 
 
 class Layout(ABC):

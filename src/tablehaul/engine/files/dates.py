@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import product, takewhile
 
 from tablehaul.formats.registry import stem_of
@@ -49,14 +49,6 @@ _WEEK_OR_EPOCH = re.compile(
     rf"(?i)(?<!\d)(?:{_YEAR}\D?w(?:eek|k)?[-_ =]?(\d\d?)|(1[4-9]\d{{8}})(?:\d{{3}})?)(?!\d)"
 )
 _QUARTER = re.compile(r"(?i)(?<![a-z])q([1-4])(?!\d)|(?<![\da-z])([1-4])q(?![a-z])")
-_HALF = re.compile(r"(?i)(?<![a-z])h([12])(?!\d)|(?<![\da-z])([12])h(?![a-z])")
-_FISCAL_PERIOD = re.compile(r"(?i)(?<![a-z])(?:p|period|m|w|wk|week)[-_ ]?(\d\d?)(?!\d)")
-# Where it spans two years, as in FY24-25, the first.
-_FISCAL_YEAR = re.compile(r"(?i)(?<![a-z])[fc]y[-_ ']?(?:20)?(\d\d)(?!\d)")
-_YEAR_BY_A_QUARTER = re.compile(
-    r"(?i)(?<![\da-z])(?:(?:[qh][1-4][-_ ']|[1-4][qh][-_ ']?)([23]\d)|([23]\d)[-_ ]?[qh][1-4])"
-    r"(?![\da-z])"
-)
 _NUMBERED_THING = re.compile(
     r"(?i)(?<![a-z])(store|shop|branch|site|unit|account|customer|tenant|device|job|batch|run|part"
     r"|id|no|nr)[^\da-z]?20\d\d"
@@ -162,23 +154,9 @@ def _week(name: str) -> Moment:
     return moment if len(moment := week_or_epoch(name)) == 2 else ()
 
 
-def _first_number(form: re.Pattern[str], name: str) -> Moment:
-    found = form.search(name)
-    return (int(found[found.lastindex or 0]),) if found else ()
-
-
-def _fiscal_year(name: str) -> Moment:
-    return tuple(2000 + year for year in _first_number(_FISCAL_YEAR, name))
-
-
-def _part_of_a_year(form: re.Pattern[str], name: str) -> Moment:
-    short = tuple(2000 + year for year in _first_number(_YEAR_BY_A_QUARTER, name))
-    year = _fiscal_year(name) or _first_number(ANY_YEAR, name) or short
-    return year + part if year and (part := _first_number(form, name)) else ()
-
-
-def _fiscal_period(name: str) -> Moment:
-    return _fiscal_year(name) and _part_of_a_year(_FISCAL_PERIOD, name)
+def _quarter(name: str) -> Moment:
+    year, quarter = ANY_YEAR.search(name), _QUARTER.search(name)
+    return (int(year[0]), int(quarter[1] or quarter[2])) if year and quarter else ()
 
 
 def _years(names: Sequence[str]) -> dict[str, Moment]:
@@ -202,11 +180,10 @@ def periods(names: Sequence[str]) -> dict[str, Moment]:
         return {name: week_or_epoch(name) for name in names}
     if any(whole_month(name) and not _week(name) for name in names):
         return {}
-    quarter, half = (partial(_part_of_a_year, form) for form in (_QUARTER, _HALF))
-    for read in (_week, _fiscal_period, quarter, half):
-        if counted := {name: moment for name in names if (moment := read(name))}:
-            return counted
-    return _years(names) or {name: year for name in names if (year := _fiscal_year(name))}
+    weeks, quarters = (
+        {name: moment for name in names if (moment := read(name))} for read in (_week, _quarter)
+    )
+    return weeks or quarters or _years(names)
 
 
 def month_number(text: str) -> int:
