@@ -352,7 +352,7 @@ def test_an_api_is_asked_once_by_a_worker_with_its_own_login(dask, duckdb, write
     http = {"token": "${SECRET}", "params": {"key": ["${MASK}"]}}
     table = {"path": "t", "cursor": "at", "key": "id", "deletes": "hard", "http": http}
     with serving(answer) as api:
-        file = write_file(json.dumps(pipeline(api, duckdb, table)))
+        file = write_file(json.dumps(pipeline(api, duckdb, table, url=f"{api.url}/v2?team=7")))
         for _ in range(2):
             records.pop()
             tablehaul.run(file, executor=dask.executor).raise_for_failure()
@@ -389,7 +389,19 @@ def test_secrets_travel_as_references(dask, source, duckdb, write_file, monkeypa
     assert "`mask_key` is not the driver's" in attempt(MASK=("MASK", "j" * 20)).error
 
 
-@pytest.mark.parametrize("written", [None, "password", "mask_key", "token", "destination"])
+KEY = "Zq81xKpL0aVb77TtYw3m"
+REQUESTS = {
+    "token": {"http": {"token": "k" * 20}},
+    "user": {"http": {"user": "key", "password": ""}},
+    "header": {"http": {"headers": {"X-Team": "seven"}}},
+    "parameter": {"http": {"params": {"appid": KEY}}},
+    "path": {"path": "${MASK}?api_key=seven"},
+}
+
+
+@pytest.mark.parametrize(
+    "written", [None, "password", "default", "sql", "mask_key", "destination", *REQUESTS]
+)
 def test_no_secret_crosses_a_plain_network(
     dask, source, new_store, write_file, monkeypatch, written
 ):
@@ -410,11 +422,15 @@ def test_no_secret_crosses_a_plain_network(
             job["destination"] = target.url
         elif written == "mask_key":
             own["tables"]["t"]["mask_key"] = "k" * 20
-        elif written == "token":
-            own |= {"url": api.url, "tables": {"t": {"path": "t", "http": {"token": "k" * 20}}}}
+        elif written == "default":
+            own["url"] = f"${{UNSET:-{source.url}}}"
+        elif written == "sql":
+            own["tables"]["t"]["where"] = "v <> '${SECRET}'"
+        elif written:
+            own |= {"url": api.url, "tables": {"t": {"path": "t"} | REQUESTS[written]}}
         file = write_file(json.dumps(job))
         [table] = tablehaul.run(file, executor=dask.executor).raise_for_failure().tables
-    assert len(target.rows("t")) == (1 if written == "token" else len(ROWS))
+    assert len(target.rows("t")) == (1 if written in REQUESTS else len(ROWS))
     assert ("unencrypted" in str(table.notes), bool(sent)) == (bool(written), not written)
 
 

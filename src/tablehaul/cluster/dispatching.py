@@ -40,15 +40,15 @@ def ask(
 ) -> Any:
     """What a worker answers to a task about these tables."""
     assert run.cluster is not None
-    if not run.cluster.is_private and holds_a_secret(task):
-        raise DriverMustRead(
-            "a secret that is written out would reach the workers unencrypted; write ${NAME} in "
-            "its place, and set that variable on each worker"
-        )
     try:
         errand = Errand(build(), pickled(task))
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise DriverMustRead(f"its settings cannot be sent to a worker ({error})") from None
+    if not run.cluster.is_private and holds_a_secret(task, errand.content):
+        raise DriverMustRead(
+            "a secret would reach the workers unencrypted; in a URL or a login, write ${NAME} for "
+            "it, and set that variable on each worker"
+        )
     reply = run.cluster.run(errand, is_wanted, on_progress)
     if isinstance(reply, str):
         raise ConfigError(f"{reply}. Install the same tablehaul on every worker.")

@@ -116,7 +116,7 @@ class _Work:
 
     def _open_source(self, selection: Selection | None = None) -> Source:
         origin = self._task.origin
-        address, _ = self._located(origin.source)
+        address, _ = self._located(origin.source, spell=_origin_of)
         source = self._stack.enter_context(
             closing(source_class(address)(address, Context(_ignore)))
         )
@@ -247,18 +247,24 @@ class _Work:
         self._rows += rows
         self._bytes += size
 
-    def _located(self, place: Place, stack: ExitStack | None = None) -> tuple[Address, Context]:
+    def _located(
+        self, place: Place, stack: ExitStack | None = None, spell: Callable[[Address], str] = str
+    ) -> tuple[Address, Context]:
         settings = destination_of(place.keys, self._folder)
         address = settings.address()
         if settings.ssh:
             tunnel = (stack or self._stack).enter_context(closing(Tunnel(settings.ssh, address)))
             address = replace(address, tunnel=tunnel)
-        if str(address) != place.seen_as:
+        if spell(address) != place.seen_as:
             raise ConfigError(
-                f"its variables lead to {address}, but the driver's to {place.seen_as}"
+                f"its variables lead to {spell(address)}, but the driver's to {place.seen_as}"
             )
         context = Context(_ignore, settings.lock_timeout, False, str(address), settings.catalog)
         return address, context
+
+
+def _origin_of(address: Address) -> str:
+    return source_class(address).origin_of(address)
 
 
 def _ignore(message: str) -> None:

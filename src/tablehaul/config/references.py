@@ -74,6 +74,11 @@ def has_reference(text: str) -> bool:
     return any(not found[1] for found in _REFERENCE.finditer(text))
 
 
+def without_references(text: str) -> str:
+    """What is written out, which a default is."""
+    return _REFERENCE.sub(lambda found: found[1] or found[3] or "", text)
+
+
 def escape(text: str) -> str:
     """Text that `expand` gives back unchanged."""
     return text.replace("${", "$${")

@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 from tablehaul.errors import TablehaulError
 
 _URL_PASSWORD = re.compile(r"(://?[^:/\s]*:)\S+@")
+_WEB_KEY = re.compile(r"https?://[^/@:]{16,}:?@")
 # How their names end. An ODBC string holds the password, and `sslkey` only names a file.
 _SECRET_NAME = (
     r"(?:password|passwd|(?<![a-z])(?:pass|pat)|pwd|passphrase|secret|token|credential|sig"
@@ -105,6 +106,16 @@ def is_like_a_key(text: str) -> bool:
         or len(run) < _SHORTEST_MEAN_WORD * len(re.findall(_WORD_OR_NUMBER, run))
         for run in re.findall(_LONG_WORD, text)
     )
+
+
+def shows_a_login(text: str) -> bool:
+    """In a URL or a connection string. A web address may have a key as its user."""
+    named = rf"(?i)(?:^|[?&; ])[\w.-]*{_SECRET_NAME} *= *[^&;\s]"
+    return bool(_URL_PASSWORD.search(text) or re.search(named, text) or _WEB_KEY.search(text))
+
+
+def has_known_password(content: bytes) -> bool:
+    return any(each.encode(errors="ignore") in content for each in list(_known_passwords))
 
 
 def redact(text: str) -> str:

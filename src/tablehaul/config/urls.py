@@ -155,12 +155,6 @@ class Url:
         own |= {"engine": _ALIASES.get(self.engine, self.engine)} if self.engine else {}
         return replace(address, options={**address.options, **options}, **own)
 
-    def secrets_as_written(self) -> list[str]:
-        scheme = _SCHEME.match(self.text)
-        login, rest = _split_login(self.text[scheme.end() :]) if scheme else ("", "")
-        options = (found[2] for found in SECRET_OPTION.finditer(rest))
-        return [login.partition(":")[2], *options]
-
     def with_password_as(self, variable: str) -> str:
         """The text, with a reference to `variable` where a password was written out."""
 
