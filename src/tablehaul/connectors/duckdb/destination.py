@@ -46,7 +46,18 @@ _ATTACHING = threading.Lock()
 _TABLE_LOCKS: dict[tuple[Path, str], threading.Lock] = {}
 
 
+class DuckdbMatching(Matching):
+    def unmatched(self) -> str:
+        """In a subquery, `s.id` would be a field of the table's column `s`, if it has one."""
+        rows = self.staged()
+        for match in self.matches():
+            rows = f"(SELECT s.* FROM {rows} ANTI JOIN {self._sql.target} t ON {match}) s"
+        return rows
+
+
 class DuckdbStatements(Statements):
+    matching = DuckdbMatching
+
     def merge(self, matching: Matching) -> list[Step]:
         """An update rewrites each column that it touches; deleting and inserting does not."""
         load = self.load
