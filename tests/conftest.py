@@ -207,6 +207,11 @@ def write_file(tmp_path):
     return write
 
 
+def pytest_make_parametrize_id(val):
+    """Some values are whole files."""
+    return ascii(val[:60])[1:-1] if isinstance(val, str | bytes) and len(val) > 200 else None
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if re.search(LONG, item.nodeid, re.IGNORECASE):

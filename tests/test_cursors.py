@@ -637,6 +637,22 @@ def test_a_merge_follows_a_backfill_that_moves_no_cursor(new_store, engine, kind
     assert loads.run().notes == ()
 
 
+@pytest.mark.parametrize("engine", ["postgres", "mysql", "duckdb"])
+@pytest.mark.parametrize("key", [["id"], []], ids=str)
+def test_only_a_backfill_has_a_table_of_crowded_days_read_whole(new_store, sqlite, engine, key):
+    source, days = new_store(engine), [(n, date(2020, 1, 1 + n // 1500), n) for n in range(9000)]
+    source.create("t", {"id": INT32, "ts": samples.DATE, "v": INT32}, days, key=key)
+    loads = Loads(source, sqlite, cursor="ts", key="id")
+    loads.run()
+    source.sql("UPDATE t SET v = 0, ts = '2020-01-06' WHERE id % 5 > 0 AND id < 6000")
+    assert loads.run().notes == ()
+    source.sql("DELETE FROM t WHERE id < 700")
+    assert loads.run().notes == ()
+    source.sql("DELETE FROM t WHERE id < 3000", "UPDATE t SET v = v + 1")
+    assert "old rows have changed" in loads.run().notes[0]
+    assert sqlite.sql("SELECT v FROM t WHERE id = 4000") == [(4001,)]
+
+
 @pytest.mark.parametrize("engine", ["sqlite", "duckdb"])
 def test_a_column_that_is_filled_after_it_was_added(new_store, engine):
     source = spread_over_years(new_store(engine), "timestamp")
@@ -648,6 +664,16 @@ def test_a_column_that_is_filled_after_it_was_added(new_store, engine):
     loads.settings["on_reused_cursor"] = "ignore"
     source.sql("UPDATE t SET w = 0")
     assert loads.run().updated == 1
+
+
+def test_a_mask_leaves_no_hash_of_old_rows_to_hold_guesses_against(sqlite, duckdb):
+    loads = Loads(spread_over_years(sqlite, "date"), duckdb, cursor="ts")
+    loads.run()
+    [(state,)] = duckdb.sql("SELECT state FROM _tablehaul_state")
+    salt = json.loads(state)["position"]["ends"]["salt"]
+    loads.settings["columns"] = {"v": {"mask": "redact"}}
+    loads.run(rebuild=True)
+    assert salt not in str(duckdb.sql("SELECT state FROM _tablehaul_state_history"))
 
 
 def test_a_migration_of_partitions_is_followed_after_a_position_was_set(postgres, duckdb):
@@ -1207,3 +1233,13 @@ def test_a_cursor_of_nanoseconds(new_store, mode, query):
         source.sql(f"INSERT INTO t VALUES ({id}, '2025-01-01 00:00:00.{digits}')")
         assert loads.run(verify=True).inserted == 1
     assert loads.run(until="2025-01-01 00:00:01").rows == 3
+
+
+@pytest.mark.parametrize("value", ["{'id': 1}", "'{\"id\": 1}'::JSON", "{'other': 1}"])
+def test_a_nested_column_may_be_named_like_an_alias(new_store, duckdb, value):
+    source = new_store("duckdb")
+    source.sql(f"CREATE TABLE t AS SELECT 1 AS id, {value} AS s, {value} AS t")
+    loads = Loads(source, duckdb, mode="merge", key="id")
+    loads.run()
+    source.sql(f"INSERT INTO t VALUES (2, {value}, {value})")
+    assert [loads.run(verify=True).inserted for _ in range(2)] == [1, 0]

@@ -631,6 +631,9 @@ def test_a_repair_keeps_the_newer_row_of_a_file_that_is_gone(desk):
         ["o_2025H1", "o_2024H2"],
         ["o_FY25_P01", "o_FY24_P12"],
         ["o_FY25", "o_FY24"],
+        ["o_FY25", "o_FY24_Q4"],
+        ["o_1QFY25", "o_4QFY24"],
+        ["o_FY2425_Q1", "o_FY2324_Q4"],
         ["Q1_o_2025-03", "Q1_o_2025-02"],
         ["history", "b2b_2026", "b2b_2025"],
     ],
@@ -640,6 +643,27 @@ def test_a_late_period_or_epoch_time_needs_no_earlier_file(desk, names):
     for name in names:
         (loads := merging(desk, [f"{name}.csv"], 0)).run()
     assert pairs(loads) == [(1, f"{names[-2]}.csv")]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["FY25_s_Q4_2024", "FY25_s_Q1_2025"],
+        ["FY25_s_4Q24", "FY25_s_1Q25"],
+        ["FY25_s_2024H2", "FY25_s_2025H1"],
+        ["s_FY25_Q1_M3", "s_FY25_Q2_M1"],
+        ["FY25_export_p2", "FY25_reexport_p1"],
+        ["stock_2026_H2", "stock_2026_H1"],
+        ["budget_FY26_v1", "actuals_FY25_final"],
+        ["s_FY99", "s_FY00"],
+        ["s_FY2025_Oct", "s_FY2025_Dec", "s_FY2025_Jan"],
+    ],
+    ids=" ".join,
+)
+def test_fiscal_names_that_come_in_their_order_keep_it(desk, names):
+    for name in names:
+        (loads := merging(desk, [f"{name}.csv"], 0)).run()
+    assert pairs(loads) == [(1, f"{names[-1]}.csv")]
 
 
 @pytest.mark.parametrize("prefixes", [("delta", "full"), ("9f1c2ab4-o", "c07e55d1-o")], ids=str)
@@ -689,7 +713,11 @@ def test_keys_as_pandas_writes_them_are_the_same_keys(desk, key, last, ends, one
         ("csv", ("007 120 1000", "7 120")),
         ("csv", ("7 120", "007 120")),
         ("csv", ("007 A1", "0007")),
-        ("csv", ("7 A1", "7.0")),
+        ("csv", ("7 A1", "7.00")),
+        ("csv", ("02134 10001 0", "2134 10001 0")),
+        ("csv", ("001 002", "001 2")),
+        ("csv", ("+14155550100", "14155550100")),
+        ("csv", ("400638133393101 A1", "4.00638E+14")),
         ("jsonl", ("7 8", "7.0 8.0")),
     ],
     ids=str,
@@ -718,7 +746,9 @@ def test_keys_that_lost_their_zeros_can_be_read_as_numbers(desk):
     assert pairs(loads) == [(7, "new"), (120, "old")]
 
 
-@pytest.mark.parametrize("keys", [("007 7", "8", "008"), ("007", "120", "1000 A1")], ids=str)
+@pytest.mark.parametrize(
+    "keys", [("007 7", "8", "008"), ("007", "120", "1000 A1"), ("250.0 250.1", "486")], ids=str
+)
 def test_keys_with_zeros_that_raise_no_doubt(desk, keys):
     loads = arriving(desk, desk.store, mode="merge", key="id")
     for day, ids in enumerate(keys, 1):

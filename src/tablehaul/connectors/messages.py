@@ -102,6 +102,17 @@ class SourceFile:
 
 
 @frozen
+class OldRows:
+    """The first or last rows, in some order, of those whose cursor is below a value."""
+
+    cursor: "Cursor"
+    below: str
+    order: tuple[str, ...]
+    from_top: bool
+    count: int
+
+
+@frozen
 class RecordSelection:
     """What a source with no types of its own needs to know."""
 

@@ -23,6 +23,7 @@ from tablehaul.connectors.messages import (
     Cursor,
     Horizon,
     Load,
+    OldRows,
     Published,
     RawBlock,
     Reach,
@@ -343,6 +344,12 @@ class DatabaseSource(Source):
         most: int,
     ) -> list[tuple[str, int]]:
         """The cursor and a hash of each of up to `most` rows that have one of these numbers."""
+        return []
+
+    def hashes_of(
+        self, selection: Selection, rows: OldRows, groups: Sequence[Sequence[Column]]
+    ) -> list[tuple[int, ...]]:
+        """For each row, a hash of each group of columns. Only if it gives `row_hashes`."""
         return []
 
     def changing(self) -> AbstractContextManager[Callable[[Sequence[str]], None]]:

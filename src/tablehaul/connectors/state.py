@@ -98,11 +98,11 @@ class State:
     @property
     def traces(self) -> set[str]:
         """With these, guesses at a value that is hidden later could be checked."""
-        sample = self.position and self.position.get("sample")
+        sample = self.position and (self.position.get("sample") or self.position.get("ends"))
         return set(filter(None, [sample["salt"] if sample else None, self.witnesses]))
 
     def to_json(self) -> str:
-        content = {k: v for k, v in asdict(self).items() if v is not None}
+        content = {k: v for k, v in asdict(self).items() if v not in (None, {})}
         del content["key"], content["version"]
         return json.dumps(content, separators=(",", ":"))
 

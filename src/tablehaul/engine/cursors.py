@@ -40,6 +40,16 @@ class Sample(TypedDict):
     rows: dict[str, list[str]]  # their digests, by cursor value
 
 
+class Ends(TypedDict):
+    """Salted hashes of the first and the last rows below a window; see `engine.backfills`."""
+
+    form: str  # a digest of the columns
+    salt: str
+    below: str
+    first: str
+    last: str
+
+
 @frozen
 class Position:
     column: str
@@ -58,6 +68,7 @@ class Position:
     start: str | None = None  # a watermark's `start_at`
     revision: str | None = None  # a digest of the source table's definition and storage
     sample: Sample | None = None
+    ends: Ends | None = None
     reached: str | None = None  # the source has gone back from this value, and will use it again
     trial_due: float = 0  # when a slow query's own bounds are next tried; see `engine.bounds`
     new_fields: list[str] | None = None  # that an API's earlier records are still to get

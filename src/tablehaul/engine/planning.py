@@ -364,7 +364,6 @@ class _Planner:
             unmarked=self._claim.unmarked_to_keep(load),
             gathers=self._reading.mode != "replace",
             date_orders=self._snapshot.date_orders(),
-            key_forms=self._snapshot.key_forms(),
             witnesses="" if load.takes_witnesses else None,
         )
         if not is_range or earlier is None or lost:

@@ -17,7 +17,7 @@ from tablehaul.connectors.messages import (
     Staging,
 )
 from tablehaul.connectors.protocols import Snapshot, StreamSource, TakeSnapshot
-from tablehaul.connectors.state import Existing
+from tablehaul.connectors.state import Existing, KeyForms
 from tablehaul.engine.checks import run_checks
 from tablehaul.engine.chunking import Work, begin_work, choose_chunks
 from tablehaul.engine.cursors import Position
@@ -63,6 +63,7 @@ class TableStaging:
         self.reads_unchanged_rows = False
         self._removal: Removal | None = None
         self._live_rows: int | None = None
+        self._key_forms: KeyForms = {}
         self.progress = run.progress[route.job.name]
 
     @property
@@ -115,6 +116,7 @@ class TableStaging:
         self.transfer = transfer = new_transfer(run, route, snapshot, work.staging)
         self.progress.enter("transfer")
         transfer.run(work.chunks)
+        self._key_forms = snapshot.key_forms()
         if work.position and isinstance(route.source, StreamSource):
             from tablehaul.engine.streams import position_after_stream
 
@@ -159,13 +161,14 @@ class TableStaging:
             self._record_unchanged_files(now)
             return None
         position = work.position.to_json() if work.position else plan.next_state.position
+        state = replace(plan.next_state, position=position, key_forms=self._key_forms)
         has_labels = any(column.target.name == FILE_COLUMN for column in plan.load.columns)
         read = {file.address for file in reading.selection.files}
         commit = Commit(
             work.staging,
             (*work.done, *transfer.receipts),
             plan.expected_version,
-            replace(plan.next_state, version=self._version, published_at=now, position=position),
+            replace(state, version=self._version, published_at=now),
             plan.own_rows,
             plan.superseded,
             tuple(transfer.rejected),

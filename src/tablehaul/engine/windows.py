@@ -8,7 +8,7 @@ from functools import partial
 from tablehaul.config.tables import Mode
 from tablehaul.connectors.messages import Cursor, Horizon, Selection, Watch, Window
 from tablehaul.connectors.state import Existing
-from tablehaul.engine import starting
+from tablehaul.engine import backfills, starting
 from tablehaul.engine.bounds import (
     PAUSE_FACTOR,
     SLOW_SECONDS,
@@ -36,6 +36,7 @@ from tablehaul.engine.views import makeup_of
 from tablehaul.errors import ConfigError, DataError
 from tablehaul.schema import ordering
 from tablehaul.schema.names import digest
+from tablehaul.schema.tables import Column
 
 
 class WindowChooser:
@@ -79,6 +80,9 @@ class WindowChooser:
             stored = f"the source no longer reaches {before.highest}, so it may have been restored"
         elif reading.mode == "merge" and revision and before.revision not in (None, revision):
             stored = "its source table has been altered or rewritten"
+        watch = self._backfill_watch(reading, cursor, before)
+        if isinstance(stored, Position) and watch and watch.has_seen_one():
+            stored = backfills.REASON
         if isinstance(stored, str) and before is not fresh:
             before = fresh
             limit, horizon = self._observe(cursor, fresh, None)
@@ -107,7 +111,7 @@ class WindowChooser:
         lookback = lookback_for_text(settings) if cursor.kind == "text" else settings.lookback
         after = advance(before, horizon, lookback, now)
         after = replace(after, revision=revision, sample=reuse.sample, reached=reuse.reached)
-        after = replace(after, trial_due=trial_due)
+        after = replace(after, trial_due=trial_due, ends=watch.ends(after.low) if watch else None)
         # A row that the source leaves out as unchanged must not be needed for anything else.
         may_skip = limit is None and settings.checks.count_tolerance is None
         window = Window(
@@ -186,6 +190,29 @@ class WindowChooser:
         cuts = self._source.cuts(selection, highest, most)
         return replace(selection, window=replace(window, cuts=cuts))
 
+    def _unmasked_columns(self) -> list[Column]:
+        """A masked value could be guessed from a row's hash."""
+        return [
+            column
+            for column in self._subject.table.columns
+            if column.name in self._subject.loaded
+            and not settings_of(column.name, self._job.settings).mask
+        ]
+
+    def _backfill_watch(
+        self, reading: Reading, cursor: Cursor, before: Position
+    ) -> backfills.BackfillWatch | None:
+        """For numbers, `_reuse` does this too. A view's values may change by themselves."""
+        settings, table = self._job.settings, self._subject.table
+        is_wanted = settings.on_reused_cursor != "ignore" and not settings.adopt
+        is_merged_table = reading.mode == "merge" and table.kind == "table"
+        if not (is_wanted and is_merged_table and cursor.kind != "number"):
+            return None
+        rows, columns = self._subject.between(cursor.kind, None, None), self._unmasked_columns()
+        return backfills.BackfillWatch(
+            self._source, rows, table, cursor, reading.key, columns, before.ends
+        )
+
     def _reuse(
         self,
         reading: Reading,
@@ -194,13 +221,7 @@ class WindowChooser:
         horizon: Horizon,
         revision: str | None,
     ) -> Reuse:
-        # A masked value could be guessed from a row's hash.
-        plain = [
-            column
-            for column in self._subject.table.columns
-            if column.name in self._subject.loaded
-            and not settings_of(column.name, self._job.settings).mask
-        ]
+        plain = self._unmasked_columns()
         sampled = plain if self._subject.table.kind != "view" else steady_columns(self._job, plain)
         state = None if self._reloads else self._route.own_state(self._existing)
         if state and self._route.has_lost_its_rows(state, self._existing.table):

@@ -10,83 +10,92 @@ from tablehaul.connectors.messages import RecordSelection
 from tablehaul.connectors.state import KeyForms
 from tablehaul.errors import DataError
 from tablehaul.formats.base import Records
-from tablehaul.spelling.arrays import some, trimmed
+from tablehaul.spelling.arrays import trimmed
 
-# A form is a made-up value: 1, 10 or 100 for bare digits, 001 for padded ones, or one of these.
-_WITH_A_POINT = "1.0"
-_WITH_A_FRACTION = "1.5"
-_ANY = "any"  # one file tells the forms apart, so they are different keys
-_LONGEST = 38
+# A form is one of these, or else a count of digits with "0" before it if zeros pad them.
+_OTHER_FORMS = {
+    "with .0": r"^\d+[.,]0+$",
+    "with a fraction": r"^\d+[.,]\d*[1-9]\d*$",
+    "with +": r"^\+\d+$",
+    "with E+": r"^\d([.,]\d+)?E\+\d\d$",
+}
+_MOST_DIGITS = 38
+_DIGITS_A_CELL_SHOWS = 11
 
 
 class KeyWriting:
     def __init__(self, sought: RecordSelection) -> None:
         stated = {name for name, own in sought.settings.columns.items() if own.type or own.format}
-        self._known = sought.key_forms
-        self._forms: dict[str, dict[str, set[str]]] = {  # by column and file
+        self._known, self._may_show = sought.key_forms, not sought.settings.hidden_names
+        # By column, file and form, a value.
+        self._examples: dict[str, dict[str, dict[str, str]]] = {
             name: {} for name in sought.merged_by if name not in stated
         }
 
     def add(self, file: str, records: Records) -> None:
-        for name in self._forms.keys() & records.columns:
-            self._forms[name].setdefault(file, set()).update(_forms(records.columns[name].values))
+        for name in self._examples.keys() & records.columns:
+            own = self._examples[name].setdefault(file, {})
+            own.update(_forms(records.columns[name].values) | own)
 
     def stored(self) -> KeyForms:
-        every = {name: self._all(name) for name in self._forms}
-        return {name: [_ANY] if _ANY in all else sorted(all) for name, all in every.items() if all}
-
-    def _all(self, name: str) -> set[str]:
-        return set(self._known.get(name, ())).union(*map(_habit, self._forms[name].values()))
+        return {
+            name: sorted(set(self._known.get(name, ())).union(*files.values()))
+            for name, files in self._examples.items()
+        }
 
     def refuse_two_forms(self, text_columns: Iterable[str]) -> None:
-        """Once the files have been read to their ends."""
-        for name in self._forms.keys() & set(text_columns):
-            forms, known = self._all(name), set(self._known.get(name, ()))
-            for file, own in reversed(self._forms[name].items()) if _ANY not in forms else ():
-                for one, other in product(sorted(_habit(own) - known), sorted(forms)):
-                    if _may_be_one_key(one, other) or _may_be_one_key(other, one):
-                        raise DataError(
-                            f"the key {name!r} is written like {one} in {file}, but like {other} "
-                            "in another file, so one row could land twice. If a program has "
-                            "changed the keys, export the file again; if that is the loaded one, "
-                            'run with --rebuild. The `format` "0.0" reads all as numbers, with '
-                            "--rebuild too, and `type: text` says that they are different keys."
-                        )
+        """Once the files have been read. Forms that came first in one file are different keys."""
+        for name in self._examples.keys() & set(text_columns):
+            earlier = set(self._known.get(name, ()))
+            for file, own in self._examples[name].items():
+                for new, old in product(sorted(own.keys() - earlier), sorted(earlier)):
+                    has_fractions = "with a fraction" in {*own, *earlier}
+                    if any(_may_become(*pair, has_fractions) for pair in ((new, old), (old, new))):
+                        raise self._refusal(name, file, own[new], new, old)
+                earlier.update(own)
+
+    def _refusal(self, name: str, file: str, value: str, new: str, old: str) -> DataError:
+        such_as = f", such as {value}" * self._may_show
+        return DataError(
+            f"column {name!r}: {file} has keys {_described(new)}{such_as}, and an earlier file "
+            f"has keys {_described(old)}, so one row could land twice. If a spreadsheet has "
+            "changed them, export that file again, and if it was loaded, run with --rebuild. If "
+            "they are different keys, give the column `type: text`; if all are numbers, the "
+            '`format` "0.0", with --rebuild.'
+        )
 
 
-def _forms(values: pa.Array) -> set[str]:
+def _forms(values: pa.Array) -> dict[str, str]:
     if pa.types.is_integer(values.type):
         values = values.cast(pa.string())
     if not pa.types.is_string(values.type):
-        return set()
-    values = trimmed(values).drop_null()
+        return {}
+    values, found = trimmed(values).drop_null(), {}
     is_whole = pc.ascii_is_decimal(values)
     whole, others = values.filter(is_whole), values.filter(pc.invert(is_whole))
-    is_padded = pc.starts_with(whole, "0")
-    forms = {"1".ljust(size, "0") for size in _sizes(whole.filter(pc.invert(is_padded)))}
-    forms |= {"1".rjust(size, "0") for size in _sizes(whole.filter(is_padded))}
-    tests = {_WITH_A_POINT: r"^\d+[.,]0$", _WITH_A_FRACTION: r"^\d+[.,]([1-9]|\d\d)"}
-    return forms | {
-        form for form, test in tests.items() if some(pc.match_substring_regex(others, test))
-    }
+    is_padded = pc.and_(pc.starts_with(whole, "0"), pc.not_equal(whole, "0"))
+    for mark, some in (("0", whole.filter(is_padded)), ("", whole.filter(pc.invert(is_padded)))):
+        sizes = pc.binary_length(some)
+        for size in pc.unique(sizes).to_pylist():
+            if size <= _MOST_DIGITS:
+                found[f"{mark}{size}"] = some[pc.index(sizes, size).as_py()].as_py()
+    for form, test in _OTHER_FORMS.items():
+        if len(some := others.filter(pc.match_substring_regex(others, test))):
+            found[form] = some[0].as_py()
+    return found
 
 
-def _sizes(values: pa.Array) -> Iterable[int]:
-    return (size for size in pc.unique(pc.binary_length(values)).to_pylist() if size <= _LONGEST)
+def _may_become(one: str, other: str, has_fractions: bool) -> bool:
+    if not other.isdecimal():
+        return False
+    if one.isdecimal():
+        return one.startswith("0") and int(other) < int(one)
+    if one == "with E+":
+        return int(other) > _DIGITS_A_CELL_SHOWS
+    return one == "with +" or (one == "with .0" and not has_fractions)
 
 
-def _habit(forms: set[str]) -> set[str]:
-    """Of one file. Only the shortest bare form matters."""
-    whole = sorted(filter(str.isdecimal, forms), key=len)
-    padded = {form for form in whole if form.startswith("0")}
-    if padded and len(whole[0]) < max(map(len, padded)):
-        return {_ANY}
-    if _WITH_A_POINT in forms and _WITH_A_FRACTION not in forms:
-        return {_ANY} if whole else {_WITH_A_POINT}
-    return padded or set(whole[:1])
-
-
-def _may_be_one_key(longer: str, shorter: str) -> bool:
-    if longer == _WITH_A_POINT:
-        return shorter.isdecimal()
-    return longer.startswith("0") and shorter.isdecimal() and len(shorter) < len(longer)
+def _described(form: str) -> str:
+    if not form.isdecimal():
+        return form
+    return f"{'that zeros pad to' if form.startswith('0') else 'of'} length {int(form)}"

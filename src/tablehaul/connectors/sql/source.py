@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic
 
 import pyarrow as pa
 
-from tablehaul.connectors.messages import Chunk, Cursor, Horizon, Selection, Watch, Window
+from tablehaul.connectors.messages import Chunk, Cursor, Horizon, OldRows, Selection, Watch, Window
 from tablehaul.connectors.protocols import DatabaseSource, Snapshot, WorkersSee
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.selecting import between, describe_selection, select_sql, with_kin
@@ -172,6 +172,21 @@ class SqlSource(DatabaseSource, Generic[S]):
         with self._reading() as session:
             rows = session.query(dialect.limited(sql, most))
         return [(str(value), int(row)) for value, row in rows]
+
+    def hashes_of(
+        self, selection: Selection, rows: OldRows, groups: Sequence[Sequence[Column]]
+    ) -> list[tuple[int, ...]]:
+        if not self.gives_row_hashes:
+            return []
+        dialect, cursor = self._dialect, rows.cursor
+        names = dict.fromkeys(dialect.quote(column.name) for group in groups for column in group)
+        is_old = f"{cursor.expression} < {dialect.bound(cursor.kind, rows.below)}"
+        order = ", ".join(dialect.quote(name) + " DESC" * rows.from_top for name in rows.order)
+        found = f"{select_sql(dialect, selection, names, [is_old])}\nORDER BY {order}"
+        hashes = ", ".join(map(dialect.row_hash, groups))
+        with self._reading() as session:
+            sql = f"SELECT {hashes} FROM ({dialect.limited(found, rows.count)}) old_rows"
+            return [tuple(map(int, row)) for row in session.query(sql)]
 
     def count(self, selection: Selection) -> int:
         return int(self.totals(selection, ())[0])

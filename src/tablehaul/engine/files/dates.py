@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import product, takewhile
 
+from tablehaul.engine.files.fiscal import fiscal_periods
 from tablehaul.formats.registry import stem_of
 from tablehaul.frozen import frozen
 
@@ -45,6 +46,8 @@ _WHOLE_MONTHS = [
     re.compile(rf"(?i)(?<!\d){first}\D?{second}(?!\d)")
     for first, second in ((_YEAR, _MONTH), (_YEAR, MONTH_NAME), (MONTH_NAME, _YEAR))
 ] + [re.compile(rf"(?<!\d){_MONTH}\D{_YEAR}(?!\d)")]
+# Its January may follow its December.
+_IN_A_FISCAL_YEAR = re.compile(rf"(?i)(?<![a-z])fy\D?{_YEAR}\D?{MONTH_NAME}")
 _WEEK_OR_EPOCH = re.compile(
     rf"(?i)(?<!\d)(?:{_YEAR}\D?w(?:eek|k)?[-_ =]?(\d\d?)|(1[4-9]\d{{8}})(?:\d{{3}})?)(?!\d)"
 )
@@ -138,6 +141,8 @@ def _plain_path(name: str) -> str:
 
 
 def whole_month(name: str) -> Moment:
+    if _IN_A_FISCAL_YEAR.search(name):
+        return ()
     for form in _WHOLE_MONTHS:
         if found := form.search(_FOLDER_KEYS.sub("", stem_of(name))):
             return int(found["y"]), month_number(found["m"])
@@ -183,7 +188,7 @@ def periods(names: Sequence[str]) -> dict[str, Moment]:
     weeks, quarters = (
         {name: moment for name in names if (moment := read(name))} for read in (_week, _quarter)
     )
-    return weeks or quarters or _years(names)
+    return weeks or quarters or _years(names) or fiscal_periods(names)
 
 
 def month_number(text: str) -> int:
