@@ -194,7 +194,7 @@ class MysqlDestination(SqlDestination[MysqlSession]):
             return super().publish(commit)
         ready = self._ready_table(commit.state)
         count = Step(f"SELECT count(*) FROM {self.types.table(ready)}", "moved")
-        steps = [count, *statements.take_witnesses(ready)]
+        steps = statements.with_witnesses([count], ready)
         publication = Publication(commit, steps, self._books(ready.home))
         try:
             with self._pool.session() as session:

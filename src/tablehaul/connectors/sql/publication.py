@@ -21,7 +21,7 @@ class Publication:
 
     @property
     def inserted(self) -> int:
-        return self.counts["insert"] + self.counts["moved"]
+        return self.counts["insert"] + self.counts["moved"] + self.counts["census"]
 
     @property
     def published(self) -> Published:
@@ -101,9 +101,9 @@ class Publication:
             for row in session.query(step.sql):
                 raise DataError(step.complaint.format(*row))
             return 0
-        if step.role == "witness":
-            self._witnesses = witnesses.spelled(session.query(step.sql))
-            return 0
+        if step.role in ("witness", "census"):
+            self._witnesses = witnesses.spelled(rows := session.query(step.sql))
+            return witnesses.counted(rows) if step.role == "census" else 0
         if step.role == "hook":
             session.run(step.sql)
             return 0

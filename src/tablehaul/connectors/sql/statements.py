@@ -122,14 +122,18 @@ class Statements:
         definitions = [*self.comments(), *(self.create_index() if load.index else ())]
         steps += [Step(sql, "define") for sql in definitions]
         steps += [Step(sql, "hook") for sql in load.hooks.after]
-        return steps + self.take_witnesses(load.target)
+        return self.with_witnesses(steps, load.target)
 
-    def take_witnesses(self, table: TableName) -> list[Step]:
+    def with_witnesses(self, steps: list[Step], table: TableName) -> list[Step]:
         load = self.load
-        if not load.takes_witnesses:
-            return []
+        if not (load.takes_witnesses and self.dialect.has_row_hash):
+            return steps
         key = [load.column(name).target for name in load.watched_key]
-        return witnesses.taking(self.dialect, table, key, [c.target for c in load.columns])
+        sql = witnesses.taking(self.dialect, table, key, [c.target for c in load.columns])
+        uncounted = [step for step in steps if step.role != "moved"]
+        if key and uncounted != steps and not load.hooks.after:
+            return [*uncounted, Step(sql, "census")]
+        return [*steps, Step(sql, "witness")]
 
     def refuse_repeats(self) -> list[Step]:
         load, files = self.load, _unformatted(self.load.unordered)

@@ -21,6 +21,7 @@ Role = Literal[
     "astray",  # a query for the number of staged rows that the table still lacks
     "refuse",  # a query that must find nothing
     "witness",  # a query for `State.witnesses`
+    "census",  # one that also does the work of `moved`, in the same scan
     "hook",
     "other",
 ]

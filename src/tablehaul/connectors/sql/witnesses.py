@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Row, Session
-from tablehaul.connectors.sql.steps import Step
 from tablehaul.connectors.state import Writing
 from tablehaul.schema.names import TableName, digest
 from tablehaul.schema.tables import Column
 
 _ROWS, _DIGITS = 16, 8
+_SUM, _COUNT = "tablehaul__sum", "tablehaul__count"
 
 
 def _short_hash(dialect: Dialect, columns: Sequence[Column]) -> str:
@@ -24,9 +24,9 @@ def _name_of(key: Sequence[Column]) -> int:
     return int(digest(*(column.name for column in key), size=_DIGITS), 16)
 
 
-def _sum_of(dialect: Dialect, table: TableName, key: Sequence[Column]) -> str:
+def _sum_of(dialect: Dialect, key: Sequence[Column]) -> str:
     sums = (f"COALESCE(SUM({dialect.small_hash(column)}), 0)" for column in key)
-    return f"SELECT ({' + '.join(sums)}) % {16**_DIGITS} FROM {dialect.table(table)}"
+    return f"({' + '.join(sums)}) % {16**_DIGITS}"
 
 
 def _first_rows(dialect: Dialect, table: TableName, columns: Sequence[Column]) -> str:
@@ -37,13 +37,20 @@ def _first_rows(dialect: Dialect, table: TableName, columns: Sequence[Column]) -
 
 def taking(
     dialect: Dialect, table: TableName, key: Sequence[Column], columns: Sequence[Column]
-) -> list[Step]:
-    """The first rows cost nothing to get, and little to find again."""
-    if not dialect.has_row_hash:
-        return []
-    total = f"({_sum_of(dialect, table, key)})" if key else "0"
-    numbers = f"{_name_of(key)}, {total}, {_short_hash(dialect, columns)}"
-    return [Step(f"SELECT {numbers} FROM {_first_rows(dialect, table, columns)}", "witness")]
+) -> str:
+    """The first rows cost nothing to get, and little to find again. With a key, it also counts."""
+    numbers, first = _short_hash(dialect, columns), _first_rows(dialect, table, columns)
+    if not key:
+        return f"SELECT {_name_of(key)}, 0, {numbers} FROM {first}"
+    totals = f"SELECT {_sum_of(dialect, key)} AS {_SUM}, count(*) AS {_COUNT}"
+    return (
+        f"SELECT {_name_of(key)}, {_SUM}, {numbers}, {_COUNT} FROM {first} "
+        f"CROSS JOIN ({totals} FROM {dialect.table(table)}) totals"
+    )
+
+
+def counted(rows: Sequence[Row]) -> int:
+    return int(rows[0][3]) if rows else 0
 
 
 def spelled(rows: Sequence[Row]) -> str:
@@ -62,7 +69,8 @@ def writing_since(
     starts = range(0, len(witnesses), _DIGITS)
     name, total, *hashes = (int(witnesses[at : at + _DIGITS], 16) for at in starts)
     knows_keys = bool(key) and name == _name_of(key)
-    if knows_keys and int(session.value(_sum_of(dialect, table, key))) != total:
+    summing = f"SELECT {_sum_of(dialect, key)} FROM {dialect.table(table)}"
+    if knows_keys and int(session.value(summing)) != total:
         return "rows"
     is_one = f"{_short_hash(dialect, columns)} IN ({', '.join(map(str, hashes))})"
     # A scan by several threads would hash all rows, whatever the limit.
