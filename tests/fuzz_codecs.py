@@ -3,6 +3,7 @@
 import csv
 import ctypes
 import io
+import re
 import struct
 import sys
 from collections import Counter
@@ -17,6 +18,7 @@ from tablehaul.codecs.csv_splitter import FieldSplitter
 from tablehaul.codecs.dictionaries import with_dictionary
 from tablehaul.codecs.mysql_decoder import RowDecoder
 from tablehaul.codecs.mysql_encoder import encode_values
+from tablehaul.codecs.plain_numbers import read_numbers
 from tablehaul.codecs.postgres_decoder import CopyDecoder, CopyGatherer
 from tablehaul.codecs.postgres_encoder import HEADER, TRAILER, encode_rows
 from tablehaul.codecs.ranges import are_within, may_hold_zero_byte
@@ -179,6 +181,23 @@ def frame_text(random):
         raise ValueError("not plain numbers")
 
 
+def parse_numbers(random):
+    """Just the plain ones that fit are read, and as Python reads them."""
+    scale, precision = random.randrange(5), random.choice([5, 18, 38])
+    type = pa.decimal128(precision, scale) if random.random() < 0.7 else pa.int64()
+    whole, scale = (18, 0) if type == pa.int64() else (min(precision, 18) - scale, scale)
+    texts = [
+        random.choice(["", "-"]) + "".join(random.choices("0123456789" * 3 + ".-e", k=size))
+        for size in random.choices([0, 1, 1, 2, 2, 3, 5, 14, 18, 19, 20], k=2)
+    ]
+    plain = rf"-?(0|[1-9]\d{{0,{whole - 1}}})" + rf"(\.\d{{1,{scale}}})?" * bool(scale)
+    found = read_numbers(pa.array(["skipped", None, *texts])[1:], type)
+    fits = all(re.fullmatch(plain, text) for text in texts)
+    assert (found and found.to_pylist()) == ([None, *map(Decimal, texts)] if fits else None), texts
+    if read_numbers(damaged(random, pa.array(["-12", None, "0"])), type) is None:
+        raise ValueError("not plain numbers")
+
+
 def split_text(random):
     """What Python's own writer wrote comes back, and nothing else is a danger."""
     width, escape = random.randrange(1, 4), random.choice(["", "\\"])
@@ -248,6 +267,7 @@ def main(rounds):
             encode_postgres,
             encode_mysql,
             frame_text,
+            parse_numbers,
             split_text,
             look_at_ranges,
             number_texts,

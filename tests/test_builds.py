@@ -47,7 +47,7 @@ def test_the_codecs_raise_and_never_crash(checkout):
     ).splitlines()
     assert module.startswith(str(checkout)) and b"__asan_report" in Path(module).read_bytes()
     # Each codec both accepted and refused some, so the mutations reach past the first check.
-    assert len(outcomes) == 16
+    assert len(outcomes) == 18
 
 
 def test_it_installs_elsewhere_and_runs_the_main_job(checkout, tmp_path, postgres, mysql):

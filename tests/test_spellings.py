@@ -234,3 +234,20 @@ def test_a_filter_goes_by_types_and_sees_excluded_columns(desk):
     assert desk.load(text, filter=expression, select=["id"]).rows == [(2,)]
     assert "nope" in desk.error(text, filter="nope = 1")
     assert "`filter`" in desk.error(text, filter="id IN (FROM read_csv('t.csv') SELECT id)")
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "value"),
+    [
+        ("{n}", "-0.125", D("-0.125")),
+        ("{n}", "007", "007"),
+        ("{n}", "9223372036854775807", 2**63 - 1),
+        ("-{n}.25", "-9999999999999999.99", D("-9999999999999999.99")),
+        ("{n}.25", "123456789012345678.5", D("123456789012345678.5")),
+        ("2025-01-31", "2025-01-31 08:00:00", datetime(2025, 1, 31, 8)),
+    ],
+)
+def test_a_value_far_below_the_first_ones_counts_too(desk, usual, odd, value):
+    desk.write("t.csv", column(*(usual.format(n=n) for n in range(1, 5000)), odd))
+    tablehaul.copy(desk.folder / "t.csv", desk.store.url).raise_for_failure()
+    assert desk.store.sql("SELECT v FROM t WHERE id = 4999") == [(value,)]

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from tablehaul import compute as pc
+from tablehaul.codecs.plain_numbers import read_numbers
 from tablehaul.codecs.text_scanner import measure_numbers
 from tablehaul.spelling.arrays import matching, only, redone
 
@@ -73,6 +74,9 @@ def read(text: pa.Array, arrow: pa.DataType, format: str) -> pa.Array:
 
 def read_if_plain(text: pa.Array, arrow: pa.DataType) -> pa.Array | None:
     """The quick way. Arrow's cast is exact for what has been measured first."""
+    is_usual = arrow == pa.int64() or pa.types.is_decimal128(arrow)
+    if is_usual and (values := read_numbers(text, arrow)) is not None:
+        return values
     found = measure_numbers(text)
     if found is None or not has_room(arrow, *found):
         return None

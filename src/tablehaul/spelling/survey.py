@@ -25,7 +25,7 @@ _VERSION = r"^\d{1,4}(\.(0|[1-9]\d{0,2}))?$"
 _SHORT_YEAR = r"^\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d($| )"
 _ISO_DATE = r"^\d{4}-\d\d-\d\d"
 _ONE_GROUP = len("123")
-_GLANCE = 32
+_GLANCE, _FIRST_VALUES = 32, 1000
 _ANY_BOOLEAN = {word for pair in BOOLEAN_WORDS for word in pair}
 
 
@@ -114,6 +114,12 @@ class Survey:
 
     def add(self, text: pa.Array, *, are_numbers: bool = False) -> None:
         """`are_numbers`: the format itself says so, as JSON can."""
+        # Once the first values have shown what they are, the others can go the quick way.
+        is_new = not self.has_values and len(text) > 2 * _FIRST_VALUES
+        for part in (text[:_FIRST_VALUES], text[_FIRST_VALUES:]) if is_new else (text,):
+            self._add(part, are_numbers)
+
+    def _add(self, text: pa.Array, are_numbers: bool) -> None:
         if (
             self._is_surely_text
             or self._add_plain_numbers(text)
@@ -166,7 +172,9 @@ class Survey:
         """The quick way, once the column is known to hold numbers with a point."""
         is_known = self.numbers.seen and len(self._words) > 2 and len(self.dates.missed) == 2
         found = measure_numbers(text) if is_known and not self._are_clocks else None
-        if found is None or found[0] > 18 or (found[1] and self.numbers.proven != {numbers.POINT}):
+        if found is None or found[0] > 18:
+            return False
+        if (found[1] or self.numbers.differ) and self.numbers.proven != {numbers.POINT}:
             return False
         if found[1]:
             self._add_codes(text)

@@ -1,0 +1,3 @@
+import pyarrow as pa
+
+def read_numbers(text: pa.Array, arrow_type: pa.DataType) -> pa.Array | None: ...
