@@ -239,6 +239,21 @@ def test_a_restore_of_updated_rows_is_told_from_a_mere_compaction(
     loads.run(full_refresh=is_restored, verify=True)
 
 
+@pytest.mark.parametrize("is_restored", [False, True])
+@pytest.mark.parametrize(
+    "last", ["DELETE FROM t WHERE id = 3", "UPDATE t SET c = NULL WHERE id = 3"]
+)
+def test_a_restore_is_noticed_whatever_the_last_merge_did(sqlite, new_store, last, is_restored):
+    loads = live(sqlite, lake := new_store("delta"), lookback="0s", deletes="hard")
+    first = lake.arrow("t")
+    for change in (f"UPDATE t SET v = 'new', c = {stamp(30)} WHERE id = 1", last):
+        sqlite.sql(change)
+        loads.run()
+    lake.overwrite("t", first if is_restored else lake.arrow("t"))
+    lake.maintain("t")
+    assert ("may have been rolled back" in (loads.attempt().error or "")) == is_restored
+
+
 def test_verify_and_repair(sqlite, lake):
     loads = live(sqlite, lake)
     lake.delete("t", "id = 3")

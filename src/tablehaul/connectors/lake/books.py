@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tablehaul.connectors.folder.log import states_from_json, states_to_json
-from tablehaul.connectors.lake.tables import Change, LakeTable
+from tablehaul.connectors.lake.tables import Change, LakeTable, Witness
 from tablehaul.connectors.lake.witness import is_in
 from tablehaul.connectors.messages import Rejected
 from tablehaul.connectors.state import STATE_FORMAT, LoadedFile, State
@@ -81,7 +81,7 @@ class Books:
         table = self._table
         was_rolled_back = table.was_rolled_back()
         if was_rolled_back or (was_rolled_back is None and self._has_lost_rows()):
-            what = "was" if was_rolled_back else "has lost rows, and may have been"
+            what = "was" if was_rolled_back else "lacks rows that were loaded, and may have been"
             raise DataError(
                 f"the table {what} rolled back, so its position may be ahead of its rows. Run "
                 "with --full-refresh."
@@ -93,10 +93,14 @@ class Books:
         is_older = newest and not any(file_stem(newest) in name for name in names)
         if self._table.rows() < self._last["rows"]:
             return True
-        if not is_older:
-            return False
-        witness = self._last.get("witness")
-        return all(map(is_own_file, names)) or bool(witness and not is_in(self._table, witness))
+        if is_older and all(map(is_own_file, names)):
+            return True
+        witness = self.witness if is_older or not newest else None
+        return bool(witness and not is_in(self._table, self._table.files(), witness))
+
+    @property
+    def witness(self) -> Witness | None:
+        return self._last.get("witness")
 
     def history(self) -> list[State]:
         return [states_from_json(record, self._name)[0] for _, record in self._records()][::-1]
@@ -135,7 +139,7 @@ class Books:
             "rows": self._table.rows() + added - removed,
             # The last commit to write rows, if its files have to be there.
             "newest": mark if added else None if removed else self._last.get("newest"),
-            "witness": change.witness if added or removed else self._last.get("witness"),
+            "witness": change.witness if added or removed else self.witness,
             "rejected": list(map(asdict, rejected)),
         }
         self._write("commits", mark, record)

@@ -67,7 +67,6 @@ class LakeLoad:
         self.folder = table.folder
         self.schema = schema_after(load, table.schema)
         self._partition_by = output.partition_by
-        self._witness = WitnessChoice(load.cursor, [column.target.name for column in load.columns])
 
     @cached_property
     def layout(self) -> Layout:
@@ -140,6 +139,8 @@ class LakeLoad:
     def change(self, commit: Commit, context: Context) -> tuple[Change, Published, int]:
         """Also by how many rows the table grows, leaving removals aside."""
         load, files = self._load, self._table.files()
+        books = Books(self._storage, self._table, load.target)
+        self._witness = WitnessChoice(load, None if self._starts_over else books.witness)
         self._refuse_erasing(files, [column.name for column in load.users_columns])
         staged = [file for receipt in commit.receipts for file in receipt.files]
         earlier = [] if self._starts_over else files
@@ -156,14 +157,19 @@ class LakeLoad:
             rows = chain.from_iterable(self._earlier(earlier[at]) for at in sorted(stale))
             added = self._rewrite(rows)
         removed = files if self._starts_over else [earlier[at] for at in stale]
-        witness = self._witness.chosen()
+        witness = self._witness.chosen(self._table, removed)
         change = Change(self.schema, self._partition_by, direct + added, removed, witness)
         return change, published, growth
 
-    def _rewrite(self, *streams: Iterable[pa.RecordBatch]) -> list[DataFile]:
-        conform = partial(self._conformed, schema=self.schema)
-        noted = (self._witness.among(map(conform, batches)) for batches in streams)
-        return self._write(secrets.token_hex(3), chain.from_iterable(noted))
+    def _rewrite(
+        self, lasting: Iterable[pa.RecordBatch], changed: Iterable[pa.RecordBatch] = ()
+    ) -> list[DataFile]:
+        conform, witness = partial(self._conformed, schema=self.schema), self._witness
+        rows = chain(
+            map(witness.among_lasting, map(conform, lasting)),
+            map(witness.among_changed, map(conform, changed)),
+        )
+        return self._write(secrets.token_hex(3), rows)
 
     def _refuse_erasing(self, files: Sequence[DataFile], names: Sequence[str]) -> None:
         load = self._load

@@ -37,9 +37,8 @@ class CommitRefused(TransientError):
 class Witness(TypedDict):
     """See `lake.witness`."""
 
-    cursor: str
-    value: str
     columns: list[str]
+    first: str | None  # the first one's value
     hash: str
 
 

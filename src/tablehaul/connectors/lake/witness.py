@@ -6,47 +6,64 @@ import pyarrow as pa
 
 from tablehaul import compute as pc
 from tablehaul.connectors.lake.tables import LakeTable, Witness
+from tablehaul.connectors.messages import DataFile, Load
 from tablehaul.schema.shapes import row_hashes
 from tablehaul.spelling.printing import as_text
 
 
 class WitnessChoice:
-    """The row with the highest cursor value, of the last of the streams that had any."""
+    """A changed row; else the earlier witness, unless that is rewritten; else any row."""
 
-    def __init__(self, cursor: str | None, names: Sequence[str]) -> None:
-        self._cursor, self._names = cursor, names
-        self._tops: list[pa.RecordBatch] = []
+    def __init__(self, load: Load, earlier: Witness | None) -> None:
+        # The first is what the row is sought by.
+        names = [*load.key, *(column.target.name for column in load.columns)]
+        self._names, self._earlier = list(dict.fromkeys(names)), earlier
+        self._changed: Witness | None = None
+        self._lasting: Witness | None = None
+        self._earlier_lasts = False
 
-    def among(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        tops: list[pa.RecordBatch] = []
-        for batch in batches:
-            if self._cursor and batch[self._cursor].null_count < batch.num_rows:
-                tops.append(self._top(batch))
-                self._tops = tops
-            yield batch
+    def among_lasting(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self._lasting = self._lasting or self._first_of(batch)
+        self._earlier_lasts |= bool(self._earlier and _has(batch, self._earlier))
+        return batch
 
-    def _top(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        values = batch[self._cursor]
-        return batch.take([pc.index(values, pc.max(values)).as_py()])
+    def among_changed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self._changed = self._changed or self._first_of(batch)
+        return batch
 
-    def chosen(self) -> Witness | None:
-        if not (self._cursor and self._tops):
+    def _first_of(self, batch: pa.RecordBatch) -> Witness | None:
+        names = [name for name in self._names if not pa.types.is_nested(batch[name].type)]
+        if not (names and batch.num_rows):
             return None
-        row = self._top(pa.concat_batches(self._tops))
-        names = [name for name in self._names if not pa.types.is_nested(row[name].type)]
-        [value], [hash] = as_text(row[self._cursor]), row_hashes([row[name] for name in names])
-        return Witness(cursor=self._cursor, value=value.as_py(), columns=names, hash=hash.as_py())
+        cells = [batch[name][:1] for name in names]
+        [value], [hash] = as_text(cells[0]), row_hashes(cells)
+        return Witness(columns=names, first=value.as_py(), hash=hash.as_py())
+
+    def chosen(self, table: LakeTable, removed: Sequence[DataFile]) -> Witness | None:
+        if self._changed or not self._earlier:
+            return self._changed or self._lasting
+        is_gone = not self._earlier_lasts and is_in(table, removed, self._earlier)
+        return self._lasting if is_gone else self._earlier
 
 
-def is_in(table: LakeTable, witness: Witness) -> bool:
+def is_in(table: LakeTable, files: Iterable[DataFile], witness: Witness) -> bool:
+    return any(_has(batch, witness) for batch in _rows(table, files, witness["columns"]))
+
+
+def _rows(
+    table: LakeTable, files: Iterable[DataFile], names: list[str]
+) -> Iterator[pa.RecordBatch]:
+    if table.schema is not None and set(names) <= set(table.schema.names):
+        schema = pa.schema(map(table.schema.field, names))
+        for file in files:
+            # Other programs write other forms of text.
+            yield from (batch.select(names).cast(schema) for batch in table.read(file, names))
+
+
+def _has(batch: pa.RecordBatch, witness: Witness) -> bool:
     names = witness["columns"]
-    if table.schema is None or not set(names) <= set(table.schema.names):
+    if not set(names) <= set(batch.schema.names):
         return False
-    schema = pa.schema(map(table.schema.field, names))
-    for file in table.files():
-        for batch in table.read(file, names):
-            batch = batch.select(names).cast(schema)  # others write other forms of text
-            rows = batch.filter(pc.equal(as_text(batch[witness["cursor"]]), witness["value"]))
-            if witness["hash"] in row_hashes([rows[name] for name in names]).to_pylist():
-                return True
-    return False
+    sought = pa.array([witness["first"]], pa.string())
+    rows = batch.select(names).filter(pc.is_in(as_text(batch[names[0]]), sought))
+    return witness["hash"] in row_hashes(rows.columns).to_pylist()
