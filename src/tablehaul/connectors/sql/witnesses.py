@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from tablehaul.connectors.sql.dialect import Dialect
 from tablehaul.connectors.sql.session import Row, Session
 from tablehaul.connectors.state import Writing
-from tablehaul.schema.names import TableName, digest
+from tablehaul.schema.names import OWN_PREFIX, TableName, digest
 from tablehaul.schema.tables import Column
 
 _ROWS, _DIGITS = 16, 8
-_SUM, _COUNT = "tablehaul__sum", "tablehaul__count"
+_SUM, _COUNT = f"{OWN_PREFIX}_sum", f"{OWN_PREFIX}_count"
 
 
 def _short_hash(dialect: Dialect, columns: Sequence[Column]) -> str:
