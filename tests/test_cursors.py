@@ -666,6 +666,14 @@ def test_a_column_that_is_filled_after_it_was_added(new_store, engine):
     assert loads.run().updated == 1
 
 
+def test_columns_that_are_not_followed_cause_no_whole_read(mysql, duckdb):
+    spread_over_years(mysql, "timestamp").sql("ALTER TABLE t ADD seen datetime(6) AS (now(6))")
+    loads = Loads(mysql, duckdb, cursor="ts", columns={"v": {"update": "never"}})
+    loads.run()
+    mysql.sql("UPDATE t SET v = v + 1")
+    assert loads.run().notes == ()
+
+
 def test_a_mask_leaves_no_hash_of_old_rows_to_hold_guesses_against(sqlite, duckdb):
     loads = Loads(spread_over_years(sqlite, "date"), duckdb, cursor="ts")
     loads.run()

@@ -716,8 +716,8 @@ def test_keys_as_pandas_writes_them_are_the_same_keys(desk, key, last, ends, one
         ("csv", ("7 A1", "7.00")),
         ("csv", ("02134 10001 0", "2134 10001 0")),
         ("csv", ("001 002", "001 2")),
+        ("csv", ("00123 789", "123 789")),
         ("csv", ("+14155550100", "14155550100")),
-        ("csv", ("400638133393101 A1", "4.00638E+14")),
         ("jsonl", ("7 8", "7.0 8.0")),
     ],
     ids=str,
@@ -746,8 +746,20 @@ def test_keys_that_lost_their_zeros_can_be_read_as_numbers(desk):
     assert pairs(loads) == [(7, "new"), (120, "old")]
 
 
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "delta", "snowflake"])
+def test_a_key_that_lost_its_zeros_is_found_in_the_table(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="merge", key="id")
+    for day, id in enumerate(["00123", "456", "123"]):
+        desk.write(f"o_{day}.csv", f"id,v\n{id},x\n")
+        error = loads.attempt().error
+    assert "o_2.csv has the key 123, and an earlier file 00123" in error
+    assert sorted(loads.ids()) == ["00123", "456"]
+
+
 @pytest.mark.parametrize(
-    "keys", [("007 7", "8", "008"), ("007", "120", "1000 A1"), ("250.0 250.1", "486")], ids=str
+    "keys",
+    [("007 7", "7", "007"), ("007", "120", "1000 A1"), ("250.0 250.1", "486"), ("0123", "777")],
+    ids=str,
 )
 def test_keys_with_zeros_that_raise_no_doubt(desk, keys):
     loads = arriving(desk, desk.store, mode="merge", key="id")
@@ -766,3 +778,11 @@ def test_keys_with_a_point_are_text_once_one_has_a_fraction(desk):
     assert "--rebuild" in loads.attempt().error
     assert loads.run(rebuild=True).inserted == 60_002
     assert {"1.0", "1.1", "1.10"} <= set(loads.ids())
+
+
+def test_long_keys_that_a_spreadsheet_has_rounded(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    desk.write("o_1.csv", "id,v\n400638133393101,x\nA1,x\n")
+    loads.run()
+    desk.write("o_2.csv", "id,v\n4.00638E+14,x\nA1,x\n")
+    assert "one row could land twice" in loads.attempt().error

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from tablehaul.config.tables import Mode, TableSettings, UpdateRule
-from tablehaul.connectors.state import DateOrders, KeyForms, LoadedFile, State, StateKey, Unmarked
+from tablehaul.connectors.state import DateOrders, LoadedFile, State, StateKey, Unmarked
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.futures import Span
@@ -102,6 +102,14 @@ class SourceFile:
 
 
 @frozen
+class WrittenKeys:
+    """Of one column of a merge's files, the keys that are numbers, and their forms."""
+
+    forms: set[str] = field(default_factory=set)
+    by_file: dict[str, list[pa.Array]] = field(default_factory=dict)
+
+
+@frozen
 class OldRows:
     """The first or last rows, in some order, of those whose cursor is below a value."""
 
@@ -126,7 +134,6 @@ class RecordSelection:
     merged_by: tuple[str, ...] = ()  # the key of a merge
     has_other_rows: bool = False  # the table has, of files or records that are not read now
     date_orders: DateOrders = field(default_factory=dict)
-    key_forms: KeyForms = field(default_factory=dict)
     has_labels: bool = False  # the rows get FILE_COLUMN
     needs_like_files: bool = False  # else FilesDiffer is raised
     may_lose_columns: bool = True  # a file may lack one that an earlier file has

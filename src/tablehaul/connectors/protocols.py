@@ -34,12 +34,12 @@ from tablehaul.connectors.messages import (
     Unfinished,
     Watch,
     Window,
+    WrittenKeys,
 )
 from tablehaul.connectors.runs import RunHistory
 from tablehaul.connectors.state import (
     DateOrders,
     Existing,
-    KeyForms,
     LoadedFile,
     State,
     StateKey,
@@ -116,8 +116,8 @@ class Snapshot(ABC):
         """For the next `State`."""
         return {}
 
-    def key_forms(self) -> KeyForms:
-        """For the next `State`."""
+    def written_keys(self) -> Mapping[str, WrittenKeys]:
+        """By column, of what has been read."""
         return {}
 
     def found_settings(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ REASON = (
     "old rows have changed, though their cursor has not. To leave such changes to `verify`, set "
     "`on_reused_cursor: ignore`"
 )
-_ROWS, _DIGITS = 12, 6
+_ROWS, _FEWEST_CHANGED, _DIGITS = 12, 2, 6
 
 
 class BackfillWatch:
@@ -50,7 +50,7 @@ class BackfillWatch:
         for text, from_top in ((self._old["first"], False), (self._old["last"], True)):
             old, now = _by_identity(text), _by_identity(self._look(self._old["below"], from_top))
             changed = [not old[row] & now[row] for row in old.keys() & now.keys()]
-            if changed and 2 * sum(changed) >= len(changed):
+            if changed and sum(changed) >= max(len(changed) / 2, min(len(old), _FEWEST_CHANGED)):
                 return True
         return False
 

@@ -50,7 +50,6 @@ def choose_records(run: Run, route: Route, existing: Existing, again: Rereading)
         records,
         merged_by=key if mode == "merge" else (),
         date_orders=own.date_orders if own else {},
-        key_forms=own.key_forms if own else {},
     )
     selection = Selection(
         route.job.table, order=cursors or key if mode == "merge" else (), records=records

@@ -208,7 +208,13 @@ class WindowChooser:
         is_merged_table = reading.mode == "merge" and table.kind == "table"
         if not (is_wanted and is_merged_table and cursor.kind != "number"):
             return None
-        rows, columns = self._subject.between(cursor.kind, None, None), self._unmasked_columns()
+        columns = [
+            column
+            for column in self._unmasked_columns()
+            if column.name in (*table.key, *reading.key, cursor.column)
+            or not (column.generated or settings_of(column.name, settings).update == "never")
+        ]
+        rows = self._subject.between(cursor.kind, None, None)
         return backfills.BackfillWatch(
             self._source, rows, table, cursor, reading.key, columns, before.ends
         )

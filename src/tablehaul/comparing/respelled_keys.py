@@ -1,0 +1,87 @@
+"""Refusing a key that is another's number, written otherwise, since one row would land twice."""
+
+from collections.abc import Iterator, Mapping
+from itertools import permutations
+
+import pyarrow as pa
+
+from tablehaul import compute as pc
+from tablehaul.connectors.messages import Chunk, Load, WrittenKeys
+from tablehaul.connectors.state import KeyForms
+from tablehaul.engine.route import Route
+from tablehaul.errors import DataError
+from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.schema.types import TEXT
+
+_DIGITS_A_CELL_SHOWS = 11
+_ROUNDED = "1E+14"
+
+
+def check_keys(
+    route: Route, load: Load, written: Mapping[str, WrittenKeys], known: KeyForms
+) -> KeyForms:
+    """Returns the forms for the next state. They spare most tables the search."""
+    forms = {name: {*known.get(name, ()), *keys.forms} for name, keys in written.items()}
+    for column in load.columns:
+        name = column.source.name
+        if name not in written or not column.target.type.is_text:
+            continue
+        own, earlier = written[name].forms, set(known.get(name, ()))
+        pairs = {pair for pair in permutations(forms[name], 2) if _may_become(*pair)}
+        # Where the values cannot be compared, a form that is new has to tell.
+        is_blind = column.shape is not None
+        for one, other in sorted(pairs):
+            if (is_blind or one == _ROUNDED) and len({one, other} & earlier) == 1:
+                raise _refusal(name, "its files have begun to write keys in a second way")
+        if not is_blind and any({*pair} & own for pair in pairs):
+            _refuse_twins(route, load, column, written[name])
+    return {name: sorted(each) for name, each in forms.items()}
+
+
+def _may_become(one: str, other: str) -> bool:
+    if not other.isdecimal():
+        return one != _ROUNDED != other
+    if one.isdecimal():
+        return one.startswith("0") and int(other) < int(one)
+    return one != _ROUNDED or int(other) > _DIGITS_A_CELL_SHOWS
+
+
+def _refuse_twins(route: Route, load: Load, column: ColumnPlan, written: WrittenKeys) -> None:
+    """Those that come in one file, or are both in the table, are different keys."""
+    files = {file: pc.unique(pa.concat_arrays(parts)) for file, parts in written.by_file.items()}
+    numbers = pc.unique(_as_numbers(pa.concat_arrays(list(files.values()))))
+    earlier = pa.concat_arrays([pa.array([], pa.string()), *_loaded(route, load, column, numbers)])
+    for file, keys in files.items():
+        new = keys.filter(pc.invert(pc.is_in(keys, earlier)))
+        absent = earlier.filter(pc.invert(pc.is_in(earlier, keys)))
+        twins = pc.index_in(_as_numbers(new), _as_numbers(absent))
+        for at in pc.indices_nonzero(twins.is_valid())[:1].to_pylist():
+            what = f"{file} has the key {new[at]}, and an earlier file {absent[twins[at].as_py()]}"
+            raise _refusal(column.source.name, what)
+        earlier = pa.concat_arrays([earlier, new])
+
+
+def _loaded(route: Route, load: Load, column: ColumnPlan, numbers: pa.Array) -> Iterator[pa.Array]:
+    if load.is_new or load.mode == "replace" or column.change == "add":
+        return
+    with route.destination.snapshot(load, with_deleted=True) as copy:
+        if copy is None:
+            return
+        [stored] = (each for each in copy.table.columns if each.name == column.target.name)
+        with copy.reader(0) as reader:
+            for batch in reader.read([ColumnPlan(stored, TEXT, stored, "keep")], Chunk()):
+                keys = batch.columns[0].cast(pa.string())
+                yield keys.filter(pc.is_in(_as_numbers(keys), numbers))
+
+
+def _as_numbers(keys: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(keys, r"^\+?0*(\d+?)([.,]0+)?$", r"\1")
+
+
+def _refusal(name: str, what: str) -> DataError:
+    return DataError(
+        f"column {name!r}: {what}, so one row could land twice. If a spreadsheet has changed the "
+        "keys, export that file again, and if it was loaded, run with --rebuild. If they are "
+        'different keys, give the column `type: text`; if all are numbers, the `format` "0.0", '
+        "with --rebuild."
+    )
