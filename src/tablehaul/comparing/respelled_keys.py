@@ -15,6 +15,7 @@ from tablehaul.schema.types import TEXT
 
 _DIGITS_A_CELL_SHOWS = 11
 _ROUNDED = "1E+14"
+_SIGN_AND_DIGITS = r"""^(?:(-)|[+']|=")?0*(\d+?)(?:[.,]0+|")?$"""
 
 
 def check_keys(
@@ -39,6 +40,8 @@ def check_keys(
 
 
 def _may_become(one: str, other: str) -> bool:
+    if one.startswith("-") != other.startswith("-"):
+        return False
     if not other.isdecimal():
         return one != _ROUNDED != other
     if one.isdecimal():
@@ -75,7 +78,7 @@ def _loaded(route: Route, load: Load, column: ColumnPlan, numbers: pa.Array) -> 
 
 
 def _as_numbers(keys: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(keys, r"^\+?0*(\d+?)([.,]0+)?$", r"\1")
+    return pc.replace_substring_regex(keys, _SIGN_AND_DIGITS, r"\1\2")
 
 
 def _refusal(name: str, what: str) -> DataError:

@@ -9,7 +9,16 @@ from tablehaul.connectors.messages import RecordSelection, WrittenKeys
 from tablehaul.formats.base import Records
 from tablehaul.spelling.arrays import some, trimmed
 
-_ODD_FORMS = {"1.0": r"^\d+[.,]0+$", "+1": r"^\+\d+$", "1E+14": r"^\d([.,]\d+)?E\+\d\d$"}
+_ODD_FORMS = {
+    "1.0": r"^\d+[.,]0+$",
+    "+1": r"^\+\d+$",
+    "-1": r"^-[1-9]\d*$",
+    "-1.0": r"^-\d+[.,]0+$",
+    "-01": r"^-0\d+$",
+    "'1": r"^'\d+$",
+    '="1"': r'^="\d+"$',
+    "1E+14": r"^\d([.,]\d+)?E\+\d\d$",
+}
 _MOST_DIGITS = 38
 _MOST_KEYS_KEPT = 4 << 20  # four full sheets
 

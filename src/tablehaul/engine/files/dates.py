@@ -183,12 +183,13 @@ def periods(names: Sequence[str]) -> dict[str, Moment]:
     # A random id can look like a time since 1970, but hardly all of them.
     if all(map(week_or_epoch, names)):
         return {name: week_or_epoch(name) for name in names}
-    if any(whole_month(name) and not _week(name) for name in names):
+    fiscal = fiscal_periods([name for name in names if not _NUMBERED_THING.search(name)])
+    if any(whole_month(name) and not _week(name) for name in names if name not in fiscal):
         return {}
     weeks, quarters = (
         {name: moment for name in names if (moment := read(name))} for read in (_week, _quarter)
     )
-    return weeks or quarters or _years(names) or fiscal_periods(names)
+    return weeks or max(quarters or _years(names), fiscal, key=len)
 
 
 def month_number(text: str) -> int:
