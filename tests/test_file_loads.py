@@ -61,6 +61,21 @@ def test_later_files_widen_and_add_columns(desk, new_store, engine):
     assert str(found["day"][3]) == "2025-01-31 08:00:00" and found["ok"] == [1, 0, 1, None]
 
 
+@pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES])
+def test_later_numbers_whose_digits_crowd_out_the_loaded_ones(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="append")
+    files = [
+        ["1", "5", "15000000.25", "1.2345678901234567e-07"],
+        ["2", "1.2345678901234567e-07", "5.551115123125783e-17", "12345678901234567"],
+    ]
+    for row in files:
+        desk.write(f"{row[0]}.csv", f"id,a,b,c\n{','.join(row)}\n")
+        loads.run(verify=True)
+    names, rows = loads.destination.read("t")
+    found = sorted([Decimal(row[names.index(name)]) for name in ("id", *"abc")] for row in rows)
+    assert found == [list(map(Decimal, row)) for row in files]
+
+
 @pytest.mark.parametrize("keys", [{"mode": "append"}, {"mode": "merge", "key": "id"}], ids=str)
 @pytest.mark.parametrize(
     ("written", "type"),

@@ -210,6 +210,16 @@ def test_a_table_that_was_rolled_back_misses_no_row(sqlite, lake, has_expired):
     assert loads.run(verify=True).inserted == 0 and loads.ids() == list(range(1, 23))
 
 
+def test_rows_that_a_restore_brings_back_are_no_strangers(sqlite, lake):
+    loads = live(sqlite, lake, lookback="0s", deletes="hard")
+    sqlite.sql("DELETE FROM t WHERE id = 20")
+    loads.run()
+    lake.roll_back("t")
+    assert "--full-refresh" in loads.attempt().error
+    loads.run(full_refresh=True, verify=True)
+    assert loads.ids() == list(range(1, 20))
+
+
 def test_a_restore_of_updated_rows_is_noticed_after_its_log_has_expired(sqlite, new_store):
     loads = live(sqlite, lake := new_store("delta"), lookback="0s")
     sqlite.sql(f"UPDATE t SET v = 'new', c = {stamp(30)}")

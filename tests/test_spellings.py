@@ -157,6 +157,23 @@ def test_other_columns_settle_a_decimal_mark(desk):
             [datetime(2025, 1, 31), datetime(2025, 1, 31, 8)],
         ),
         ("no", ["yes"], "BOOLEAN", [False, True]),
+        (
+            "2025-01-31",
+            ["2025-02-01 00:00"],
+            "TIMESTAMP",
+            [datetime(2025, 1, 31), datetime(2025, 2, 1)],
+        ),
+        *(
+            (usual, [late], "VARCHAR", [usual, late])
+            for usual, late in (
+                ("2025-01-31T08:00:00+02:00", "2025-01-31T08:00:00"),
+                ("2025-01-31T08:00:00-05:00", "2025-01-31"),
+                ("2025-01-31T08:00:00", "2025-01-31T08:00:00Z"),
+                ("31.01.2025 08:00", "31.01.2025 08:00 UTC"),
+                ("2025-01-31", "2025-01-31T00:00:00Z"),
+                ("2025-01-31", "0000-01-01"),
+            )
+        ),
     ],
 )
 def test_a_sample_never_decides(desk, usual, late, type, expected):

@@ -79,7 +79,9 @@ def _text(array: pa.Array) -> pa.Array:
 def comparable(array: pa.Array, column: ColumnPlan, types: TypeMap) -> pa.Array:
     target, arrow = column.target.type, column.staged
     array = types.as_kept(array, target)
-    if arrow == pa.string() and not same_native(target, column.source.type):
+    # A file's column takes the destination's type, but not its scale.
+    is_from_text = column.source.is_written and target.kind == "number"
+    if arrow == pa.string() and (is_from_text or not same_native(target, column.source.type)):
         return _by_meaning(array, target.kind)
     is_plain = (
         can_be_read(arrow) and not pa.types.is_floating(arrow) and not pa.types.is_time(arrow)

@@ -483,9 +483,9 @@ class Destination(Connector):
         """None too if it cannot tell."""
         return None
 
-    def fits_in_floats(self, target: TableName, column: Column) -> bool:
-        """Whether a double holds each of a column's integers. False too if it cannot tell."""
-        return False
+    def is_within(self, target: TableName, column: Column, limit: int) -> bool | None:
+        """Whether none of a column's numbers is further from zero. None if it cannot tell."""
+        return None
 
     def count_at(self, target: TableName, column: Column, value: str) -> int:
         """For a value that `highest` gave."""

@@ -109,7 +109,7 @@ class Fitting:
             refilled=self.refilled,
             cleared=self.cleared,
             adopted=self.route.job.settings.adopt,
-            fits_in_floats=partial(self.route.destination.fits_in_floats, self.route.target),
+            is_within=partial(self.route.destination.is_within, self.route.target),
         )
 
     def _raw(self, wanted: list[Wanted], *, raises: bool) -> list[ColumnPlan] | None:

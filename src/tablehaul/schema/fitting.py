@@ -18,6 +18,7 @@ from tablehaul.schema.types import (
     LOCAL_TIME,
     TEXT,
     ValueType,
+    decimal,
     differ_in_unit,
     digits_of,
     holds,
@@ -25,7 +26,7 @@ from tablehaul.schema.types import (
     widened,
     with_headroom,
 )
-from tablehaul.schema.values import Limits
+from tablehaul.schema.values import LARGEST_EXACT_FLOAT, Limits
 
 # They came from text, and can go back to it.
 _WRITTEN_TYPES = (pa.bool_(), LOCAL_TIME, INSTANT, pa.time64("us"))
@@ -125,7 +126,7 @@ def fit_columns(
     cleared: Collection[str] = (),
     adopted: bool = False,
     refilled: bool = False,
-    fits_in_floats: Callable[[Column], bool] = lambda _: False,
+    is_within: Callable[[Column, int], bool | None] = lambda *_: None,
 ) -> list[ColumnPlan]:
     """`ours`: tablehaul made the table. `emptied`: its rows are gone when its columns change.
 
@@ -167,8 +168,8 @@ def fit_columns(
             may_be_floats = ours and _gains_fractions(old.type, column.type, types)
             wider = (
                 own
-                if may_be_floats and fits_in_floats(old)
-                else _widen(old, column, types, ours, refilled)
+                if may_be_floats and is_within(old, LARGEST_EXACT_FLOAT)
+                else _widen(old, column, types, ours, refilled, is_within)
             )
             change, target = "widen", replace(old, type=wider)
         read = _read_type(column, target.type)
@@ -213,10 +214,20 @@ def _suits(column: ValueType, value: ValueType, own: ValueType, ours: bool) -> b
     return holds(column, value) or (not own.is_text and holds(column, own))
 
 
-def _widen(old: Column, column: Wanted, types: TypeMap, ours: bool, refilled: bool) -> ValueType:
+def _widen(
+    old: Column,
+    column: Wanted,
+    types: TypeMap,
+    ours: bool,
+    refilled: bool,
+    is_within: Callable[[Column, int], bool | None],
+) -> ValueType:
     value, is_written = column.type, column.source.is_written
     is_special = old.type.kind == "opaque" or old.type.lossy
     wider = widened(old.type, value) if ours or not is_special else None
+    room, left = digits_of(old.type), wider and digits_of(wider)
+    if room and left and left[0] < room[0] and is_within(old, 10 ** left[0] - 1) is False:
+        wider = decimal(room[0] + left[1], left[1])
     was = old.type.arrow
     prints_plainly = digits_of(old.type) is not None or was in (
         pa.date32(),

@@ -192,7 +192,7 @@ def widened(column: ValueType, value: ValueType) -> ValueType | None:
     if room and needed:
         whole, scale = max(room[0], needed[0]), max(room[1], needed[1])
         if value.measured and needed[0] + scale <= MAX_DIGITS:
-            # The column's headroom gives way; the database checks the rows already there.
+            # The column's headroom gives way, if the rows already there allow it.
             whole = min(whole, MAX_DIGITS - scale)
         return decimal(whole + scale, scale)
     if (room or column.kind == "number") and (needed or value.kind == "number"):

@@ -193,6 +193,6 @@ def pieces_of(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
         yield pa.concat_batches([batch.slice(start, rows)])
 
 
-def are_exact_as_floats(integers: pa.Array) -> bool:
-    ends = pc.min_max(integers).as_py().values()
-    return all(abs(end or 0) <= LARGEST_EXACT_FLOAT for end in ends)
+def lie_within(numbers: pa.Array, limit: int) -> bool:
+    ends = pc.min_max(numbers).as_py().values()
+    return all(-limit <= (end or 0) <= limit for end in ends)

@@ -205,12 +205,20 @@ def _days_in(year: pa.Array, month: pa.Array) -> pa.Array:
 
 
 def read(
-    text: pa.Array, type: ValueType, format: str, zone: str | None, day: str | None = None
+    text: pa.Array,
+    type: ValueType,
+    format: str,
+    zone: str | None,
+    day: str | None = None,
+    *,
+    is_presumed: bool = False,
 ) -> pa.Array:
     arrow = type.arrow
     is_clock = pa.types.is_time(arrow)
     plain = clock_to_plain(text) if is_clock and format in _USUAL else to_plain(text, format)
-    if format in _USUAL and not is_clock and plain.null_count > text.null_count:
+    if is_presumed and format in _USUAL:
+        plain = _of_its_form(plain, arrow, zone)
+    elif format in _USUAL and not is_clock and plain.null_count > text.null_count:
         plain = pc.coalesce(plain, *(to_plain(text, rare) for rare in _RARE))
     if day and "year" not in "".join(patterns_of(format)):
         plain = pc.replace_substring_regex(plain, "^1970-01-01", day)
@@ -249,6 +257,15 @@ def read(
     return pc.coalesce(only(plain, is_zoned).cast(arrow), local.cast(arrow))
 
 
+def _of_its_form(plain: pa.Array, arrow: pa.DataType, zone: str | None) -> pa.Array:
+    if pa.types.is_date32(arrow):
+        return only(plain, pc.equal(pc.binary_length(plain), len("2025-01-31")))
+    if pa.types.is_time(arrow) or zone:
+        return plain
+    is_zoned = pc.match_substring_regex(plain, f" .*{ZONE}")
+    return only(plain, is_zoned if arrow.tz else pc.invert(is_zoned))
+
+
 def _in_zone(moment: datetime, zone: str) -> datetime | None:
     early, late = (moment.replace(tzinfo=ZoneInfo(zone), fold=fold) for fold in (0, 1))
     return early if early.utcoffset() == late.utcoffset() else None
@@ -261,6 +278,8 @@ def read_if_plain(text: pa.Array, type: ValueType) -> pa.Array | None:
     try:
         # Arrow takes long to find that many values fail.
         text.slice(0, 8).cast(type.arrow)
-        return text.cast(type.arrow)
+        values = text.cast(type.arrow)
     except pa.ArrowInvalid:
         return None
+    # Arrow also takes the year 0, which stands for no date.
+    return None if (pc.min(text).as_py() or "").startswith("0000") else values

@@ -24,6 +24,8 @@ class Spelling:
     format: str | None = None
     zone: str | None = None  # of times that name none; else UTC
     day: str | None = None  # of times that name none; else 1970-01-01
+    # The type is a sample's, so a time with more or less to it than the type has does not fit.
+    is_presumed: bool = False
 
 
 def is_number(arrow: pa.DataType) -> bool:
@@ -92,7 +94,14 @@ def read_values(text: pa.Array, type: ValueType, spelling: Spelling) -> pa.Array
                 moments.to_plain(text, f) for f in (moments.DAY_FIRST, moments.MONTH_FIRST)
             )
             text = only(text, pc.or_kleene(pc.invert(needs_order), pc.equal(one, other)))
-    return moments.read(text, type, format or moments.DAY_FIRST, spelling.zone, spelling.day)
+    return moments.read(
+        text,
+        type,
+        format or moments.DAY_FIRST,
+        spelling.zone,
+        spelling.day,
+        is_presumed=spelling.is_presumed,
+    )
 
 
 def misread(text: pa.Array, values: pa.Array, type: ValueType) -> list[int]:

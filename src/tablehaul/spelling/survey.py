@@ -15,6 +15,7 @@ from tablehaul.spelling.reading import BOOLEAN_WORDS, Spelling, read_values
 
 MEASURED_TEXT = ValueType(pa.string(), measured=True)
 FINER_THAN_MICROSECONDS = "its times are finer than microseconds"
+TOO_MANY_DIGITS = f"it needs over {MAX_DIGITS} digits; `type: double` would round"
 PLACEHOLDERS = ("NA", "N/A", "n/a", "NULL", "null", "None", "\\N", "#N/A", "NaN", "nan", "-")
 # Telephone numbers, IP addresses, and codes such as 12E3.
 _ONLY_LOOKS_LIKE_A_NUMBER = r"^(\+[\d ]+|\(\d+\)|\d+-|\d+[eE]\d+|([12]?\d?\d\.){3}[12]?\d?\d)$"
@@ -190,8 +191,8 @@ class Survey:
         arrow = next((arrow for form, arrow in forms.items() if form in self._date_forms), None)
         if arrow is None or moments.read_if_plain(text, ValueType(arrow)) is None:
             return False
-        # Arrow also takes the year 0, and an hour with no minutes.
-        return not some(pc.match_substring_regex(text, r"^0000|^.{11}\d\d($|[^:])"))
+        # Arrow also takes an hour with no minutes.
+        return not some(pc.match_substring_regex(text, r"^.{11}\d\d($|[^:])"))
 
     def _add_codes(self, text: pa.Array) -> None:
         if not self._may_be_codes:
@@ -330,10 +331,7 @@ class Survey:
             return Verdict(MEASURED_TEXT, remark=remark, is_ambiguous=True, is_open=True)
         whole, scale = self._digits[format]
         if whole + scale > MAX_DIGITS:
-            return Verdict(
-                MEASURED_TEXT,
-                remark=f"it needs over {MAX_DIGITS} digits; `type: double` would round",
-            )
+            return Verdict(MEASURED_TEXT, remark=TOO_MANY_DIGITS)
         arrow = pa.decimal128(18 if whole + scale <= 18 else MAX_DIGITS, scale)
         if not scale and whole <= 19 and self._fits_bigint:
             arrow = pa.int64()

@@ -40,7 +40,7 @@ from tablehaul.errors import (
 from tablehaul.formats.types import ENGINE, from_schema
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
 from tablehaul.schema.tables import Column
-from tablehaul.schema.values import are_exact_as_floats
+from tablehaul.schema.values import lie_within
 from tablehaul.spelling.reading import can_be_read
 from tablehaul.storage.base import invite, within
 
@@ -114,9 +114,9 @@ class FolderDestination(StorageDestination):
     def has_rows_of(self, target: TableName, label: str) -> bool:
         return has_label(self._values(target, FILE_COLUMN), label)
 
-    def fits_in_floats(self, target: TableName, column: Column) -> bool:
+    def is_within(self, target: TableName, column: Column, limit: int) -> bool:
         batches = self._values(target, column.name)
-        return all(are_exact_as_floats(batch.column(column.name)) for batch in batches)
+        return all(lie_within(batch.column(column.name), limit) for batch in batches)
 
     def _values(self, target: TableName, column: str) -> Iterable[pa.RecordBatch]:
         log = self._log(target)

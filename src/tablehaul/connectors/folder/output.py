@@ -70,6 +70,9 @@ class Output:
             )
             if field.type == pa.string():
                 array = as_text(array)
+            elif pa.types.is_integer(array.type) and pa.types.is_decimal(field.type):
+                # Else Arrow wants room for any integer, and not only for these.
+                array = array.cast(pa.decimal128(20, 0))
             is_printed = (
                 self.format.is_text and array.type == pa.string() and not can_be_read(field.type)
             )

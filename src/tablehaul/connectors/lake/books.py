@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from functools import cached_property
 from typing import Any
 
@@ -76,6 +76,15 @@ class Books:
 
     def states(self) -> tuple[State, ...]:
         return states_from_json(self._last, self._name)
+
+    def states_of_its_rows(self) -> tuple[State, ...]:
+        """The rows that a restore has brought back are no stranger's."""
+        states = self.states()
+        rows = self._table.rows() if len(states) == 1 else 0
+        has_gained = rows and rows > states[0].rows and self._table.was_rolled_back()
+        if has_gained and any(state.rows == rows for state in self.history()):
+            return (replace(states[0], rows=rows),)
+        return states
 
     def refuse_rollback(self) -> None:
         table = self._table

@@ -40,7 +40,7 @@ from tablehaul.errors import (
 from tablehaul.formats.types import from_schema
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName, digest
 from tablehaul.schema.tables import Column
-from tablehaul.schema.values import are_exact_as_floats
+from tablehaul.schema.values import lie_within
 from tablehaul.storage.base import invite, within
 
 # A merge rewrites each file in which a row changes.
@@ -109,7 +109,7 @@ class LakeDestination(StorageDestination):
         table = self._open(target)
         table.refuse_unsupported()
         described = None if table.schema is None else from_schema(target, table.schema)
-        return Existing(described, self._books(target, table).states())
+        return Existing(described, self._books(target, table).states_of_its_rows())
 
     def count(self, target: TableName, at_most: int | None, tag: str | None = None) -> int:
         rows = self._open(target).rows()
@@ -123,9 +123,9 @@ class LakeDestination(StorageDestination):
     def has_rows_of(self, target: TableName, label: str) -> bool:
         return has_label(self._values(target, FILE_COLUMN), label)
 
-    def fits_in_floats(self, target: TableName, column: Column) -> bool:
+    def is_within(self, target: TableName, column: Column, limit: int) -> bool:
         batches = self._values(target, column.name)
-        return all(are_exact_as_floats(batch.column(column.name)) for batch in batches)
+        return all(lie_within(batch.column(column.name), limit) for batch in batches)
 
     def _values(self, target: TableName, column: str) -> Iterable[pa.RecordBatch]:
         table = self._open(target)

@@ -16,6 +16,7 @@ from tablehaul.schema.types import (
     INSTANT,
     LOCAL_TIME,
     ValueType,
+    decimal,
     holds,
     is_plain_text,
     widened,
@@ -33,7 +34,7 @@ from tablehaul.spelling.reading import (
     read_values,
     suits,
 )
-from tablehaul.spelling.survey import MEASURED_TEXT, Habits, Survey, Verdict
+from tablehaul.spelling.survey import MEASURED_TEXT, TOO_MANY_DIGITS, Habits, Survey, Verdict
 
 _JSON = ValueType(pa.string(), "json", measured=True)
 _NUMBER = ValueType(pa.string(), "number")
@@ -253,6 +254,10 @@ class RecordColumn:
             return False
         if own == pa.float64() and goal.kind == "number":
             self.type = self.survey.verdict({"number"}, self._habits).type
+        if goal.kind == "number" and self.verdict.remark == TOO_MANY_DIGITS:
+            self.spelling = Spelling(mark := self.survey.mark(self._habits))
+            whole, scale = self.survey.digits(mark)
+            return holds(goal, decimal(whole + scale, scale))
         if self.survey.is_blank or goal.is_text:
             return self.survey.is_blank and not is_plain_text(goal)
         if (
@@ -312,8 +317,9 @@ class RecordColumn:
                     self._reconsider(cells)
                 return quick, []
             self._reconsider(cells)
+        spelling = replace(self.spelling, is_presumed=is_sample and not self._is_declared)
         converted = read_values(
-            text, type, self.spelling if cells.type is None else Spelling(zone=self._zone)
+            text, type, spelling if cells.type is None else Spelling(zone=self._zone)
         )
         return converted, misread(text, converted, type)
 

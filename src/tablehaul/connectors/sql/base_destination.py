@@ -41,7 +41,6 @@ from tablehaul.schema.names import OWN_PREFIX, TableName, digest
 from tablehaul.schema.ordering import order_kind, spell
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import ValueType
-from tablehaul.schema.values import LARGEST_EXACT_FLOAT
 
 STAGING_PREFIX = f"{OWN_PREFIX}_stage_"
 
@@ -249,9 +248,8 @@ class BaseSqlDestination(Destination, Generic[S]):
             found = session.value(f"SELECT {top} FROM {self.types.scanned(target)}{where}")
         return None if found is None else spell(kind, str(found))
 
-    def fits_in_floats(self, target: TableName, column: Column) -> bool:
-        is_within = f"BETWEEN {-LARGEST_EXACT_FLOAT} AND {LARGEST_EXACT_FLOAT}"
-        beyond = f"{self.types.quote(column.name)} NOT {is_within}"
+    def is_within(self, target: TableName, column: Column, limit: int) -> bool:
+        beyond = f"{self.types.quote(column.name)} NOT BETWEEN {-limit} AND {limit}"
         with self._pool.session() as session:
             sql = f"SELECT count(*) FROM {self.types.scanned(target)} WHERE {beyond}"
             return not int(session.value(sql))
