@@ -666,6 +666,15 @@ def test_a_column_that_is_filled_after_it_was_added(new_store, engine):
     assert loads.run().updated == 1
 
 
+def test_a_backfill_in_a_table_whose_primary_key_is_left_out(postgres, duckdb):
+    spread_over_years(postgres, "timestamp").sql("ALTER TABLE t ADD w int")
+    loads = Loads(postgres, duckdb, cursor="ts", key="v", exclude=["id"])
+    loads.run()
+    postgres.sql("UPDATE t SET w = 1")
+    loads.run()
+    assert duckdb.sql("SELECT sum(w) FROM t") == [(20,)]
+
+
 def test_columns_that_are_not_followed_cause_no_whole_read(mysql, duckdb):
     spread_over_years(mysql, "timestamp").sql("ALTER TABLE t ADD seen datetime(6) AS (now(6))")
     loads = Loads(mysql, duckdb, cursor="ts", columns={"v": {"update": "never"}})

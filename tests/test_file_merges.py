@@ -731,6 +731,7 @@ def test_keys_as_pandas_writes_them_are_the_same_keys(desk, key, last, ends, one
         ("csv", ("+14155550100", "14155550100")),
         ("csv", ("-007 A1", "-7")),
         ("csv", ("-7 A1", "-7.0")),
+        ("csv", ("1.50 2.25", "1.5 2.25")),
         ("csv", ("'007 '120", "007 120")),
         ("csv", ('="007" ="120"', "7 120")),
         ("jsonl", ("7 8", "7.0 8.0")),
@@ -801,9 +802,30 @@ def test_keys_with_a_point_are_text_once_one_has_a_fraction(desk):
     assert {"1.0", "1.1", "1.10"} <= set(loads.ids())
 
 
-def test_long_keys_that_a_spreadsheet_has_rounded(desk):
+@pytest.mark.parametrize("other", ["7", "A1"])
+@pytest.mark.parametrize("is_first", [False, True])
+def test_long_keys_that_a_spreadsheet_has_rounded(desk, other, is_first):
     loads = arriving(desk, desk.store, mode="merge", key="id")
-    desk.write("o_1.csv", "id,v\n400638133393101,x\nA1,x\n")
-    loads.run()
-    desk.write("o_2.csv", "id,v\n4.00638E+14,x\nA1,x\n")
-    assert "one row could land twice" in loads.attempt().error
+    if not is_first:
+        desk.write("o_1.csv", f"id,v\n400638133393101,x\n{other},x\n")
+        loads.run()
+    desk.write("o_2.csv", f"id,v\n4.00638E+14,x\n4.00638E+14,y\n{other},x\n")
+    assert "a spreadsheet has rounded" in loads.attempt().error
+
+
+@pytest.mark.parametrize("column", [{}, {"format": "0.0"}], ids=str)
+def test_a_masked_key_that_lost_its_zeros_stops_unseen(desk, column):
+    masks = {"columns": {"id": {"mask": "hash", **column}}, "mask_key": "k" * 32}
+    loads = arriving(desk, desk.store, mode="merge", key="id", **masks)
+    for day, id in enumerate(["0081736", "81736"]):
+        desk.write(f"o_{day}.csv", f"id,v\n{id},x\n")
+    error = loads.attempt().error
+    assert "one row could land twice" in error and "81736" not in error
+
+
+def test_versions_in_later_files_are_other_keys(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="version")
+    for day, version in enumerate(["1.1", "1.10"]):
+        desk.write(f"o_{day}.csv", f"version,v\n{version},x\n")
+        loads.run()
+    assert pairs(loads) == [("1.1", "x"), ("1.10", "x")]

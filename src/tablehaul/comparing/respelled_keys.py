@@ -13,9 +13,9 @@ from tablehaul.errors import DataError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.types import TEXT
 
-_DIGITS_A_CELL_SHOWS = 11
-_ROUNDED = "1E+14"
-_SIGN_AND_DIGITS = r"""^(?:(-)|[+']|=")?0*(\d+?)(?:[.,]0+|")?$"""
+_SECOND_WAY = "its files have begun to write keys in a second way"  # it shows no masked value
+_FOR_NUMBERS = '; if all are numbers, give it `format: "0.0"` and run with --rebuild'
+_SIGN_AND_DIGITS = r"""^(?:(-)|[+']|=")?0*(\d+?)(?:[.,]0+|([.,]\d*[1-9])0*|")?$"""
 
 
 def check_keys(
@@ -29,24 +29,18 @@ def check_keys(
             continue
         own, earlier = written[name].forms, set(known.get(name, ()))
         pairs = {pair for pair in permutations(forms[name], 2) if _may_become(*pair)}
-        # Where the values cannot be compared, a form that is new has to tell.
-        is_blind = column.shape is not None
-        for one, other in sorted(pairs):
-            if (is_blind or one == _ROUNDED) and len({one, other} & earlier) == 1:
-                raise _refusal(name, "its files have begun to write keys in a second way")
-        if not is_blind and any({*pair} & own for pair in pairs):
+        # Where the loaded values cannot be compared, a form that is new has to tell.
+        if column.shape and any(len({*pair} & earlier) == 1 for pair in pairs):
+            raise _refusal(column, _SECOND_WAY)
+        if written[name].by_file and any({*pair} & own for pair in pairs):
             _refuse_twins(route, load, column, written[name])
     return {name: sorted(each) for name, each in forms.items()}
 
 
 def _may_become(one: str, other: str) -> bool:
-    if one.startswith("-") != other.startswith("-"):
-        return False
-    if not other.isdecimal():
-        return one != _ROUNDED != other
-    if one.isdecimal():
+    if one.isdecimal() and other.isdecimal():
         return one.startswith("0") and int(other) < int(one)
-    return one != _ROUNDED or int(other) > _DIGITS_A_CELL_SHOWS
+    return all((sign in one) == (sign in other) for sign in ("-", ".5"))
 
 
 def _refuse_twins(route: Route, load: Load, column: ColumnPlan, written: WrittenKeys) -> None:
@@ -60,12 +54,12 @@ def _refuse_twins(route: Route, load: Load, column: ColumnPlan, written: Written
         twins = pc.index_in(_as_numbers(new), _as_numbers(absent))
         for at in pc.indices_nonzero(twins.is_valid())[:1].to_pylist():
             what = f"{file} has the key {new[at]}, and an earlier file {absent[twins[at].as_py()]}"
-            raise _refusal(column.source.name, what)
+            raise _refusal(column, _SECOND_WAY if column.shape else what)
         earlier = pa.concat_arrays([earlier, new])
 
 
 def _loaded(route: Route, load: Load, column: ColumnPlan, numbers: pa.Array) -> Iterator[pa.Array]:
-    if load.is_new or load.mode == "replace" or column.change == "add":
+    if load.is_new or load.mode == "replace" or column.change == "add" or column.shape:
         return
     with route.destination.snapshot(load, with_deleted=True) as copy:
         if copy is None:
@@ -78,13 +72,12 @@ def _loaded(route: Route, load: Load, column: ColumnPlan, numbers: pa.Array) -> 
 
 
 def _as_numbers(keys: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(keys, _SIGN_AND_DIGITS, r"\1\2")
+    return pc.replace_substring_regex(keys, _SIGN_AND_DIGITS, r"\1\2\3")
 
 
-def _refusal(name: str, what: str) -> DataError:
+def _refusal(column: ColumnPlan, what: str) -> DataError:
     return DataError(
-        f"column {name!r}: {what}, so one row could land twice. If a spreadsheet has changed the "
-        "keys, export that file again, and if it was loaded, run with --rebuild. If they are "
-        'different keys, give the column `type: text`; if all are numbers, the `format` "0.0", '
-        "with --rebuild."
+        f"column {column.source.name!r}: {what}, so one row could land twice. If a spreadsheet has "
+        "changed the keys, export that file again, and if it was loaded, run with --rebuild. If "
+        f"they are different keys, give the column `type: text`{_FOR_NUMBERS * (not column.shape)}."
     )

@@ -33,7 +33,8 @@ class BackfillWatch:
         old: Ends | None,
     ) -> None:
         self._source, self._rows, self._cursor, self._columns = source, rows, cursor, unmasked
-        names = dict.fromkeys([cursor.column, *(table.key or key)])
+        shows_its_key = table.key and {column.name for column in unmasked}.issuperset(table.key)
+        names = dict.fromkeys([cursor.column, *(table.key if shows_its_key else key or table.key)])
         self._identity = [c for name in names for c in unmasked if c.name == name]
         self._is_usable = len(self._identity) == len(names)
         # A primary key has an index, and so should a cursor.

@@ -249,7 +249,7 @@ class RecordSnapshot(Snapshot, Reader):
         shared._selection = replace(self._selection, records=shared._sought)
         shared._found = Findings(shared._settings)
         shared._found.columns = self._columns
-        shared._key_writing = KeyWriting(replace(self._sought, merged_by=()))
+        shared._key_writing = self._key_writing.for_a_worker()
         shared._filter, shared.workers = None, 0
         del shared._parts, shared._new_parts, shared._waiting
         return shared
