@@ -61,6 +61,33 @@ def test_later_files_widen_and_add_columns(desk, new_store, engine):
     assert str(found["day"][3]) == "2025-01-31 08:00:00" and found["ok"] == [1, 0, 1, None]
 
 
+@pytest.mark.parametrize("engine", ["mysql", "duckdb"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_times_with_and_without_a_zone_in_two_runs_stay_text(desk, new_store, engine, step):
+    loads = arriving(desk, new_store(engine), mode="append")
+    first, last = ["2025-01-31 10:00:00", "2025-01-31 10:00:00+02:00"][::step]
+    for id, time in enumerate([first, "", first, last]):
+        desk.write(f"{id}.csv", f"id,v\n{id},{time}\n")
+        assert bool(loads.run(verify=True).notes) == (time == last)
+    assert pairs(loads) == [(0, first), (1, None), (2, first), (3, last)]
+
+
+@pytest.mark.parametrize("engine", ["mysql", "duckdb"])
+@pytest.mark.parametrize(
+    ("column", "midnight"),
+    [({"timezone": "Europe/Berlin"}, "01-30 23:00"), ({"format": "day_first"}, "01-31 00:00")],
+    ids=["timezone", "format"],
+)
+def test_dates_among_times_are_read_alike_in_any_run(desk, new_store, engine, column, midnight):
+    loads = arriving(desk, new_store(engine), mode="append", columns={"v": column})
+    days = "".join(f"{n},2025-01-31,{'x' * 1000}\n" for n in range(11_000))
+    for name, rows in (("a", days + "-1,2025-01-31 10:00:00,x\n"), ("b", "-2,2025-01-31,x\n")):
+        desk.write(f"{name}.csv", "id,v,filler\n" + rows)
+        loads.run(verify=True)
+    found = {row[1] for row in loads.destination.read("t")[1] if row[0] != -1}
+    assert [f"{moment:%m-%d %H:%M}" for moment in found] == [midnight]
+
+
 @pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES])
 def test_later_numbers_whose_digits_crowd_out_the_loaded_ones(desk, new_store, engine):
     loads = arriving(desk, new_store(engine), mode="append")

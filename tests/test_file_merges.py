@@ -633,6 +633,7 @@ def test_a_repair_keeps_the_newer_row_of_a_file_that_is_gone(desk):
         ["o_2025_P01", "o_2024_P12"],
         ["o_2024_P12", "o_2025_P12", "o_2025_P11"],
         ["o_2025_P1", "o_2024_P9"],
+        ["o_2025_Period01", "o_2024_Period12"],
         ["o_P01-2025", "o_P13-2024"],
         ["o_2025_H2", "o_2025_H1"],
         ["o_H1 2025", "o_H2 2024"],
@@ -802,14 +803,14 @@ def test_keys_with_a_point_are_text_once_one_has_a_fraction(desk):
     assert {"1.0", "1.1", "1.10"} <= set(loads.ids())
 
 
-@pytest.mark.parametrize("other", ["7", "A1"])
+@pytest.mark.parametrize(("other", "power"), [("7", "E+14"), ("A1", "E+14"), ("7", "e+014")])
 @pytest.mark.parametrize("is_first", [False, True])
-def test_long_keys_that_a_spreadsheet_has_rounded(desk, other, is_first):
+def test_long_keys_that_a_spreadsheet_has_rounded(desk, other, power, is_first):
     loads = arriving(desk, desk.store, mode="merge", key="id")
     if not is_first:
         desk.write("o_1.csv", f"id,v\n400638133393101,x\n{other},x\n")
         loads.run()
-    desk.write("o_2.csv", f"id,v\n4.00638E+14,x\n4.00638E+14,y\n{other},x\n")
+    desk.write("o_2.csv", f"id,v\n4.00638{power},x\n4.00638{power},y\n{other},x\n")
     assert "a spreadsheet has rounded" in loads.attempt().error
 
 
@@ -821,6 +822,23 @@ def test_a_masked_key_that_lost_its_zeros_stops_unseen(desk, column):
         desk.write(f"o_{day}.csv", f"id,v\n{id},x\n")
     error = loads.attempt().error
     assert "one row could land twice" in error and "81736" not in error
+
+
+def test_decimal_keys_of_another_country_do_not_land_twice(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    desk.write("o_1.csv", "id;v\n1.5;x\n2.25;x\n")
+    loads.run()
+    desk.write("o_2.csv", "id;v\n1,5;y\n2,25;y\n")
+    assert "one row could land twice" in loads.attempt().error
+
+
+def test_a_masked_decimal_key_may_end_in_a_zero(desk):
+    masks = {"columns": {"id": {"mask": "hash"}}, "mask_key": "k" * 32}
+    loads = arriving(desk, desk.store, mode="merge", key="id", **masks)
+    for day, id in enumerate(["1.25", "3.50"]):
+        desk.write(f"o_{day}.csv", f"id,v\n{id},x\n2.75,x\n")
+        loads.run()
+    assert len(loads.ids()) == 3
 
 
 def test_versions_in_later_files_are_other_keys(desk):

@@ -22,6 +22,7 @@ from tablehaul.testing import samples
 from tablehaul.testing.samples import INT32, TEXT
 from tablehaul.testing.stores import staging_left
 from tests.conftest import LAKES
+from tests.files import arriving
 from tests.forking import Command
 from tests.lakes import rest_catalog
 from tests.loads import Loads
@@ -218,6 +219,29 @@ def test_rows_that_a_restore_brings_back_are_no_strangers(sqlite, lake):
     assert "--full-refresh" in loads.attempt().error
     loads.run(full_refresh=True, verify=True)
     assert loads.ids() == list(range(1, 20))
+
+
+@pytest.mark.parametrize("keys", [{}, {"mode": "append"}], ids=str)
+def test_a_strangers_row_after_a_restore_is_not_erased(desk, lake, keys):
+    loads = arriving(desk, lake, **keys)
+    for name, rows in (("a", "1,x\n"), ("b", "2,x\n3,x\n")):
+        desk.write(f"{name}.csv", "id,v\n" + rows)
+        loads.run()
+    lake.roll_back("t")
+    if keys:
+        assert "--full-refresh" in loads.attempt().error
+    own = lake.arrow("t")
+    lake.overwrite("t", own.set_column(0, own.field(0), [[900]]))
+    assert "did not put there" in loads.attempt(full_refresh=bool(keys)).error
+    assert loads.ids() == [900]
+
+
+def test_a_restore_that_undoes_a_strangers_write_can_be_refreshed(sqlite, lake):
+    loads = live(sqlite, lake)
+    lake.overwrite("t", lake.arrow("t").slice(0, 3))
+    lake.roll_back("t")
+    loads.run(full_refresh=True, verify=True)
+    assert loads.ids() == list(range(1, 21))
 
 
 def test_a_restore_of_updated_rows_is_noticed_after_its_log_has_expired(sqlite, new_store):

@@ -14,8 +14,9 @@ from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.types import TEXT
 
 _SECOND_WAY = "its files have begun to write keys in a second way"  # it shows no masked value
-_FOR_NUMBERS = '; if all are numbers, give it `format: "0.0"` and run with --rebuild'
-_SIGN_AND_DIGITS = r"""^(?:(-)|[+']|=")?0*(\d+?)(?:[.,]0+|([.,]\d*[1-9])0*|")?$"""
+_FOR_NUMBERS = '; if all are numbers, give it `format: "0.0"` (or "0,0") and run with --rebuild'
+_FIRST_ZERO = {*permutations(["1.5", "1.50"]), *permutations(["1,5", "1,50"])}
+_SIGN_AND_DIGITS = r"""^(?:(-)|[+']|=")?0*(\d+?)(?:\.0+|(\.\d*[1-9])0*|")?$"""
 
 
 def check_keys(
@@ -30,7 +31,9 @@ def check_keys(
         own, earlier = written[name].forms, set(known.get(name, ()))
         pairs = {pair for pair in permutations(forms[name], 2) if _may_become(*pair)}
         # Where the loaded values cannot be compared, a form that is new has to tell.
-        if column.shape and any(len({*pair} & earlier) == 1 for pair in pairs):
+        # Of decimals, one that first ends in a zero tells nothing.
+        telling = (pair for pair in pairs if pair not in _FIRST_ZERO)
+        if column.shape and any(len({*pair} & earlier) == 1 for pair in telling):
             raise _refusal(column, _SECOND_WAY)
         if written[name].by_file and any({*pair} & own for pair in pairs):
             _refuse_twins(route, load, column, written[name])
@@ -40,7 +43,12 @@ def check_keys(
 def _may_become(one: str, other: str) -> bool:
     if one.isdecimal() and other.isdecimal():
         return one.startswith("0") and int(other) < int(one)
-    return all((sign in one) == (sign in other) for sign in ("-", ".5"))
+    return _family(one) == _family(other)
+
+
+def _family(form: str) -> tuple[bool, bool]:
+    """Whether it is negative, and whether it has a fraction."""
+    return form.startswith("-"), form.startswith(("1.5", "1,5"))
 
 
 def _refuse_twins(route: Route, load: Load, column: ColumnPlan, written: WrittenKeys) -> None:
@@ -72,6 +80,7 @@ def _loaded(route: Route, load: Load, column: ColumnPlan, numbers: pa.Array) -> 
 
 
 def _as_numbers(keys: pa.Array) -> pa.Array:
+    keys = pc.replace_substring(keys, ",", ".")
     return pc.replace_substring_regex(keys, _SIGN_AND_DIGITS, r"\1\2\3")
 
 

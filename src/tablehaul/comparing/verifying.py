@@ -132,6 +132,9 @@ class _Verifier:
                     route.succeeded(reading.mode, ("the source has no records",)),
                     verification=Verification("stream", 0, 0),
                 )
+            is_unlike = any(c.source.is_written and c.change == "widen" for c in plan.load.columns)
+            if is_unlike and not again.is_thorough:
+                raise SampleMisled  # the table has the types of all the rows
             plan = replace(plan, load=with_exact_columns(plan.load))
             copy = stack.enter_context(route.destination.snapshot(plan.load, self._window(plan)))
             # A run that has published meanwhile may have read later rows than this snapshot has.

@@ -483,6 +483,10 @@ class Destination(Connector):
         """None too if it cannot tell."""
         return None
 
+    def refuse_rollback(self, target: TableName) -> None:
+        """For a run with nothing to load, if the rows can be restored without their state."""
+        return
+
     def is_within(self, target: TableName, column: Column, limit: int) -> bool | None:
         """Whether none of a column's numbers is further from zero. None if it cannot tell."""
         return None

@@ -14,8 +14,16 @@ from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, Wanted, fit_columns
-from tablehaul.schema.tables import Table
-from tablehaul.schema.types import TEXT, ValueType, holds, is_plain_text, same_native
+from tablehaul.schema.tables import Column, Table
+from tablehaul.schema.types import (
+    INSTANT,
+    LOCAL_TIME,
+    TEXT,
+    ValueType,
+    holds,
+    is_plain_text,
+    same_native,
+)
 from tablehaul.spelling.survey import MEASURED_TEXT
 
 
@@ -25,6 +33,7 @@ class Fitting:
     snapshot: Snapshot
     old: Table | None
     ours: bool
+    loaded: LoadedColumns
     emptied: bool
     refilled: bool
     may_be_raw: bool
@@ -78,11 +87,22 @@ class Fitting:
 
     def _present_types(self, wanted: list[Wanted]) -> dict[str, ValueType | None]:
         rules = self.route.destination.types.column_names
-        present = {rules.fold(c.name): c.type for c in (self.old.columns if self.old else ())}
+        present = {
+            rules.fold(c.name): self._held(c) for c in (self.old.columns if self.old else ())
+        }
         names = rules.distinct(
             [column.name for column in wanted], self.old.names if self.old else ()
         )
         return {w.name: present.get(rules.fold(names[w.name])) for w in wanted}
+
+    def _held(self, column: Column) -> ValueType:
+        is_in_utc = column.type.arrow == LOCAL_TIME and self.loaded.has_instants(column.name)
+        return replace(column.type, arrow=INSTANT) if is_in_utc and self.ours else column.type
+
+    def _would_mix_zones(self, name: str, present: ValueType, found: ValueType) -> bool:
+        """An engine with one type for both would take them without a word."""
+        is_kept = self.ours and not self.refilled and self.loaded.has_filled(name)
+        return is_kept and {present.arrow, found.arrow} == {INSTANT, LOCAL_TIME} and found.measured
 
     def _aim(self, wanted: Wanted, present: ValueType | None) -> Wanted:
         source = wanted.source
@@ -96,6 +116,8 @@ class Fitting:
             source = self.snapshot.read_as(source, wanted.type, strictly=True)
         elif present and (self.ours or not holds(present, source.type)):
             source = self.snapshot.read_as(source, present, strictly=not self.ours)
+            if self._would_mix_zones(wanted.name, present, source.type):
+                source = self.snapshot.read_as(source, MEASURED_TEXT, strictly=True)
         return replace(wanted, source=source, type=source.type)
 
     def _fitted(self, wanted: list[Wanted]) -> list[ColumnPlan]:

@@ -35,6 +35,7 @@ class _Entry:
     stale: str = ""  # set if some of the source's rows lack their values
     mask: str = ""
     respelled: str = ""  # set if some values were written otherwise than their type is
+    zoned: str = ""  # set for instants of files, which MySQL keeps as it does local times
 
     def all_sources(self, name: str) -> list[str]:
         return self.sources.split(",") if self.sources else [_source_of(name)]
@@ -80,6 +81,8 @@ class LoadedColumns:
                 "1" * (column in stale),
                 self._mask(column.shape.mask if column.shape else None),
                 "1" * (column.source.is_respelled or (name in entries and self.is_respelled(name))),
+                "1"
+                * bool(column.source.is_written and getattr(column.source.type.arrow, "tz", None)),
             )
         unread = {_UNREAD: _Entry(self._unread)} if self._unread else {}
         return _spelled({_short(name): entry for name, entry in entries.items()} | unread)
@@ -144,6 +147,9 @@ class LoadedColumns:
 
     def is_respelled(self, name: str) -> bool:
         return bool(self._entries.get(_short(name), _Entry()).respelled)
+
+    def has_instants(self, name: str) -> bool:
+        return bool(self._entries.get(_short(name), _Entry()).zoned)
 
     def is_reshaped(self, column: ColumnPlan) -> bool:
         old = self._entries.get(_short(column.target.name))

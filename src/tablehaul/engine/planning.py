@@ -144,6 +144,7 @@ class _Planner:
             self._snapshot,
             old,
             self._claim.ours,
+            self._loaded,
             emptied=self._starts_over and route.destination.has_transactional_ddl,
             refilled=self._starts_over,
             may_be_raw=not reading.selection.order

@@ -89,6 +89,8 @@ class TableStaging:
                 progress.enter("plan")
                 self._stage(snapshot, new_transfer)
         except NothingToLoad as reason:
+            if self.reading.mode != "replace" and not self._run.options.reloads:
+                self.route.destination.refuse_rollback(self.route.target)
             self.result = replace(
                 self.result, notes=(*self.result.notes, *filter(None, [str(reason)]))
             )

@@ -345,7 +345,7 @@ class Survey:
 
     def _date(self, format: str | None, has_zone: bool) -> Verdict:
         forms = self._date_forms
-        if has_zone and forms - {"date"}:
+        if has_zone:
             forms = forms & {"fine"} | {"zoned"}
         if format is None:
             remark = (

@@ -78,13 +78,14 @@ class Books:
         return states_from_json(self._last, self._name)
 
     def states_of_its_rows(self) -> tuple[State, ...]:
-        """The rows that a restore has brought back are no stranger's."""
-        states = self.states()
-        rows = self._table.rows() if len(states) == 1 else 0
-        has_gained = rows and rows > states[0].rows and self._table.was_rolled_back()
-        if has_gained and any(state.rows == rows for state in self.history()):
-            return (replace(states[0], rows=rows),)
-        return states
+        """After a rollback, its rows are all those of an earlier load, or none is known to be."""
+        states, table = self.states(), self._table
+        if len(states) != 1 or not table.was_rolled_back():
+            return states
+        rows = table.rows()
+        was_left_so = any(state.rows == rows for state in self.history())
+        are_own = was_left_so and not table.was_written_since_rollback()
+        return (replace(states[0], rows=rows if are_own else 0),)
 
     def refuse_rollback(self) -> None:
         table = self._table

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -131,6 +132,9 @@ class _Table(LakeTable):
 
     def was_written_to(self) -> bool:
         return any(map(_WRITES.fullmatch, self._operations()))
+
+    def was_written_since_rollback(self) -> bool:
+        return any(map(_WRITES.fullmatch, takewhile("RESTORE".__ne__, self._operations())))
 
     def layout(self, schema: pa.Schema, partition_by: tuple[str, ...]) -> Layout:
         require_columns(partition_by, schema.names)

@@ -123,6 +123,10 @@ class LakeDestination(StorageDestination):
     def has_rows_of(self, target: TableName, label: str) -> bool:
         return has_label(self._values(target, FILE_COLUMN), label)
 
+    def refuse_rollback(self, target: TableName) -> None:
+        if (table := self._open(target)).schema is not None:
+            self._books(target, table).refuse_rollback()
+
     def is_within(self, target: TableName, column: Column, limit: int) -> bool:
         batches = self._values(target, column.name)
         return all(lie_within(batch.column(column.name), limit) for batch in batches)

@@ -97,6 +97,9 @@ class LakeTable(ABC):
     def was_written_to(self) -> bool:
         """Whether the log shows that rows were added or changed since tablehaul's last commit."""
 
+    def was_written_since_rollback(self) -> bool:
+        return self.was_written_to()
+
     @abstractmethod
     def layout(self, schema: pa.Schema, partition_by: tuple[str, ...]) -> Layout: ...
 

@@ -250,6 +250,8 @@ class RecordColumn:
 
     def _all_fit(self, goal: ValueType) -> bool:
         arrow, own = goal.arrow, self.type.arrow
+        if pa.types.is_date32(own) and arrow == LOCAL_TIME:
+            return not self._typed
         if self._typed or self._format or self._has_blank_strings or "nested" in self._kinds:
             return False
         if own == pa.float64() and goal.kind == "number":
@@ -275,7 +277,7 @@ class RecordColumn:
             return sum(self.survey.digits(self.verdict.format)) <= _FLOAT_DIGITS
         if is_number(arrow) and numbers.is_exact(own):
             return numbers.has_room(arrow, *self.survey.digits(self.verdict.format))
-        return bool(pa.types.is_date32(own) and arrow == LOCAL_TIME)
+        return False
 
     def text(self, cells: Cells, wanted: ValueType, *, as_written: bool = True) -> pa.Array:
         values = cells.as_written if as_written and cells.as_written is not None else cells.values

@@ -23,9 +23,13 @@ _ODD_FORMS = {
     '="1"': r'^="\d+"$',
 }
 # Not in a column of versions, where 1.10 follows 1.9.
-_FRACTIONS = {"1.5": r"^-?\d+[.,]\d*[1-9]$", "1.50": r"^-?\d+[.,]\d*[1-9]0+$"}
+_FRACTIONS = {
+    f"1{mark}5{zero}": rf"^-?\d+[{mark}]\d*[1-9]{zeros}$"
+    for mark in ".,"
+    for zero, zeros in (("", ""), ("0", "0+"))
+}
 # How a cell shows twelve digits or more.
-_ROUNDED = r"^-?\d([.,]\d{1,9})?E\+(1[1-9]|[2-9]\d)$"
+_ROUNDED = r"^-?\d([.,]\d{1,9}[eE]\+?|E\+)0?(1[1-9]|[2-9]\d)$"
 _MOST_DIGITS = 38
 _MOST_KEYS_KEPT = 4 << 20  # four full sheets
 
@@ -63,7 +67,7 @@ class KeyWriting:
                 raise DataError(
                     f"column {name!r}: {file} has keys like 4.00638E+12, which a spreadsheet has "
                     "rounded, so different rows could share one. Export that file again. If the "
-                    "keys are really so, give the column `type: text`."
+                    "keys are really so, give the column `type: text`, and run with --rebuild."
                 )
             if written is None:
                 continue

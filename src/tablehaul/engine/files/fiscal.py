@@ -33,7 +33,7 @@ def fiscal_periods(names: Sequence[str]) -> dict[str, tuple[int, ...]]:
     """By name, the year and the place in it, within a series whose names differ in nothing else."""
     series: dict[str, dict[str, tuple[int, ...]]] = {}
     for name in names:
-        stem = stem_of(name)
+        stem = re.sub(r"(?i)period[-_ ]?(?=\d)", "p", stem_of(name))
         if found := next(filter(None, (form.search(stem) for form in _FORMS)), None):
             place = (_place(found["unit"], int(found["number"])),) if found["unit"] else ()
             rest = f"{stem[: found.start()]}#{stem[found.end() :]}"
