@@ -847,3 +847,22 @@ def test_versions_in_later_files_are_other_keys(desk):
         desk.write(f"o_{day}.csv", f"version,v\n{version},x\n")
         loads.run()
     assert pairs(loads) == [("1.1", "x"), ("1.10", "x")]
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, *LAKES, *WAREHOUSES, *GENERIC])
+def test_a_first_file_with_only_a_header_settles_no_type(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="merge", key="id", cursor="v")
+    for day, rows in enumerate(["", "1,9\n", "1,12\n"]):
+        desk.write(f"o_{day}.csv", "id,v\n" + rows)
+        loads.run(verify=True)
+    assert pairs(loads) == [(1, 12)]
+
+
+def test_a_cursor_that_was_blank_at_first_is_not_ranked_as_text(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id", cursor="v")
+    desk.write("o_0.csv", "id,v\n1,\n")
+    loads.run()
+    desk.write("o_1.csv", "id,v\n1,12\n1,9\n")
+    assert "--rebuild" in loads.attempt().error
+    loads.run(rebuild=True)
+    assert pairs(loads) == [(1, 12)]

@@ -7,13 +7,14 @@ from functools import partial
 import pyarrow as pa
 
 from tablehaul.config.tables import TableSettings
+from tablehaul.connectors.messages import Load
 from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine.columns import settings_of
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.frozen import frozen
-from tablehaul.schema.fitting import ColumnPlan, Wanted, fit_columns
+from tablehaul.schema.fitting import ColumnPlan, TypeMap, Wanted, fit_columns
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import (
     INSTANT,
@@ -36,6 +37,7 @@ class Fitting:
     loaded: LoadedColumns
     emptied: bool
     refilled: bool
+    unused: bool
     may_be_raw: bool
     windowed: bool
     cleared: Collection[str]
@@ -129,6 +131,7 @@ class Fitting:
             ours=self.ours,
             emptied=self.emptied,
             refilled=self.refilled,
+            unused=self.unused,
             cleared=self.cleared,
             adopted=self.route.job.settings.adopt,
             is_within=partial(self.route.destination.is_within, self.route.target),
@@ -228,3 +231,16 @@ def describe_changes(columns: Sequence[ColumnPlan], old: Table | None) -> list[s
         for c in columns
         if old is not None and c.change != "keep"
     ]
+
+
+def refuse_rank_as_text(load: Load, types: TypeMap) -> None:
+    """As where the first file had no value for the cursor."""
+    for column in map(load.column, load.ranked_by if load.mode == "merge" else ()):
+        source = column.source
+        is_typed = source.is_written and not (column.shape or is_plain_text(types.fit(source.type)))
+        if is_typed and not source.type.is_text and is_plain_text(column.target.type):
+            raise DataError(
+                f"the cursor {source.name!r} is text in the table, where its values could sort "
+                "otherwise. Run with --rebuild, which keeps only what the source still has; or, "
+                "if they do sort as text, give it `type: text`."
+            )

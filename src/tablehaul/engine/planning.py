@@ -25,6 +25,7 @@ from tablehaul.engine.evolution import (
     Fitting,
     describe_changes,
     describe_names,
+    refuse_rank_as_text,
 )
 from tablehaul.engine.hiding import (
     exposed_columns,
@@ -147,6 +148,7 @@ class _Planner:
             self._loaded,
             emptied=self._starts_over and route.destination.has_transactional_ddl,
             refilled=self._starts_over,
+            unused=self._is_unused(),
             may_be_raw=not reading.selection.order
             # Only SQLite's raw rows are searched, since its values would change on the other way.
             and (has_mixed_values or not secret_keys)
@@ -158,6 +160,7 @@ class _Planner:
         )
         load = replace(self._load(*fitting.fit(wanted), cleared), secret_keys=secret_keys)
         if not is_comparison:
+            refuse_rank_as_text(load, route.destination.types)
             load = replace(load, users_columns=self._claim.users_columns(load, self._loaded))
         ended = [
             s
@@ -192,6 +195,12 @@ class _Planner:
             self._interim_state(load),
             self._rows.to_backfill(load.columns),
         )
+
+    def _is_unused(self) -> bool:
+        route, claim = self._route, self._claim
+        is_own = claim.ours and not claim.shared and route.job.settings.on_schema_change == "evolve"
+        was_empty = self._reading.selection.records and self._earlier and not self._earlier.rows
+        return bool(is_own and was_empty and not route.destination.count(route.target, 1))
 
     def _interim_state(self, load: Load) -> State | None:
         retyped = [column.target.name for column in load.columns if column.change == "retype"]

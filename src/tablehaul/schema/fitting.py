@@ -22,6 +22,7 @@ from tablehaul.schema.types import (
     differ_in_unit,
     digits_of,
     holds,
+    is_plain_text,
     same_native,
     widened,
     with_headroom,
@@ -126,12 +127,14 @@ def fit_columns(
     cleared: Collection[str] = (),
     adopted: bool = False,
     refilled: bool = False,
+    unused: bool = False,
     is_within: Callable[[Column, int], bool | None] = lambda *_: None,
 ) -> list[ColumnPlan]:
     """`ours`: tablehaul made the table. `emptied`: its rows are gone when its columns change.
 
     `cleared`: columns whose values are gone by then. `adopted`: another tool made it.
     `refilled`: its rows are replaced, if only after its columns have changed.
+    `unused`: it has no rows, as after a file with only a header.
     """
     rules = types.column_names
     present: Mapping[str, Column] = {
@@ -150,6 +153,13 @@ def fit_columns(
             continue
         elif old.name in cleared and not _suits(old.type, column.type, own, ours):
             change, target = "retype", replace(old, type=own, nullable=True)
+        elif (
+            unused
+            and column.source.is_written
+            and is_plain_text(old.type)
+            and not is_plain_text(own)
+        ):
+            change, target = "retype", replace(old, type=own)
         elif column.declared and not same_native(old.type, own):
             change, target = _redeclare(old, own, emptied), replace(old, type=own)
         elif types.has_dynamic_columns and _keeps_as_found(old.type, column.type):

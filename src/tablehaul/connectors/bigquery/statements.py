@@ -103,9 +103,14 @@ class BigqueryStatements(JournaledStatements):
 
     def changes(self) -> list[Step]:
         steps, add = super().changes(), f"ALTER TABLE {self.target} ADD COLUMN"
+        # A table has to keep a column, so the first is added again before the others go.
+        is_all_new = all(column.change != "keep" for column in self.load.columns)
+        first = 2 * (is_all_new and len(steps) > 2 and steps[1].sql.startswith(add))
+        alone, steps = steps[:first], steps[first:]
         added = [step.sql.removeprefix(add) for step in steps if step.sql.startswith(add)]
         joined = Step(add + ", ADD COLUMN".join(added), "define")
-        return [*(step for step in steps if not step.sql.startswith(add)), *[joined] * bool(added)]
+        others = (step for step in steps if not step.sql.startswith(add))
+        return [*alone, *others, *[joined] * bool(added)]
 
     def change_type(self, column: ColumnPlan) -> list[str]:
         name, alter = self.quote(column.target.name), f"ALTER TABLE {self.target}"
