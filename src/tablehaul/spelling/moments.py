@@ -18,6 +18,7 @@ ZONE = r"(Z|[-+]\d\d(:?\d\d)?)$"
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = pa.array([*_MONTHS.split(), *(m[:3] for m in _MONTHS.split()), *[""] * 8, "sept"])
+_FIRST_DAY = (datetime.min - datetime(1970, 1, 1)).days
 _EPOCH_DIGITS = {"%s": 6, "%Q": 3}
 _PARTS = {
     "Y": r"(?P<year>\d{4})",
@@ -282,4 +283,5 @@ def read_if_plain(text: pa.Array, type: ValueType) -> pa.Array | None:
     except pa.ArrowInvalid:
         return None
     # Arrow also takes the year 0, which stands for no date.
-    return None if (pc.min(text).as_py() or "").startswith("0000") else values
+    first = pc.min(values).cast(pa.date32(), safe=False)
+    return None if first.is_valid and first.value < _FIRST_DAY else values
