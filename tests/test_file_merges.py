@@ -866,3 +866,41 @@ def test_a_cursor_that_was_blank_at_first_is_not_ranked_as_text(desk):
     assert "--rebuild" in loads.attempt().error
     loads.run(rebuild=True)
     assert pairs(loads) == [(1, 12)]
+
+
+@pytest.mark.parametrize("column", [{}, {"if_null": 0}, {"strip": " "}], ids=str)
+@pytest.mark.parametrize("type", ["text", "varchar(40)"])
+def test_numbers_are_not_ranked_in_a_users_column_of_text(desk, postgres, type, column):
+    postgres.sql(f"CREATE TABLE t (id int, v {type})")
+    desk.write("o_1.csv", "id,v\n1,100\n1,25\n")
+    loads = arriving(desk, postgres, mode="merge", key="id", cursor="v", columns={"v": column})
+    assert "is text in the table" in loads.attempt().error
+
+
+@pytest.mark.parametrize(("time", "column"), [("", {}), (" 08:00", {"type": "text"})], ids=str)
+def test_a_cursor_that_sorts_as_text_may_be_text_in_the_table(desk, postgres, time, column):
+    postgres.sql("CREATE TABLE t (id int, v text)")
+    loads = arriving(desk, postgres, mode="merge", key="id", cursor="v", columns={"v": column})
+    for day, month in enumerate("132"):
+        desk.write(f"o_{day}.csv", f"id,v\n1,2025-0{month}-01{time}\n")
+        loads.run()
+    assert pairs(loads) == [(1, f"2025-03-01{time}")]
+
+
+@pytest.mark.parametrize("engine", ["mysql", "duckdb"])
+def test_a_timezone_for_a_loaded_column_is_not_dropped(desk, new_store, engine):
+    desk.write("o_1.csv", "id,v\n1,2025-01-01 12:00:00\n")
+    (loads := arriving(desk, new_store(engine), mode="merge", key="id")).run()
+    loads.settings["columns"] = {"v": {"timezone": "Europe/Berlin"}}
+    assert "has a `timezone` now" in loads.attempt().error
+    loads.run(rebuild=True)
+    assert pairs(loads)[0][1].hour == 11
+
+
+def test_an_empty_file_in_a_replace_changes_no_type_under_a_view(desk, postgres):
+    loads = arriving(desk, postgres)
+    for rows in ("1,A1\n", "", "1,12\n"):
+        desk.write("o.csv", "id,v\n" + rows)
+        loads.run()
+        postgres.sql("CREATE OR REPLACE VIEW above AS SELECT * FROM t")
+    assert pairs(loads) == [(1, "12")]

@@ -232,6 +232,10 @@ def test_a_strangers_row_after_a_restore_is_not_erased(desk, lake, keys):
         assert "--full-refresh" in loads.attempt().error
     own = lake.arrow("t")
     lake.overwrite("t", own.set_column(0, own.field(0), [[900]]))
+    if lake.format == "delta":
+        table = lake.open("t")
+        table.delete()
+        table.restore(table.version() - 1)
     assert "did not put there" in loads.attempt(full_refresh=bool(keys)).error
     assert loads.ids() == [900]
 

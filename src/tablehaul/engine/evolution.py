@@ -15,6 +15,7 @@ from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, TypeMap, Wanted, fit_columns
+from tablehaul.schema.shapes import named_type
 from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import (
     INSTANT,
@@ -101,6 +102,16 @@ class Fitting:
         is_in_utc = column.type.arrow == LOCAL_TIME and self.loaded.has_instants(column.name)
         return replace(column.type, arrow=INSTANT) if is_in_utc and self.ours else column.type
 
+    def _refuse_new_zone(self, name: str, source: Column, present: ValueType) -> None:
+        has_zone = settings_of(source.name, self.route.job.settings).timezone
+        was_local = self.ours and not self.refilled and present.arrow in (LOCAL_TIME, pa.date32())
+        is_own = self.loaded.has_filled(name)
+        if has_zone and was_local and is_own and source.type.arrow == INSTANT:
+            raise DataError(
+                f"column {source.name!r} has a `timezone` now, but was loaded without one. Run "
+                "with --rebuild, which keeps only what the source still has."
+            )
+
     def _would_mix_zones(self, name: str, present: ValueType, found: ValueType) -> bool:
         """An engine with one type for both would take them without a word."""
         is_kept = self.ours and not self.refilled and self.loaded.has_filled(name)
@@ -118,6 +129,7 @@ class Fitting:
             source = self.snapshot.read_as(source, wanted.type, strictly=True)
         elif present and (self.ours or not holds(present, source.type)):
             source = self.snapshot.read_as(source, present, strictly=not self.ours)
+            self._refuse_new_zone(wanted.name, source, present)
             if self._would_mix_zones(wanted.name, present, source.type):
                 source = self.snapshot.read_as(source, MEASURED_TEXT, strictly=True)
         return replace(wanted, source=source, type=source.type)
@@ -233,14 +245,21 @@ def describe_changes(columns: Sequence[ColumnPlan], old: Table | None) -> list[s
     ]
 
 
-def refuse_rank_as_text(load: Load, types: TypeMap) -> None:
+def refuse_rank_as_text(load: Load, found: Table, types: TypeMap, settings: TableSettings) -> None:
     """As where the first file had no value for the cursor."""
     for column in map(load.column, load.ranked_by if load.mode == "merge" else ()):
-        source = column.source
-        is_typed = source.is_written and not (column.shape or is_plain_text(types.fit(source.type)))
-        if is_typed and not source.type.is_text and is_plain_text(column.target.type):
+        source, target = column.source, column.target.type
+        if source.type.is_text:  # perhaps only because the table's column is
+            source = next((c for c in found.columns if c.name == source.name), source)
+        has_its_type = not (source.type.is_text or is_plain_text(types.fit(source.type)))
+        is_iso_date = pa.types.is_date32(source.type.arrow) and not source.is_respelled
+        is_at_risk = source.is_written and has_its_type and not is_iso_date
+        declared = settings_of(source.name, settings).type
+        is_wanted = declared and named_type(declared).is_text
+        if is_at_risk and target.is_text and target.kind in (None, "padded") and not is_wanted:
             raise DataError(
                 f"the cursor {source.name!r} is text in the table, where its values could sort "
-                "otherwise. Run with --rebuild, which keeps only what the source still has; or, "
-                "if they do sort as text, give it `type: text`."
+                "otherwise. If they do sort as text, give it `type: text`. Else give it its "
+                "`type`, and change the table's column or run with --rebuild, which keeps only "
+                "what the source still has."
             )

@@ -160,7 +160,7 @@ class _Planner:
         )
         load = replace(self._load(*fitting.fit(wanted), cleared), secret_keys=secret_keys)
         if not is_comparison:
-            refuse_rank_as_text(load, route.destination.types)
+            refuse_rank_as_text(load, self._snapshot.table, route.destination.types, self._settings)
             load = replace(load, users_columns=self._claim.users_columns(load, self._loaded))
         ended = [
             s
@@ -199,7 +199,8 @@ class _Planner:
     def _is_unused(self) -> bool:
         route, claim = self._route, self._claim
         is_own = claim.ours and not claim.shared and route.job.settings.on_schema_change == "evolve"
-        was_empty = self._reading.selection.records and self._earlier and not self._earlier.rows
+        gathers = self._reading.selection.records and self._mode != "replace"
+        was_empty = gathers and self._earlier and not self._earlier.rows
         return bool(is_own and was_empty and not route.destination.count(route.target, 1))
 
     def _interim_state(self, load: Load) -> State | None:

@@ -357,7 +357,8 @@ class Survey:
             return Verdict(MEASURED_TEXT, remark=FINER_THAN_MICROSECONDS)
         if "zoned" in forms and len(forms) > 1:
             return Verdict(
-                MEASURED_TEXT, remark="only some of its times name a zone; give it a `timezone`"
+                MEASURED_TEXT,
+                remark="only some of its times name a zone; give it a `timezone`, with --rebuild",
             )
         arrow = INSTANT if "zoned" in forms else LOCAL_TIME if "local" in forms else pa.date32()
         matters = self.dates.proven or self.dates.differ

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
-from itertools import takewhile
+from itertools import dropwhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -134,7 +134,8 @@ class _Table(LakeTable):
         return any(map(_WRITES.fullmatch, self._operations()))
 
     def was_written_since_rollback(self) -> bool:
-        return any(map(_WRITES.fullmatch, takewhile("RESTORE".__ne__, self._operations())))
+        in_turn = reversed(list(self._operations()))
+        return any(map(_WRITES.fullmatch, dropwhile("RESTORE".__ne__, in_turn)))
 
     def layout(self, schema: pa.Schema, partition_by: tuple[str, ...]) -> Layout:
         require_columns(partition_by, schema.names)
