@@ -26,7 +26,7 @@ LONG = (
     "redshift|snowflake|bigquery|mssql|warehouses|druzhba|sql2sf|glue_extract|clusters|deploy"
     "|embulk|delta|iceberg|sqlalchemy|generic|airflow|builds|flat_memory|memory_is_flat"
     "|test_report|test_plugins|test_model|test_paging|test_large_loads|test_file_merges|test_file_versions"
-    r"|test_file_moves|test_query_bounds|test_egress|\bs3\b|IntoS3"
+    r"|test_file_moves|test_file_keys|test_query_bounds|test_egress|\bs3\b|IntoS3"
 )
 
 # No client may look for a real account, or reach beyond this machine.

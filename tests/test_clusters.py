@@ -131,6 +131,17 @@ def test_files_are_shared_out_and_typed_alike(dask, postgres, tmp_path):
     ) == [(300_001, 300_001, 0.5)]
 
 
+def test_a_respelled_key_that_only_a_worker_reads_stops_the_table(dask, postgres, tmp_path):
+    lines = "".join(f"{n:07},{'x' * 60}\n" for n in range(10**5))
+    (tmp_path / "1.csv").write_text(f"id,v\n{lines}")
+    (tmp_path / "2.csv").write_text("id,v\n7,again\n")
+    settings = {"mode": "merge", "key": "id"}
+    [table] = tablehaul.copy(
+        tmp_path / "*.csv", postgres.url, to="t", settings=settings, executor=dask.executor
+    ).tables
+    assert "2.csv has the key 7, and an earlier file 0000007" in table.error
+
+
 @pytest.mark.parametrize("engine", ["postgres", "delta"])
 def test_a_merge_with_deletes_and_rejects(dask, source, new_store, engine):
     source.sql("ALTER TABLE t ADD n int, ADD odd text", "UPDATE t SET n = id")

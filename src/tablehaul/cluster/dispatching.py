@@ -24,6 +24,7 @@ from tablehaul.cluster.tasks import (
 )
 from tablehaul.connectors.messages import Chunk, Reach, Receipt, Selection, Staging
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.connectors.state import KeyForms
 from tablehaul.engine.moving import require_all_staged, too_many_bad_rows
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
@@ -67,9 +68,13 @@ class _ByWorkers(Transfer):
         self._route = route
         self._relay: Relay | None = None
         self._highest: Reach | None = None
+        self._key_forms = dict(snapshot.key_forms())
 
     def highest(self) -> Reach | None:
         return self._highest
+
+    def key_forms(self) -> KeyForms:
+        return self._key_forms
 
     def _new_stage(self, chunk_count: int, stack: ExitStack) -> Stage:
         target: Writing | RelayFolder
@@ -106,6 +111,8 @@ class _ByWorkers(Transfer):
         self._note_counts(outcome.counts)
         with self._changed:
             self._highest = outcome.highest
+            for name, forms in outcome.key_forms.items():
+                self._key_forms[name] = [*{*self._key_forms[name], *forms}]
             self.remarks |= dict.fromkeys(outcome.remarks)
             self.rejected += outcome.rejected
             if self._most_bad_rows is not None and len(self.rejected) > self._most_bad_rows:

@@ -19,6 +19,7 @@ from tablehaul.config.files import WriteSettings
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Chunk, Reach, Receipt, Rejected, Selection, Staging
 from tablehaul.connectors.records.snapshot import RecordSnapshot
+from tablehaul.connectors.state import KeyForms
 from tablehaul.frozen import frozen
 from tablehaul.schema.values import Limits
 
@@ -117,6 +118,7 @@ class Outcome:
     counts: Mapping[str, int]
     remarks: tuple[str, ...]
     highest: Reach | None
+    key_forms: KeyForms
 
 
 Task = ReadChunk | ReadTables | Fetch

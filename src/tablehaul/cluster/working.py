@@ -206,6 +206,7 @@ class _Work:
             dict(self._counts),
             tuple(snapshot.remarks(stage.staging.load.read_columns)),
             snapshot.highest(),
+            snapshot.key_forms(),
         )
         if receipt.is_earlier:
             raise _StagedBefore(outcome)

@@ -51,6 +51,15 @@ class Basis:
         return tuple(map(self.load.column, self.key)) or self.columns
 
 
+def key_basis(load: Load, types: TypeMap) -> Basis:
+    """For reading only the keys of a load."""
+    columns = tuple(map(load.column, load.key))
+    keys = Load(
+        load.state_key, "append", columns, load.existing, tag=load.tag, alongside=load.alongside
+    )
+    return Basis(keys, types, columns, load.key)
+
+
 @contextmanager
 def open_ledger(basis: Basis, keeps: Sequence[Side] = ()) -> Iterator["Ledger"]:
     """Of the sides that it `keeps`, the rows themselves can be had again."""
@@ -134,7 +143,7 @@ class Ledger:
     def add_keys(self, name: str, arrays: Mapping[str, pa.Array]) -> None:
         """From just the identifying columns."""
         if self.basis.key:
-            self._query(
+            self.query(
                 f"INSERT INTO {name} SELECT k FROM part",
                 {"k": self._spelled(self._forms(arrays, self.basis.identifying))},
             )
@@ -191,9 +200,10 @@ class Ledger:
             f"SELECT *, {whole} AS h{'' if basis.key else ', CAST(h AS VARCHAR) AS k'} FROM "
             f"(SELECT n, {named}, {', '.join(cells)} FROM part)"
         )
-        self._query(f"{start} SELECT {selected} FROM ({rows}){condition}", part)
+        self.query(f"{start} SELECT {selected} FROM ({rows}){condition}", part)
 
-    def _query(self, sql: str, part: Mapping[str, pa.Array]) -> None:
+    def query(self, sql: str, part: Mapping[str, pa.Array]) -> None:
+        """The statement finds these columns in the table `part`."""
         with self._database.cursor() as cursor:
             cursor.register("part", pa.table(dict(part)))
             cursor.execute(sql)

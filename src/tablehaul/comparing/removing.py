@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from tablehaul.comparing.ledger import Basis, Ledger, open_ledger
+from tablehaul.comparing.ledger import Ledger, key_basis, open_ledger
 from tablehaul.comparing.sides import Sides
 from tablehaul.connectors.messages import Chunk, Load, Removal
 from tablehaul.connectors.protocols import Snapshot
@@ -69,16 +69,7 @@ def find_deletions(
 ) -> tuple[Removal | None, int, str | None]:
     """In the snapshot whose window was just staged. Also the copy's live rows, and any remark."""
     settings = route.job.settings
-    keys = Load(
-        load.state_key,
-        "append",
-        tuple(map(load.column, load.key)),
-        load.existing,
-        tag=load.tag,
-        alongside=load.alongside,
-    )
-    basis = Basis(keys, route.destination.types, keys.columns, load.key)
-    with open_ledger(basis, ["copy"]) as ledger:
+    with open_ledger(key_basis(load, route.destination.types), ["copy"]) as ledger:
         # It ends before anything is staged, since SQLite cannot commit beside a reader.
         with route.destination.snapshot(load) as copy:
             sides = Sides(run, route, snapshot, copy, ledger)

@@ -1,92 +1,145 @@
 """Refusing a key that is another's number, written otherwise, since one row would land twice."""
 
-from collections.abc import Iterator, Mapping
-from itertools import permutations
+from collections.abc import Collection, Mapping
+from functools import partial
+from itertools import product
 
 import pyarrow as pa
 
 from tablehaul import compute as pc
-from tablehaul.connectors.messages import Chunk, Load, WrittenKeys
+from tablehaul.comparing.forms import comparable
+from tablehaul.comparing.ledger import Basis, Ledger, key_basis, open_ledger
+from tablehaul.comparing.sides import Sides
+from tablehaul.connectors.messages import Chunk, Load, Selection
+from tablehaul.connectors.protocols import Snapshot
 from tablehaul.connectors.state import KeyForms
 from tablehaul.engine.route import Route
+from tablehaul.engine.run import Run
 from tablehaul.errors import DataError
+from tablehaul.formats.headings import names_a_label
+from tablehaul.schema import shapes
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.schema.types import TEXT
+from tablehaul.spelling.keys import CUT, UNCUT, as_numbers, in_form, may_be_alike
+from tablehaul.spelling.printing import as_text
 
-_SECOND_WAY = "its files have begun to write keys in a second way"  # it shows no masked value
+_IN_THE_TABLE = -1  # in place of a file's number
 _FOR_NUMBERS = '; if all are numbers, give it `format: "0.0"` (or "0,0") and run with --rebuild'
-_FIRST_ZERO = {*permutations(["1.5", "1.50"]), *permutations(["1,5", "1,50"])}
-_SIGN_AND_DIGITS = r"""^(?:(-)|[+']|=")?0*(\d+?)(?:\.0+|(\.\d*[1-9])0*|")?$"""
+# Keys that come in one file, or are both in the table, are different ones.
+_TWINS = """
+    WITH seen AS (SELECT DISTINCT file, {written} AS written, {numbers} AS numbers FROM keys),
+    firsts AS (SELECT written, numbers, min(file) AS file FROM seen GROUP BY ALL)
+    SELECT later.file, later.written, earlier.written
+    FROM firsts later JOIN firsts earlier USING (numbers)
+    WHERE earlier.file < later.file AND NOT EXISTS (
+        FROM seen WHERE seen.file = later.file AND seen.written = earlier.written
+    )
+    ORDER BY ALL LIMIT 1
+"""
 
 
 def check_keys(
-    route: Route, load: Load, written: Mapping[str, WrittenKeys], known: KeyForms
+    run: Run,
+    route: Route,
+    source: Snapshot,
+    selection: Selection,
+    load: Load,
+    written: KeyForms,
+    known: KeyForms,
 ) -> KeyForms:
     """Returns the forms for the next state. They spare most tables the search."""
-    forms = {name: {*known.get(name, ()), *keys.forms} for name, keys in written.items()}
-    for column in load.columns:
+    forms = {name: sorted({*known.get(name, ()), *own}) for name, own in written.items()}
+    doubted: dict[ColumnPlan, Collection[str]] = {}
+    for column in map(load.column, load.key):
         name = column.source.name
-        if name not in written or not column.target.type.is_text:
-            continue
-        own, earlier = written[name].forms, set(known.get(name, ()))
-        pairs = {pair for pair in permutations(forms[name], 2) if _may_become(*pair)}
-        # Where the loaded values cannot be compared, a form that is new has to tell.
-        # Of decimals, one that first ends in a zero tells nothing.
-        telling = (pair for pair in pairs if pair not in _FIRST_ZERO)
-        if column.shape and any(len({*pair} & earlier) == 1 for pair in telling):
-            raise _refusal(column, _SECOND_WAY)
-        if written[name].by_file and any({*pair} & own for pair in pairs):
-            _refuse_twins(route, load, column, written[name])
-    return {name: sorted(each) for name, each in forms.items()}
+        if {CUT, UNCUT} <= set(forms.get(name, ())):
+            raise DataError(
+                f"column {name!r}: some of its long keys have only zeros after the fifteenth "
+                "digit, as a spreadsheet writes them, so one row could land twice. Export that "
+                "file again, and if it was loaded, run with --rebuild. If the keys are really so, "
+                "give the column a `type` (if masked, `type: text`)."
+            )
+        pairs = product(written.get(name, ()), forms.get(name, ()))
+        if column.target.type.is_text and any(a != b and may_be_alike(a, b) for a, b in pairs):
+            doubted[column] = set(forms[name]) - {CUT, UNCUT}
+    has_rows = not load.is_new and load.mode != "replace"
+    has_rows &= all(load.column(name).change != "add" for name in load.key)
+    if doubted and (has_rows or len(selection.files) > 1):
+        with open_ledger(key_basis(load, route.destination.types)) as ledger:
+            search = _Search(ledger, doubted)
+            if has_rows:
+                with route.destination.snapshot(load, with_deleted=True) as copy:
+                    for arrays, _ in Sides(run, route, source, copy, ledger).copy_batches(Chunk()):
+                        search.add(_IN_THE_TABLE, arrays)
+            search.read_files(Sides(run, route, source, None, ledger), source, selection)
+            search.note_masked_spellings(source, selection, route.job.settings.mask_secret)
+            search.refuse_twins(selection)
+    return forms
 
 
-def _may_become(one: str, other: str) -> bool:
-    if one.isdecimal() and other.isdecimal():
-        return one.startswith("0") and int(other) < int(one)
-    return _family(one) == _family(other)
+class _Search:
+    """`keys` has each part of a key as it is written, `w…`, and as a number, `n…`."""
+
+    def __init__(self, ledger: Ledger, doubted: Mapping[ColumnPlan, Collection[str]]) -> None:
+        self._ledger, self._doubted = ledger, doubted
+        self._basis: Basis = ledger.basis
+        self._places = range(len(self._basis.columns))
+        columns = ", ".join(f"w{at} VARCHAR, n{at} VARCHAR" for at in self._places)
+        ledger.run(f"CREATE TABLE keys (file INTEGER, {columns})")
+
+    def add(self, file: int, arrays: Mapping[str, pa.Array]) -> None:
+        part = {}
+        for at, column in enumerate(self._basis.columns):
+            keys = as_text(comparable(arrays[column.target.name], column, self._basis.types))
+            part[f"w{at}"] = part[f"n{at}"] = keys
+            if column in self._doubted and not _is_masked(column):
+                part[f"n{at}"] = as_numbers(keys, is_label=names_a_label(column.source.name))
+        self._ledger.query(f"INSERT INTO keys SELECT {file}, * FROM part", part)
+
+    def read_files(self, sides: Sides, source: Snapshot, selection: Selection) -> None:
+        # Standard input has no file.
+        for at, own in enumerate([selection.of_files([f]) for f in selection.files] or [selection]):
+            source.select_anew(own)
+            sides.read_source(partial(self.add, at), self._basis.columns, chunks=[Chunk()])
+
+    def note_masked_spellings(self, source: Snapshot, selection: Selection, secret: bytes) -> None:
+        """A masked key shows no number, so the files' keys are masked in every form."""
+        for column in filter(_is_masked, self._doubted):
+            assert column.shape is not None
+            mask = partial(shapes.masked, shape=column.shape, key=secret)
+            is_label = names_a_label(column.source.name)
+            self._ledger.run("CREATE OR REPLACE TABLE spellings (written VARCHAR, number VARCHAR)")
+            source.select_anew(selection)
+            with source.reader(0) as reader:
+                for batch in reader.read([column], Chunk()):
+                    keys = pc.unique(shapes.edit_text(batch.columns[0], column.shape)).drop_null()
+                    numbers = mask(as_numbers(keys, is_label=is_label))
+                    others = (in_form(keys, f, is_label=is_label) for f in self._doubted[column])
+                    for written in (keys, *others):
+                        part = {"written": mask(pc.coalesce(written, keys)), "number": numbers}
+                        self._ledger.query("INSERT INTO spellings FROM part", part)
+            at = self._basis.columns.index(column)
+            self._ledger.run(
+                f"UPDATE keys SET n{at} = number FROM (SELECT DISTINCT * FROM spellings) "
+                f"WHERE w{at} = written"
+            )
+
+    def refuse_twins(self, selection: Selection) -> None:
+        written, numbers = (f"[{', '.join(f'{x}{at}' for at in self._places)}]" for x in "wn")
+        for file, later, earlier in self._ledger.run(
+            _TWINS.format(written=written, numbers=numbers)
+        ):
+            at = next(at for at in self._places if later[at] != earlier[at])
+            column = self._basis.columns[at]
+            name = selection.files[file].name if selection.files else "the input"
+            what = f"has the key {later[at]}, and an earlier file {earlier[at]}"
+            raise DataError(
+                f"column {column.source.name!r}: {name} "
+                f"{'writes an earlier key in a second way' if _is_masked(column) else what}, so "
+                "one row could land twice. If a spreadsheet has changed the keys, export that file "
+                "again, and if it was loaded, run with --rebuild. If they are different keys, give "
+                f"the column `type: text`{_FOR_NUMBERS * (not column.shape)}."
+            )
 
 
-def _family(form: str) -> tuple[bool, bool]:
-    """Whether it is negative, and whether it has a fraction."""
-    return form.startswith("-"), form.startswith(("1.5", "1,5"))
-
-
-def _refuse_twins(route: Route, load: Load, column: ColumnPlan, written: WrittenKeys) -> None:
-    """Those that come in one file, or are both in the table, are different keys."""
-    files = {file: pc.unique(pa.concat_arrays(parts)) for file, parts in written.by_file.items()}
-    numbers = pc.unique(_as_numbers(pa.concat_arrays(list(files.values()))))
-    earlier = pa.concat_arrays([pa.array([], pa.string()), *_loaded(route, load, column, numbers)])
-    for file, keys in files.items():
-        new = keys.filter(pc.invert(pc.is_in(keys, earlier)))
-        absent = earlier.filter(pc.invert(pc.is_in(earlier, keys)))
-        twins = pc.index_in(_as_numbers(new), _as_numbers(absent))
-        for at in pc.indices_nonzero(twins.is_valid())[:1].to_pylist():
-            what = f"{file} has the key {new[at]}, and an earlier file {absent[twins[at].as_py()]}"
-            raise _refusal(column, _SECOND_WAY if column.shape else what)
-        earlier = pa.concat_arrays([earlier, new])
-
-
-def _loaded(route: Route, load: Load, column: ColumnPlan, numbers: pa.Array) -> Iterator[pa.Array]:
-    if load.is_new or load.mode == "replace" or column.change == "add" or column.shape:
-        return
-    with route.destination.snapshot(load, with_deleted=True) as copy:
-        if copy is None:
-            return
-        [stored] = (each for each in copy.table.columns if each.name == column.target.name)
-        with copy.reader(0) as reader:
-            for batch in reader.read([ColumnPlan(stored, TEXT, stored, "keep")], Chunk()):
-                keys = batch.columns[0].cast(pa.string())
-                yield keys.filter(pc.is_in(_as_numbers(keys), numbers))
-
-
-def _as_numbers(keys: pa.Array) -> pa.Array:
-    keys = pc.replace_substring(keys, ",", ".")
-    return pc.replace_substring_regex(keys, _SIGN_AND_DIGITS, r"\1\2\3")
-
-
-def _refusal(column: ColumnPlan, what: str) -> DataError:
-    return DataError(
-        f"column {column.source.name!r}: {what}, so one row could land twice. If a spreadsheet has "
-        "changed the keys, export that file again, and if it was loaded, run with --rebuild. If "
-        f"they are different keys, give the column `type: text`{_FOR_NUMBERS * (not column.shape)}."
-    )
+def _is_masked(column: ColumnPlan) -> bool:
+    return bool(column.shape and column.shape.mask)

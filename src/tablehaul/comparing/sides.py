@@ -1,6 +1,6 @@
 """Reading a source and its copy into a ledger: all their rows, or only where checksums differ."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,8 @@ from tablehaul.schema.types import TEXT, same_native
 
 T = TypeVar("T")
 Method = Literal["checksums", "stream"]
-Take = Callable[[Mapping[str, pa.Array]], None]
+Arrays = Mapping[str, pa.Array]
+Take = Callable[[Arrays], None]
 
 _ROWS_PER_BUCKET, _MOST_BUCKETS = 512, 65_536
 # Below this, fetching the rows costs less than the extra queries.
@@ -135,6 +136,11 @@ class Sides:
             )
 
     def read_copy(self, chunk: Chunk, only_keys_in: str | None = None) -> None:
+        for arrays, foreign in self.copy_batches(chunk):
+            self._ledger.add("copy", arrays, foreign, only_keys_in=only_keys_in)
+
+    def copy_batches(self, chunk: Chunk) -> Iterator[tuple[Arrays, Arrays]]:
+        """The values as they were staged, and marks on those that cannot have been."""
         if self._copy is None:
             return
         columns = self._basis.columns
@@ -150,7 +156,7 @@ class Sides:
                         marks = more if marks is None else pc.or_(marks, more)
                     if marks is not None:
                         foreign[column.target.name] = marks
-                self._ledger.add("copy", arrays, foreign, only_keys_in=only_keys_in)
+                yield arrays, foreign
 
 
 def _plans_to_read_back(copy: Snapshot, columns: Sequence[ColumnPlan]) -> list[ColumnPlan]:

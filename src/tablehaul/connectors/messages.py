@@ -102,14 +102,6 @@ class SourceFile:
 
 
 @frozen
-class WrittenKeys:
-    """Of one column of a merge's files, the keys that are numbers, and their forms."""
-
-    forms: set[str] = field(default_factory=set)
-    by_file: dict[str, list[pa.Array]] = field(default_factory=dict)
-
-
-@frozen
 class OldRows:
     """The first or last rows, in some order, of those whose cursor is below a value."""
 
@@ -126,6 +118,7 @@ class RecordSelection:
 
     settings: TableSettings
     files: tuple[SourceFile, ...] | None = None
+    is_of_files: bool = False  # or of standard input, which has none to list
     later_files: tuple[SourceFile, ...] = ()  # may have the columns that the settings name
     # The destination's columns by their source names, and those that a file's have to meet.
     columns: tuple[str, ...] = ()

@@ -34,12 +34,12 @@ from tablehaul.connectors.messages import (
     Unfinished,
     Watch,
     Window,
-    WrittenKeys,
 )
 from tablehaul.connectors.runs import RunHistory
 from tablehaul.connectors.state import (
     DateOrders,
     Existing,
+    KeyForms,
     LoadedFile,
     State,
     StateKey,
@@ -116,7 +116,7 @@ class Snapshot(ABC):
         """For the next `State`."""
         return {}
 
-    def written_keys(self) -> Mapping[str, WrittenKeys]:
+    def key_forms(self) -> KeyForms:
         """By column, of what has been read."""
         return {}
 

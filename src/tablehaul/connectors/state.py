@@ -29,7 +29,7 @@ class LoadedFile:
 
 # By column, each delimiter and order of dates that its files have shown together.
 DateOrders = Mapping[str, Sequence[Sequence[str]]]
-# By key column, how its files have written whole numbers; see `records.key_forms`.
+# By key column, how its files have written numbers; see `spelling.keys`.
 KeyForms = Mapping[str, Sequence[str]]
 
 

@@ -30,6 +30,7 @@ def choose_records(run: Run, route: Route, existing: Existing, again: Rereading)
     must_meet = is_fixed or (mode != "replace" and not reloads and isinstance(source, FileSource))
     records = RecordSelection(
         settings,
+        is_of_files=isinstance(source, FileSource),
         columns=tuple(names.values()),
         order=tuple(names.values()) if must_meet and not settings.rename_columns else (),
         is_fixed=is_fixed,

@@ -118,11 +118,13 @@ class TableStaging:
         self.transfer = transfer = new_transfer(run, route, snapshot, work.staging)
         self.progress.enter("transfer")
         transfer.run(work.chunks)
-        if written := snapshot.written_keys():
+        if written := transfer.key_forms():
             from tablehaul.comparing.respelled_keys import check_keys
 
             known = plan.own_state.key_forms if plan.own_state and not run.options.reloads else {}
-            self._key_forms = check_keys(route, plan.load, written, known)
+            self._key_forms = check_keys(
+                run, route, snapshot, reading.selection, plan.load, written, known
+            )
         if work.position and isinstance(route.source, StreamSource):
             from tablehaul.engine.streams import position_after_stream
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tablehaul.connectors.messages import Chunk, Load, Reach, Receipt, Rejected, Staging
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.connectors.state import KeyForms
 from tablehaul.engine.events import RowsRead
 from tablehaul.engine.moving import Mover, refuse_bad_row
 from tablehaul.engine.route import Route
@@ -84,6 +85,9 @@ class Transfer:
 
     def highest(self) -> Reach | None:
         return self._snapshot.highest()
+
+    def key_forms(self) -> KeyForms:
+        return self._snapshot.key_forms()
 
     def _on_bad_row(self, error: BadValueError, describe: Callable[[], Rejected]) -> None:
         refuse_bad_row(error, len(self.rejected), self._most_bad_rows)

@@ -3,7 +3,7 @@
 import copy
 import re
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import accumulate, chain, islice, pairwise
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tablehaul import compute as pc
 from tablehaul.config.tables import ColumnSettings
-from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Reach, Selection, Window, WrittenKeys
+from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Reach, Selection, Window
 from tablehaul.connectors.protocols import Reader, Snapshot
 from tablehaul.connectors.records.columns import RecordColumn
 from tablehaul.connectors.records.findings import Findings
@@ -26,7 +26,7 @@ from tablehaul.connectors.records.ranking import (
 )
 from tablehaul.connectors.records.reach import Reaching
 from tablehaul.connectors.records.respelling import Respelling
-from tablehaul.connectors.state import DateOrders
+from tablehaul.connectors.state import DateOrders, KeyForms
 from tablehaul.errors import (
     ConfigError,
     DataError,
@@ -122,8 +122,8 @@ class RecordSnapshot(Snapshot, Reader):
     def date_orders(self) -> DateOrders:
         return self._respelling.date_orders(self._columns.values(), self._found.inputs.values())
 
-    def written_keys(self) -> Mapping[str, WrittenKeys]:
-        return self._key_writing.columns
+    def key_forms(self) -> KeyForms:
+        return {name: sorted(forms) for name, forms in self._key_writing.forms.items()}
 
     def _parts_of(self, parts: Parts, selection: Selection) -> Generator[Part, None, None]:
         with closing(parts(selection, self._names)) as found:
@@ -171,11 +171,9 @@ class RecordSnapshot(Snapshot, Reader):
             sample = sample if size < 32 * _SAMPLE_BYTES else None
         return sample
 
-    def _note_file(self, part: Part, records: Records, texts: set[str] | None = None) -> None:
-        if part.file is None:
-            return
-        self._key_writing.add(part.input.name, records, texts)
-        if part.file.address in self._columns_by_file:
+    def _note_file(self, part: Part, records: Records) -> None:
+        self._key_writing.add(part.input.name, records)
+        if part.file is None or part.file.address in self._columns_by_file:
             return
         names = None if records.are_keyed else records.columns.keys() - records.unnamed
         is_fussy = self._sought.needs_like_files or not self._sought.may_lose_columns
@@ -249,7 +247,6 @@ class RecordSnapshot(Snapshot, Reader):
         shared._selection = replace(self._selection, records=shared._sought)
         shared._found = Findings(shared._settings)
         shared._found.columns = self._columns
-        shared._key_writing = self._key_writing.for_a_worker()
         shared._filter, shared.workers = None, 0
         del shared._parts, shared._new_parts, shared._waiting
         return shared
@@ -281,7 +278,6 @@ class RecordSnapshot(Snapshot, Reader):
         yield self
 
     def read(self, columns: Sequence[ColumnPlan], chunk: Chunk) -> Iterator[Batch]:
-        texts = {plan.source.name for plan in columns if plan.target.type.is_text}
         while True:
             with self._lock:
                 part = next(self._waiting, None)
@@ -289,7 +285,7 @@ class RecordSnapshot(Snapshot, Reader):
                     return
                 self._found.inputs[part.input.name] = part.input
             records = part.records()
-            self._note_file(part, records, texts)
+            self._note_file(part, records)
             yield self._batch(part, records, columns)
 
     def _cells(self, records: Records, name: str) -> Cells:

@@ -1,0 +1,241 @@
+"""Keys that a spreadsheet or another program has written anew."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import SQL_ENGINES
+from tests.files import arriving, pairs
+
+MASKED = {"columns": {"id": {"mask": "hash"}}, "mask_key": "k" * 32}
+
+
+def arrive(desk, loads, days, head="id;v"):
+    """The error of the last file's run."""
+    for day, ids in enumerate(days):
+        desk.write(f"o_{day}.csv", f"{head}\n" + "".join(f"{id};x\n" for id in ids.split()))
+        if day < len(days) - 1:
+            loads.run()
+    return loads.attempt().error
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+@pytest.mark.parametrize("ends", [("", ".0"), (".0", ""), ("", ",0")], ids=str)
+@pytest.mark.parametrize(("key", "last"), [("id", 1234567890123456), ("product_code", 20)])
+def test_keys_as_pandas_writes_them_are_the_same_keys(desk, key, last, ends, one_by_one):
+    loads = arriving(desk, desk.store, mode="merge", key=key)
+    for day, end in enumerate(ends, 1):
+        desk.write(f"o_2025-02-0{day}.csv", f"{key};v\n1{end};day {day}\n{last}{end};day {day}")
+        if one_by_one or day == 2:
+            loads.run(verify=True)
+    assert pairs(loads) == [(1, "day 2"), (last, "day 2")]
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+@pytest.mark.parametrize(
+    ("format", "keys"),
+    [
+        ("csv", ("007 120 1000", "7 120")),
+        ("csv", ("7 120", "007 120")),
+        ("csv", ("007 A1", "0007")),
+        ("csv", ("7 A1", "7.00")),
+        ("csv", ("02134 10001 0", "2134 10001 0")),
+        ("csv", ("001 002", "001 2")),
+        ("csv", ("00123 789", "123 789")),
+        ("csv", ("+14155550100", "14155550100")),
+        ("csv", ("-007 A1", "-7")),
+        ("csv", ("-7 A1", "-7.0")),
+        ("csv", ("1.50 2.25", "1.5 2.25")),
+        ("csv", ("'007 '120", "007 120")),
+        ("csv", ('="007" ="120"', "7 120")),
+        ("jsonl", ("7 8", "7.0 8.0")),
+    ],
+    ids=str,
+)
+def test_keys_that_a_program_has_written_anew_do_not_land_twice(desk, format, keys, one_by_one):
+    loads = arriving(desk, desk.store, path="o_*", mode="merge", key="id")
+    head, row = ("id,v\n", "%s,%s\n") if format == "csv" else ("", '{"id":"%s","v":"%s"}\n')
+    for day, ids in enumerate(keys, 1):
+        rows = "".join(row % (id, f"day {day}") for id in ids.split())
+        file = desk.write(f"o_2025-02-0{day}.{format}", head + rows)
+        if one_by_one and day == 1:
+            loads.run()
+            file.unlink()
+    assert "one row could land twice" in loads.attempt().error
+    stated = {"columns": {"id": {"type": "text"}}, "changed_files": "replace"}
+    (loads := arriving(desk, desk.store, path="o_*", mode="merge", key="id", **stated)).run()
+    assert set(loads.ids()) == set(" ".join(keys).split())
+
+
+def test_keys_that_lost_their_zeros_can_be_read_as_numbers(desk):
+    desk.write("o_1.csv", "id,v\n007,old\n120,old\n")
+    arriving(desk, desk.store, mode="merge", key="id").run()
+    desk.write("o_2.csv", "id,v\n7,new\n")
+    loads = arriving(desk, desk.store, mode="merge", key="id", columns={"id": {"format": "0.0"}})
+    loads.run(rebuild=True)
+    assert pairs(loads) == [(7, "new"), (120, "old")]
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "delta", "snowflake"])
+def test_a_key_that_lost_its_zeros_is_found_in_the_table(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="merge", key="id")
+    for day, id in enumerate(["00123", "456", "123"]):
+        desk.write(f"o_{day}.csv", f"id,v\n{id},x\n")
+        error = loads.attempt().error
+    assert "o_2.csv has the key 123, and an earlier file 00123" in error
+    assert sorted(loads.ids()) == ["00123", "456"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("007 7", "7", "007"),
+        ("007", "120", "1000 A1"),
+        ("250.0 250.1", "486"),
+        ("0123", "777"),
+        ("007 -008", "-7 8"),
+    ],
+    ids=str,
+)
+def test_keys_with_zeros_that_raise_no_doubt(desk, keys):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    for day, ids in enumerate(keys, 1):
+        desk.write(f"o_{day}.csv", "id,v\n" + "".join(f"{id},x\n" for id in ids.split()))
+        loads.run(verify=True)
+    assert set(loads.ids()) == set(" ".join(keys).split())
+
+
+def test_keys_with_a_point_are_text_once_one_has_a_fraction(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    desk.write("a.csv", "id,v\n" + "".join(f"{n}.0,{'x' * 200}\n" for n in range(1, 60_001)))
+    loads.run()
+    with (desk.folder / "a.csv").open("a") as file:
+        file.write("1.1,x\n1.10,x\n")
+    assert "--rebuild" in loads.attempt().error
+    assert loads.run(rebuild=True).inserted == 60_002
+    assert {"1.0", "1.1", "1.10"} <= set(loads.ids())
+
+
+@pytest.mark.parametrize(("other", "power"), [("7", "E+14"), ("A1", "E+14"), ("7", "e+014")])
+@pytest.mark.parametrize("is_first", [False, True])
+def test_long_keys_that_a_spreadsheet_has_rounded(desk, other, power, is_first):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    if not is_first:
+        desk.write("o_1.csv", f"id,v\n400638133393101,x\n{other},x\n")
+        loads.run()
+    desk.write("o_2.csv", f"id,v\n4.00638{power},x\n4.00638{power},y\n{other},x\n")
+    assert "a spreadsheet has rounded" in loads.attempt().error
+
+
+@pytest.mark.parametrize("column", [{}, {"format": "0.0"}], ids=str)
+def test_a_masked_key_that_lost_its_zeros_stops_unseen(desk, column):
+    masks = {"columns": {"id": {"mask": "hash", **column}}, "mask_key": "k" * 32}
+    loads = arriving(desk, desk.store, mode="merge", key="id", **masks)
+    for day, id in enumerate(["0081736", "81736"]):
+        desk.write(f"o_{day}.csv", f"id,v\n{id},x\n")
+    error = loads.attempt().error
+    assert "one row could land twice" in error and "81736" not in error
+
+
+def test_decimal_keys_of_another_country_do_not_land_twice(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    desk.write("o_1.csv", "id;v\n1.5;x\n2.25;x\n")
+    loads.run()
+    desk.write("o_2.csv", "id;v\n1,5;y\n2,25;y\n")
+    assert "one row could land twice" in loads.attempt().error
+
+
+def test_a_masked_decimal_key_may_end_in_a_zero(desk):
+    masks = {"columns": {"id": {"mask": "hash"}}, "mask_key": "k" * 32}
+    loads = arriving(desk, desk.store, mode="merge", key="id", **masks)
+    for day, id in enumerate(["1.25", "3.50"]):
+        desk.write(f"o_{day}.csv", f"id,v\n{id},x\n2.75,x\n")
+        loads.run()
+    assert len(loads.ids()) == 3
+
+
+def test_versions_in_later_files_are_other_keys(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="version")
+    for day, version in enumerate(["1.1", "1.10"]):
+        desk.write(f"o_{day}.csv", f"version,v\n{version},x\n")
+        loads.run()
+    assert pairs(loads) == [("1.1", "x"), ("1.10", "x")]
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ("0081736 5", "81736"),
+        ("81736 005", "0081736"),
+        ("81736.50 2.25", "81736.5"),
+        ("81736,500 2,125", "81736.5"),
+        ("'0081736 5", "81736"),
+        ('="81736" 5', "81736"),
+        ("-0081736 -5", "-81736"),
+        ("81736.0 5", "81736"),
+    ],
+    ids=str,
+)
+def test_a_masked_key_is_sought_in_every_form_that_was_loaded(desk, days):
+    loads = arriving(desk, desk.store, mode="merge", key="id", **MASKED)
+    error = arrive(desk, loads, days)
+    assert "one row could land twice" in error and "81736" not in error
+    assert len(loads.ids()) == 2
+
+
+def test_masked_keys_of_a_new_form_that_are_no_earlier_ones(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id", **MASKED)
+    assert arrive(desk, loads, ["007 008 A1", "9 10.0", "007 9"]) is None
+    assert len(loads.ids()) == 5
+
+
+@pytest.mark.parametrize("masks", [{}, MASKED], ids=["plain", "masked"])
+@pytest.mark.parametrize(
+    ("days", "is_twin"),
+    [
+        (("001;7;2025-01-31", "1;8;2025-01-31"), False),
+        (("001;7;2025-01-31", "1;7;2025-02-01"), False),
+        (("001;7;2025-01-31", "1;7;2025-01-31"), True),
+        (("001;007;2025-01-31", "1;7;2025-01-31"), True),
+        (("001;;2025-01-31 2;A;2025-01-31", "1;;2025-01-31"), True),
+    ],
+    ids=str,
+)
+def test_a_key_of_several_columns_is_compared_whole(desk, days, is_twin, masks):
+    loads = arriving(desk, desk.store, mode="merge", key=["id", "shop", "day"], **masks)
+    error = arrive(desk, loads, days, head="id;shop;day;v")
+    assert "one row could land twice" in error if is_twin else len(loads.ids()) == 2
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("masks", [{}, MASKED], ids=["plain", "masked"])
+def test_long_keys_that_a_spreadsheet_has_cut_to_fifteen_digits(desk, order, masks):
+    days = ["1234567890123456789 1334567890123456781", "1234567890123450000 1334567890123450000"]
+    loads = arriving(desk, desk.store, mode="merge", key="id", **masks)
+    assert "only zeros after the fifteenth digit" in arrive(desk, loads, days[::order])
+    assert len(loads.ids()) == 2
+
+
+def test_long_keys_may_end_in_zeros(desk):
+    days = ["1234567890123451 1234567890123452", "1234567890123460", "1234567890123470"]
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    assert arrive(desk, loads, days) is None
+    assert len(loads.ids()) == 4
+
+
+def test_keys_from_standard_input_are_compared_too(duckdb):
+    def piped(key):
+        command = ["copy", "-", duckdb.url, "--to", "t", "--mode", "merge", "--key", "id"]
+        return subprocess.run(
+            [sys.executable, "-m", "tablehaul", *command],
+            input=f"id,v\n{key},x\n",
+            capture_output=True,
+            text=True,
+        )
+
+    assert piped("007").returncode == piped("8").returncode == 0
+    for key, cause in (("7", "could land twice"), ("4.00638E+12", "has rounded")):
+        ended = piped(key)
+        assert ended.returncode and cause in " ".join((ended.stdout + ended.stderr).split())
+    assert duckdb.rows("t") == [("007", "x"), ("8", "x")]
