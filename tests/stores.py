@@ -192,6 +192,7 @@ class SqliteStore(SqlStore):
 
 
 class ParquetStore(Store):
+    is_whole_after_a_kill = False
     lacks = frozenset({"infinite date"})
 
     def __init__(self, path):

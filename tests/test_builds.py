@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,9 @@ def checkout(tmp_path):
     shutil.copytree(ROOT / "src", folder / "src", ignore=products)
     for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
+    (folder / "examples").mkdir()
+    for name in ("pipeline.yml", "shop.db", "warehouse.duckdb"):
+        (folder / "examples" / name).touch()
     return folder
 
 
@@ -53,6 +57,9 @@ def test_the_codecs_raise_and_never_crash(checkout):
 def test_it_installs_elsewhere_and_runs_the_main_job(checkout, tmp_path, postgres, mysql):
     # With no flag, `build` makes the sdist and then the wheel from it.
     call(sys.executable, "-m", "build", cwd=checkout, env=os.environ | {"CFLAGS": "-O0"})
+    with tarfile.open(*(checkout / "dist").glob("*.tar.gz")) as sdist:
+        examples = [Path(name).name for name in sdist.getnames() if "/examples/" in name]
+    assert examples == ["pipeline.yml"]
     [package] = (checkout / "dist").glob("*.whl")
     environment = tmp_path / "environment"
     call(sys.executable, "-m", "venv", "--without-pip", environment)

@@ -90,7 +90,7 @@ def test_a_table_that_has_not_grown_may_be_someone_elses_too(source, destination
 
 
 @pytest.mark.parametrize("engine", [*LAKES, *WAREHOUSES, "generic-sqlite"])
-def test_and_so_in_other_destinations(source, new_store, engine):
+def test_someone_elses_rows_are_noticed_in_other_destinations(source, new_store, engine):
     (loads := Loads(source, destination := new_store(engine))).run()
     if engine not in LAKES:
         loads.run(since=1, until=2, column="id")
@@ -128,7 +128,7 @@ def test_edits_by_hand_are_overwritten(new_store, destination, key):
         ("", "1.0"),
     ],
 )
-def test_and_so_between_sqlite_files(new_store, type, value):
+def test_edits_are_overwritten_between_sqlite_files(new_store, type, value):
     source, destination = new_store("sqlite"), new_store("sqlite")
     rows = ", ".join(f"({n}, {value})" for n in range(5))
     source.sql(f"CREATE TABLE t (id int, v {type})", f"INSERT INTO t VALUES {rows}")
@@ -200,7 +200,7 @@ def test_what_tablehaul_did_is_no_change_by_hand(source, destination, step):
     assert destination.rows("t") == [(5, "five")]
 
 
-def test_nor_is_the_compaction_of_a_delta_table(source, new_store):
+def test_the_compaction_of_a_delta_table_is_no_change_by_hand(source, new_store):
     rows = [(n, str(n) * 99) for n in range(3, 3000)]
     source.insert("t", rows)
     loads = Loads(source, new_store("delta"), split={"column": "id", "step": 1000})
@@ -508,11 +508,11 @@ def test_a_domain_of_the_same_name_may_be_narrower(new_store):
     assert destination.rows("t") == [(Decimal("1.255"),)]
 
 
-def test_a_column_of_whole_numbers_takes_no_fraction(postgres, duckdb):
+def test_a_column_of_whole_numbers_is_widened_for_a_fraction(postgres, duckdb):
     postgres.sql("CREATE TABLE t AS SELECT 1.255 AS v")
     duckdb.sql("CREATE TABLE t (v BIGNUM)")
-    [table] = tablehaul.copy(postgres.url, duckdb.url).tables
-    assert table.error or Decimal(duckdb.rows("t")[0][0]) == Decimal("1.255")
+    copy(postgres, duckdb)
+    assert duckdb.rows("t") == [(Decimal("1.255"),)]
 
 
 def test_floats_already_loaded_never_become_text(postgres, destination):

@@ -111,7 +111,7 @@ def test_an_export_that_has_not_ended_is_not_taken_for_whole(desk, pick, folder,
 
 
 @pytest.mark.parametrize("pick", ["all", "latest", "last_export"])
-def test_nor_is_one_that_lacks_the_mark_of_the_earlier_ones(desk, pick):
+def test_an_export_that_lacks_the_mark_of_the_earlier_ones_is_not_whole(desk, pick):
     times = {"2025-06-01/part-0.csv": DAY, "2025-06-02/part-0.csv": 2 * DAY}
     loads = written(desk, times, pick=pick)
     os.utime(desk.write("2025-06-01/_SUCCESS", ""), (DAY, DAY))
@@ -121,7 +121,7 @@ def test_nor_is_one_that_lacks_the_mark_of_the_earlier_ones(desk, pick):
     assert loads.ids() == ([0, 1] if pick == "all" else [1])
 
 
-def test_nor_is_one_that_has_started_and_not_committed(desk):
+def test_an_export_that_has_started_and_not_committed_is_not_whole(desk):
     loads = written(desk, {"s/part-00000-tid-77-a.csv": DAY}, pick="last_export")
     desk.write("s/_started_77", "")
     assert "but no _committed_77" in loads.attempt().error
@@ -139,7 +139,7 @@ def test_nor_is_one_that_has_started_and_not_committed(desk):
         (["eu/{}.csv", "us/{}.csv"], "no file like us/2025-06-01.csv"),
     ],
 )
-def test_nor_is_one_that_lacks_a_part(desk, names, complaint):
+def test_an_export_that_lacks_a_part_is_not_whole(desk, names, complaint):
     times = {name.format(f"2025-06-0{day}"): day * DAY for day in (1, 2) for name in names}
     loads = written(desk, dict([*times.items()][:3]), pick="last_export")
     assert complaint in loads.attempt().error

@@ -323,7 +323,7 @@ def test_rows_with_no_key_are_not_merged_into_one(desk, blank):
     assert len(desk.load(text, mode="merge", key=["email", "name"]).rows) == 3
 
 
-def test_nor_those_of_files_that_come_in_different_runs(desk):
+def test_keyless_rows_of_different_runs_are_not_merged_into_one(desk):
     loads = arriving(desk, desk.store, mode="merge", key="id")
     desk.write("1.csv", "id,v\n1,a\n,b\n")
     loads.run()
@@ -333,7 +333,7 @@ def test_nor_those_of_files_that_come_in_different_runs(desk):
 
 @pytest.mark.parametrize("blank", ["NULL", "''"])
 @pytest.mark.parametrize("engine", SQL_ENGINES)
-def test_nor_those_of_a_database(new_store, duckdb, engine, blank):
+def test_keyless_rows_of_a_database_are_not_merged_into_one(new_store, duckdb, engine, blank):
     source = new_store(engine)
     source.sql("CREATE TABLE t (email varchar(9), n int)", f"INSERT INTO t VALUES ({blank}, 1)")
     loads = Loads(source, duckdb, key="email", cursor="n", lookback=0)

@@ -406,7 +406,7 @@ def test_a_file_that_is_cut_within_a_line_changes_no_value(
     assert pairs(loads)[-1] == (8, 250)
 
 
-def test_nor_in_a_destination_that_is_one_file(desk, tmp_path):
+def test_a_cut_file_changes_no_value_in_a_destination_that_is_one_file(desk, tmp_path):
     whole, copy = rows(range(9), "250000"), tmp_path / "copy.csv"
     tablehaul.copy(desk.write("s.csv", whole), copy).raise_for_failure()
     [table] = tablehaul.copy(desk.write("s.csv", whole[:-4]), copy).tables

@@ -476,7 +476,7 @@ def test_future_records_do_not_hide_those_of_a_source_that_is_behind(duckdb, val
     assert load(t, duckdb, cursor="u", key="id").inserted == 1
 
 
-def test_nor_is_a_placeholder(duckdb, monkeypatch):
+def test_a_placeholder_is_not_the_position(duckdb, monkeypatch):
     monkeypatch.setattr(streams, "FEW_MINUTES", timedelta(0))
     days, asked = [20250101, 20250131, 99991231], []
 

@@ -442,7 +442,9 @@ def test_a_files_name_is_not_taken_for_a_key(sqlite, name):
 
 @pytest.mark.parametrize("place", ["/", "?appid="])
 @pytest.mark.parametrize("key", ["k3pq9xw2", "ZkpQxWmLrTab", "ab12.cd34", "Ab3%2BQz9%3D"])
-def test_nor_a_short_one_where_a_variable_holds_the_whole_address(sqlite, write_file, key, place):
+def test_a_short_key_is_hidden_where_a_variable_holds_the_whole_address(
+    sqlite, write_file, key, place
+):
     source = {"url": "${FEED}", "tables": {"t": {"path": "items"}}}
     file = write_file(json.dumps({"destination": sqlite.url, "sources": {"s": source}}))
     with serving(lambda path, params, _: (403, {}, f"no {path} {params}")) as api:

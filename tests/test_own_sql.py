@@ -314,7 +314,7 @@ def test_rows_behind_a_view_are_not_deleted_unread(new_store, duckdb, engine, ke
 
 
 @pytest.mark.parametrize("changed", ["all_rows", "part"])
-def test_nor_through_a_view_or_a_partition(postgres, duckdb, changed):
+def test_a_source_is_not_loaded_into_through_a_view_or_a_partition(postgres, duckdb, changed):
     postgres.sql(
         "CREATE TABLE t (id int) PARTITION BY LIST (id)",
         "CREATE TABLE part PARTITION OF t DEFAULT",

@@ -73,7 +73,7 @@ def recycling(sqlite, duckdb, **settings):
     [{}, {"table": "w"}, {"query": "SELECT * FROM t WHERE id >= {{ cursor.old }}"}],
     ids=["table", "view", "query"],
 )
-def test_also_those_below_others_that_are_gone_again(sqlite, duckdb, settings, kept, mode):
+def test_sqlite_reuses_ids_below_others_that_are_gone_again(sqlite, duckdb, settings, kept, mode):
     loads = recycling(sqlite, duckdb, mode=mode, **settings)
     sqlite.sql(f"DELETE FROM t WHERE id > {kept}")
     sqlite.sql(*["INSERT INTO t (v) VALUES ('new')"] * (55 - kept))
@@ -92,7 +92,7 @@ def test_a_highest_row_that_is_only_deleted_stops_nothing(sqlite, duckdb, gone):
     assert loads.run().inserted == 1
 
 
-def test_but_not_with_autoincrement(sqlite, duckdb):
+def test_autoincrement_reuses_no_id(sqlite, duckdb):
     sqlite.sql("CREATE TABLE t (id integer PRIMARY KEY autoincrement, v text)")
     sqlite.insert("t", rows("old", 50))
     loads = Loads(sqlite, duckdb, cursor="id", mode="append")
@@ -194,7 +194,7 @@ def test_a_row_that_keeps_only_its_ids_is_edited(new_store, shop, is_edit):
     assert len(loads.destination.rows("t")) == 2 - is_edit
 
 
-def test_and_so_is_any_change_in_a_functions_record(duckdb):
+def test_any_change_in_a_functions_record_is_an_edit(duckdb):
     record = {"at": NOON, "top": "a", "views": 10, "clicks": 5}
 
     def t():
@@ -254,7 +254,7 @@ def test_a_new_column_does_not_hide_it(sqlite, duckdb):
 
 
 @pytest.mark.parametrize("engine", [*DESTINATIONS, *LAKES, *WAREHOUSES])
-def test_nor_does_a_dropped_one_in_a_table_with_no_key(sqlite, new_store, engine):
+def test_a_dropped_column_hides_no_reuse_in_a_table_with_no_key(sqlite, new_store, engine):
     sqlite.create("t", COLUMNS | {"w": INT64}, [(*row, 0) for row in rows("old", 40)])
     loads = Loads(sqlite, new_store(engine), cursor="id", lookback=0, mode="append")
     loads.run()
@@ -272,7 +272,7 @@ def test_nor_does_a_dropped_one_in_a_table_with_no_key(sqlite, new_store, engine
     ids=["view", "query"],
 )
 @pytest.mark.parametrize("engine", SQL_ENGINES)
-def test_nor_does_a_view_or_a_query(new_store, duckdb, engine, settings, mode):
+def test_a_view_or_a_query_hides_no_reuse(new_store, duckdb, engine, settings, mode):
     source = new_store(engine)
     source.create("t", COLUMNS, rows("old", 40))
     source.sql("CREATE VIEW seen AS SELECT * FROM t")

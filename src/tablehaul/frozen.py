@@ -37,12 +37,15 @@ def _initializer(kind: Any) -> Callable[..., None]:
     others: list[Any] = [
         (each.name, each.default_factory) for each in fields(kind) if each.default is MISSING
     ]
+    order = list(defaults)
     finish = getattr(kind, "__post_init__", None)
 
     def initialize(one: Any, /, *values: Any, **named: Any) -> None:
         own = one.__dict__
         own.update(defaults)
         own.update(zip(defaults, values, strict=False), **named)
+        if values and named and not named.keys().isdisjoint(order[: len(values)]):
+            raise TypeError(f"{kind.__qualname__} got two values for one field")
         if max(len(values), len(own)) > len(defaults):
             raise TypeError(f"{kind.__qualname__} takes only {', '.join(defaults)}")
         for name, make in others:

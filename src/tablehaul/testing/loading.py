@@ -151,6 +151,9 @@ class LoadingTests:
             ) as run:
                 time.sleep(seconds * (0.4 + step * 0.64 / self.kills))
                 run.kill()
+            if destination.is_whole_after_a_kill:
+                amounts = [row[1] for row in destination.rows("t")]
+                assert amounts in ([n] * self.rows_when_killed for n in (step - 1, step))
             copy(source, destination)
             assert destination.rows("t") == [
                 (at + 1, step, "x" * 50) for at in range(self.rows_when_killed)

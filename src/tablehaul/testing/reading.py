@@ -1,7 +1,9 @@
 """A source gives every row once, from one moment, or the table fails."""
 
 import threading
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from datetime import datetime
 from random import Random
 from typing import ClassVar
@@ -27,6 +29,18 @@ def _pipeline(url: str, destination: SqlStore, **settings: int) -> tablehaul.Pip
 
 def _keys(store: SqlStore) -> tuple[int, ...]:
     return store.sql("SELECT count(*), count(DISTINCT id), sum(amount) FROM t")[0]
+
+
+@contextmanager
+def _meanwhile(write: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Runs a writer until the event is set, and fails if it does."""
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write, stop := threading.Event())
+        try:
+            yield
+        finally:
+            stop.set()
+        writing.result()
 
 
 class ReadingTests:
@@ -127,9 +141,8 @@ class ServerReadingTests:
         pipeline = _pipeline(source.url, destination)
         [planned] = tablehaul.plan(pipeline).tables
         assert planned.plan is not None and planned.plan.readers == 3
-        stop = threading.Event()
 
-        def move_amounts() -> None:
+        def move_amounts(stop: threading.Event) -> None:
             random = Random(1)
             with closing(source.connect()) as connection:
                 cursor = connection.cursor()
@@ -140,15 +153,10 @@ class ServerReadingTests:
                     cursor.execute(f"UPDATE t SET amount = amount + 5 WHERE id = {payee}")
                     cursor.execute("COMMIT")
 
-        writer = threading.Thread(target=move_amounts)
-        writer.start()
-        try:
+        with _meanwhile(move_amounts):
             for _ in range(5):
                 tablehaul.run(pipeline).raise_for_failure()
                 assert _keys(destination) == (_ROWS, _ROWS, 0)
-        finally:
-            stop.set()
-            writer.join()
         assert destination.sql("SELECT count(*) > 0 FROM t WHERE amount <> 0") == [(True,)]
 
     def test_an_open_transaction_blocks_nothing(
@@ -164,21 +172,15 @@ class ServerReadingTests:
 
     def test_a_rewrite_as_the_read_starts(self, source: SqlStore, destination: DuckdbStore) -> None:
         source.fill("t", _ROWS, _FILLER)
-        stop = threading.Event()
 
-        def rewrite() -> None:
+        def rewrite(stop: threading.Event) -> None:
             while not stop.wait(0.02):
                 source.sql(*source.rewrite("t"))
 
-        writer = threading.Thread(target=rewrite)
-        writer.start()
-        try:
+        with _meanwhile(rewrite):
             for _ in range(3):
                 tablehaul.run(_pipeline(source.url, destination, retries=8)).raise_for_failure()
                 assert _keys(destination) == (_ROWS, _ROWS, 0)
-        finally:
-            stop.set()
-            writer.join()
 
     def test_connections_stay_within_the_cap(
         self, source: SqlStore, destination: DuckdbStore

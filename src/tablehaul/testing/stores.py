@@ -24,6 +24,7 @@ class Store(ABC):
     lacks: ClassVar[frozenset[str]] = frozenset()
     # How many rows the engine keeps in memory at once, however wide they are.
     rows_held: ClassVar[int] = 0
+    is_whole_after_a_kill: ClassVar[bool] = True  # even before the next run
 
     @abstractmethod
     def tables(self) -> list[str]:

@@ -2,17 +2,24 @@
 
 import secrets
 import threading
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
+import pyarrow as pa
+
 from tablehaul.config.urls import Address
 from tablehaul.connectors.folder.runs import FolderRunHistory
+from tablehaul.connectors.folder.snapshot import has_label
+from tablehaul.connectors.messages import FILE_COLUMN
 from tablehaul.connectors.protocols import Context, Destination
 from tablehaul.connectors.state import Existing, LoadedFile, State, StateKey
 from tablehaul.connectors.waiting import wait_for_other_run
 from tablehaul.errors import ConflictError
 from tablehaul.schema.names import TableName
+from tablehaul.schema.tables import Column
+from tablehaul.schema.values import lie_within
 from tablehaul.storage import open_storage
 from tablehaul.storage.base import require_invitation
 
@@ -40,6 +47,17 @@ class StorageDestination(Destination):
 
     def run_history(self, home: TableName) -> FolderRunHistory:
         return FolderRunHistory(self._storage, self._root)
+
+    def has_rows_of(self, target: TableName, label: str) -> bool:
+        return has_label(self._values(target, FILE_COLUMN), label)
+
+    def is_within(self, target: TableName, column: Column, limit: int) -> bool:
+        batches = self._values(target, column.name)
+        return all(lie_within(batch.column(column.name), limit) for batch in batches)
+
+    @abstractmethod
+    def _values(self, target: TableName, column: str) -> Iterable[pa.RecordBatch]:
+        """All of one column."""
 
     def _lock_file(self, path: str, target: TableName) -> AbstractContextManager[object]:
         wait = partial(

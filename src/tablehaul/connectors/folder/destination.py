@@ -17,9 +17,8 @@ from tablehaul.connectors.folder.glue import Glue, columns_of
 from tablehaul.connectors.folder.log import CommitLog, Head
 from tablehaul.connectors.folder.output import Output
 from tablehaul.connectors.folder.publishing import StagedTable, rewrites, schema_of
-from tablehaul.connectors.folder.snapshot import FilesSnapshot, has_label, stored_rows
+from tablehaul.connectors.folder.snapshot import FilesSnapshot, stored_rows
 from tablehaul.connectors.messages import (
-    FILE_COLUMN,
     Commit,
     Load,
     Published,
@@ -39,8 +38,6 @@ from tablehaul.errors import (
 )
 from tablehaul.formats.types import ENGINE, from_schema
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName
-from tablehaul.schema.tables import Column
-from tablehaul.schema.values import lie_within
 from tablehaul.spelling.reading import can_be_read
 from tablehaul.storage.base import invite, within
 
@@ -110,13 +107,6 @@ class FolderDestination(StorageDestination):
         """Only tablehaul's own files count, since no other is ever removed."""
         rows = sum(file.rows for file in self._log(target).head().files.values())
         return rows if at_most is None else min(at_most, rows)
-
-    def has_rows_of(self, target: TableName, label: str) -> bool:
-        return has_label(self._values(target, FILE_COLUMN), label)
-
-    def is_within(self, target: TableName, column: Column, limit: int) -> bool:
-        batches = self._values(target, column.name)
-        return all(lie_within(batch.column(column.name), limit) for batch in batches)
 
     def _values(self, target: TableName, column: str) -> Iterable[pa.RecordBatch]:
         log = self._log(target)

@@ -13,13 +13,12 @@ from tablehaul.config.files import WriteSettings
 from tablehaul.config.urls import Address
 from tablehaul.connectors.folder.base import StorageDestination, other_states, with_files
 from tablehaul.connectors.folder.output import Output
-from tablehaul.connectors.folder.snapshot import FilesSnapshot, has_label
+from tablehaul.connectors.folder.snapshot import FilesSnapshot
 from tablehaul.connectors.lake.books import Books, follows, staged_marks
 from tablehaul.connectors.lake.publishing import LakeLoad, needs_deciding
 from tablehaul.connectors.lake.tables import Change, LakeTable
 from tablehaul.connectors.messages import (
     DELETED_COLUMN,
-    FILE_COLUMN,
     Commit,
     Load,
     Published,
@@ -40,7 +39,6 @@ from tablehaul.errors import (
 from tablehaul.formats.types import from_schema
 from tablehaul.schema.names import OWN_PREFIX, NameRules, TableName, digest
 from tablehaul.schema.tables import Column
-from tablehaul.schema.values import lie_within
 from tablehaul.storage.base import invite, within
 
 # A merge rewrites each file in which a row changes.
@@ -120,16 +118,9 @@ class LakeDestination(StorageDestination):
     ) -> Writing:
         return "rows" if self._open(state.key.target).was_written_to() else "none"
 
-    def has_rows_of(self, target: TableName, label: str) -> bool:
-        return has_label(self._values(target, FILE_COLUMN), label)
-
     def refuse_rollback(self, target: TableName) -> None:
         if (table := self._open(target)).schema is not None:
             self._books(target, table).refuse_rollback()
-
-    def is_within(self, target: TableName, column: Column, limit: int) -> bool:
-        batches = self._values(target, column.name)
-        return all(lie_within(batch.column(column.name), limit) for batch in batches)
 
     def _values(self, target: TableName, column: str) -> Iterable[pa.RecordBatch]:
         table = self._open(target)

@@ -1,10 +1,8 @@
 """Iceberg, through `pyiceberg` and a REST, Glue or SQL catalog."""
 
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg import exceptions
-from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.manifest import FileFormat
@@ -23,6 +20,7 @@ from pyiceberg.table.update.snapshot import _OverwriteFiles
 from tablehaul.config.urls import Address
 from tablehaul.connectors.lake.books import follows, staged_marks
 from tablehaul.connectors.lake.destination import LakeDestination
+from tablehaul.connectors.lake.iceberg_catalog import LazyCatalog
 from tablehaul.connectors.lake.iceberg_layout import (
     IcebergLayout,
     evolve,
@@ -36,79 +34,13 @@ from tablehaul.connectors.lake.tables import Change, CommitRefused, LakeTable, L
 from tablehaul.connectors.lake.types import IcebergTypes
 from tablehaul.connectors.messages import DataFile
 from tablehaul.connectors.protocols import Context
-from tablehaul.connectors.waiting import wait_for_other_run
-from tablehaul.errors import ConfigError, DataError, UnsupportedError
+from tablehaul.errors import DataError, UnsupportedError
 from tablehaul.formats.types import of_arrow
-from tablehaul.schema.names import OWN_PREFIX, TableName
+from tablehaul.schema.names import TableName
 from tablehaul.storage.base import Storage, within
 
 _MARK, _SNAPSHOT = "tablehaul.commit", "tablehaul.snapshot"
 _WRITES = (Operation.APPEND, Operation.OVERWRITE)
-_S3_PROPERTIES = {
-    "endpoint": "s3.endpoint",
-    "region": "s3.region",
-    "access_key_id": "s3.access-key-id",
-    "secret_access_key": "s3.secret-access-key",
-    "session_token": "s3.session-token",
-}
-
-
-class _Catalog:
-    """Opened at first use, and once for all tables."""
-
-    def __init__(self, storage: Storage, root: str, context: Context, stop: threading.Event):
-        self._storage, self._context, self._stop = storage, context, stop
-        self._lock = threading.Lock()
-        self._opened: Catalog | None = None
-        self.own_file = None if context.catalog else within(root, OWN_PREFIX, "catalog.db")
-        if self.own_file and not storage.has_locks:
-            raise ConfigError("Iceberg tables in an object store need the destination's `catalog`")
-
-    def login(self) -> dict[str, str]:
-        """Asked for anew each time, since temporary keys run out."""
-        login = self._storage.login()
-        known = {new: login[old] for old, new in _S3_PROPERTIES.items() if old in login}
-        return known | dict(self._context.catalog)
-
-    def open(self) -> Catalog:
-        with self._lock, translating("the Iceberg catalog"):
-            if self._opened is None and self.own_file:
-                self._opened = self._open_own(self.own_file)
-            elif self._opened is None:
-                properties = self.login()
-                self._opened = load_catalog(properties.pop("name", "default"), **properties)
-            return self._opened
-
-    def _open_own(self, path: str) -> Catalog:
-        from pyiceberg.catalog.memory import InMemoryCatalog
-        from pyiceberg.catalog.sql import SqlCatalog
-
-        if self._context.read_only and self._storage.entry(path) is None:
-            return InMemoryCatalog("default")
-        wait = partial(wait_for_other_run, path, context=self._context, interrupted=self._stop)
-        # Two runs would both find its tables missing.
-        with self._storage.lock(f"{path}.lock", wait):
-            return SqlCatalog(
-                "default", uri=f"sqlite:///{path}?timeout={self._context.lock_timeout}"
-            )
-
-    def may_have_a_table_in(self, folder: str) -> bool:
-        """Under any name. Every table is looked at, so this is for a rare doubt."""
-        catalog = self.open()
-        with suppress(Exception):
-            namespaces = catalog.list_namespaces()
-            for namespace in namespaces:
-                for name in catalog.list_tables(namespace):
-                    location = catalog.load_table(name).location()
-                    if Path(location).parts[-2:] == Path(folder).parts[-2:]:
-                        return True
-                namespaces += set(catalog.list_namespaces(namespace)) - set(namespaces)
-            return False
-        return True
-
-    def close(self) -> None:
-        if self._opened:
-            self._opened.close()
 
 
 class IcebergDestination(LakeDestination):
@@ -119,7 +51,7 @@ class IcebergDestination(LakeDestination):
 
     def __init__(self, address: Address, context: Context) -> None:
         super().__init__(address, context)
-        self._catalog = _Catalog(self._storage, self._root, context, self._interrupted)
+        self._catalog = LazyCatalog(self._storage, self._root, context, self._interrupted)
 
     def close(self) -> None:
         self._catalog.close()
@@ -145,7 +77,7 @@ class _Overwrite(_OverwriteFiles):
 
 
 class _Table(LakeTable):
-    def __init__(self, storage: Storage, root: str, catalog: _Catalog, name: TableName) -> None:
+    def __init__(self, storage: Storage, root: str, catalog: LazyCatalog, name: TableName) -> None:
         super().__init__(storage)
         self._catalog, self._subject = catalog.open(), str(name)
         self._identifier = (*str(name.schema).split("."), name.name)
@@ -182,7 +114,7 @@ class _Table(LakeTable):
             self.folder = next(f for f in folders if not self._holds_a_table(f, catalog))
         self.data_folder = within(self.folder, "data")
 
-    def _holds_a_table(self, folder: str, catalog: _Catalog) -> bool:
+    def _holds_a_table(self, folder: str, catalog: LazyCatalog) -> bool:
         files = self._storage.children(within(folder, "metadata"))[0]
         versions = [f.path.rpartition("/")[2] for f in files if f.path.endswith(".metadata.json")]
         if not versions:

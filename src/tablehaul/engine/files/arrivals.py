@@ -174,7 +174,7 @@ class FileChoice:
         postponed = {each.file.address for each in due} - chosen
 
         unread = later | postponed
-        everything, records = self._labelled(seen, chosen, postponed, mode)
+        everything, records = self._labelled(seen, chosen, postponed)
         if mode != "replace":
             records += copies.records(unread, all_anew=reads_all)
         replaced, renamed = self._replaced(due, seen, gone, files)
@@ -318,7 +318,7 @@ class FileChoice:
         return is_wanted and can_repeat and each.file.address not in overtaken
 
     def _labelled(
-        self, seen: Sequence[Seen], chosen: set[str], postponed: set[str], mode: Mode
+        self, seen: Sequence[Seen], chosen: set[str], postponed: set[str]
     ) -> tuple[list[SourceFile], list[LoadedFile]]:
         """The files with their labels, and the records that the commit has to write."""
         labels = {file.label for file in self._loaded}
