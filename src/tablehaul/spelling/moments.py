@@ -10,7 +10,7 @@ import pyarrow as pa
 from tablehaul import compute as pc
 from tablehaul.schema.types import INSTANT, LOCAL_TIME, ValueType
 from tablehaul.spelling import numbers
-from tablehaul.spelling.arrays import joined, matching, only
+from tablehaul.spelling.arrays import joined, matching, only, some
 
 # Each of these takes every usual spelling, and says what 03/04/2025 means.
 DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
@@ -284,4 +284,14 @@ def read_if_plain(text: pa.Array, type: ValueType) -> pa.Array | None:
         return None
     # Arrow also takes the year 0, which stands for no date.
     first = pc.min(values).cast(pa.date32(), safe=False)
-    return None if first.is_valid and first.value < _FIRST_DAY else values
+    is_odd = (first.is_valid and first.value < _FIRST_DAY) or _lacks_minutes(text, type.arrow)
+    return None if is_odd else values
+
+
+def _lacks_minutes(text: pa.Array, arrow: pa.DataType) -> bool:
+    """Arrow takes an hour alone. The lengths spare most columns the search."""
+    if not pa.types.is_timestamp(arrow):
+        return False
+    longest = len("2025-01-31T14+01:00" if arrow.tz else "2025-01-31T14")
+    is_short = (pc.min(pc.binary_length(text)).as_py() or 0) <= longest
+    return is_short and some(pc.match_substring_regex(text, r"^.{11}\d\d($|[^:])"))

@@ -189,10 +189,7 @@ class Survey:
     def _are_like_earlier_dates(self, text: pa.Array) -> bool:
         forms = {"zoned": INSTANT, "local": LOCAL_TIME, "date": pa.date32()}
         arrow = next((arrow for form, arrow in forms.items() if form in self._date_forms), None)
-        if arrow is None or moments.read_if_plain(text, ValueType(arrow)) is None:
-            return False
-        # Arrow also takes an hour with no minutes.
-        return not some(pc.match_substring_regex(text, r"^.{11}\d\d($|[^:])"))
+        return arrow is not None and moments.read_if_plain(text, ValueType(arrow)) is not None
 
     def _add_codes(self, text: pa.Array) -> None:
         if not self._may_be_codes:

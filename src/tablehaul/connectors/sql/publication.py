@@ -114,6 +114,6 @@ class Publication:
                 raise
             raise DataError(
                 f"the table cannot be changed to follow the source. {str(error).rstrip('.')}. "
-                "Drop the view or index that is in the way, keep the column as it is by giving "
-                "it that `type`, or run with --rebuild."
+                "Drop the view or index that is in the way, and make it again after the run. Or "
+                "keep a column as it is, by giving it that `type`."
             ) from error
