@@ -329,6 +329,13 @@ def test_of_a_repeated_key_the_highest_cursor_wins_and_then_the_last(ends):
     assert destination.rows("t")[0][2] == "newest"
 
 
+def test_a_key_that_lacks_a_part_of_the_primary_key_is_pointed_out(sqlite, duckdb):
+    sqlite.create("t", COLUMNS, [row(1, v="a"), row(1, v="b")], key=["id", "v"])
+    loads = Loads(sqlite, duckdb, cursor="ts", key="id")
+    for result in (tablehaul.plan(loads.pipeline).tables[0], loads.run()):
+        assert "`key` lacks the primary key's v" in " ".join(result.notes)
+
+
 def test_update_rules(ends):
     source, destination = ends
     rules = ["always", "never", "not_null", "max", "min"]

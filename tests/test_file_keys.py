@@ -1,11 +1,12 @@
-"""Keys that a spreadsheet or another program has written anew."""
+"""The keys of files: written anew by another program, or repeated."""
 
 import subprocess
 import sys
 
 import pytest
 
-from tests.conftest import SQL_ENGINES
+import tablehaul
+from tests.conftest import LAKES, SQL_ENGINES, WAREHOUSES
 from tests.files import arriving, pairs
 
 MASKED = {"columns": {"id": {"mask": "hash"}}, "mask_key": "k" * 32}
@@ -239,3 +240,46 @@ def test_keys_from_standard_input_are_compared_too(duckdb):
         ended = piped(key)
         assert ended.returncode and cause in " ".join((ended.stdout + ended.stderr).split())
     assert duckdb.rows("t") == [("007", "x"), ("8", "x")]
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "parquet", "delta"])
+@pytest.mark.parametrize(
+    "settings", [{"key": "id"}, {"key": "id", "cursor": "v"}, {"cursor": "v"}], ids=str
+)
+def test_an_append_with_a_key_or_a_cursor_adds_no_row_again(desk, new_store, engine, settings):
+    loads = arriving(desk, new_store(engine), mode="append", **settings)
+    desk.write("a.csv", "id,v\n1,1\n2,2\n2,2\n")
+    loads.run()
+    desk.write("a.csv", "id,v\n1,1\n2,2\n3,3\n")
+    desk.write("b.csv", "id,v\n4,4\n")
+    loads.run()
+    desk.write("c.csv", "id,v\n3,3\n5,5\n")
+    assert "c.csv repeats 1 of the earlier files' rows" in loads.attempt().error
+    assert "c.csv repeats 1" in loads.attempt(full_refresh=True).error
+    assert loads.ids() == [1, 2, 3, 4]
+
+
+def test_files_that_overlap_can_be_merged_instead(desk):
+    loads = arriving(desk, desk.store, mode="append", key="id")
+    assert "`mode: merge`" in arrive(desk, loads, ["1 2 3 4", "3 5"])
+    loads.settings["mode"] = "merge"
+    loads.run()
+    assert loads.ids() == [1, 2, 3, 4, 5]
+
+
+def test_an_append_of_files_keeps_each_version_of_a_key(desk):
+    loads = arriving(desk, desk.store, mode="append", key="id", cursor="v")
+    for version in (1, 2):
+        desk.write(f"{version}.csv", f"id,v\n1,{version}\n")
+        loads.run()
+    assert pairs(loads) == [(1, 1), (1, 2)]
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, *LAKES, *WAREHOUSES])
+def test_rows_that_a_short_key_merges_are_counted(desk, new_store, engine):
+    loads = arriving(desk, new_store(engine), mode="merge", key="id")
+    note = "source rows that give way to a later one with the same `key`: {}"
+    for id, lines in ((1, 3), (2, 2)):
+        desk.write(f"{id}.csv", "id,line\n" + "".join(f"{id},{n}\n" for n in range(lines)))
+        assert note.format(lines - 1) in loads.run().notes
+    assert note.format(3) in tablehaul.verify(loads.pipeline).tables[0].notes

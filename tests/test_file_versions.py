@@ -440,3 +440,66 @@ def test_an_earlier_day_under_a_longer_name_undoes_no_merge(desk, form, days, la
     desk.write(f"s_{days[0]}_v3.csv", rows([1, 2], "last"))
     loads.run()
     assert pairs(loads)[:2] == [(1, "last"), (2, f"of {days[1]}")]
+
+
+@pytest.mark.parametrize(
+    ("settings", "earlier"),
+    [
+        ({"pick": "latest"}, 1),
+        ({"pick": "latest", "mode": "merge", "key": "id", "deletes": "hard"}, 1),
+        ({"mode": "merge", "key": "id"}, 3),
+        ({"mode": "append"}, 3),
+    ],
+    ids=str,
+)
+def test_a_new_file_that_is_cut_within_a_line_is_not_loaded(desk, settings, earlier):
+    loads = arriving(desk, desk.store, **settings)
+    for day in range(1, earlier + 1):
+        desk.write(f"s_2025-01-0{day}.csv", rows(range(9), f"{day}0000"))
+        loads.run()
+    whole, before = rows(range(9), "90000"), desk.store.rows("t")
+    desk.write("s_2025-01-09.csv", whole[:-12])
+    assert "within a line" in loads.attempt().error and desk.store.rows("t") == before
+    desk.write("s_2025-01-09.csv", whole)
+    assert loads.run().rows == 9
+
+
+def test_a_feed_that_does_not_always_end_its_last_line(desk):
+    loads = arriving(desk, desk.store, mode="append")
+    for day, end in enumerate(["\n", "", "\n", "\n", ""], 1):
+        desk.write(f"s_2025-01-0{day}.csv", f"id,v\n{day},1{end}")
+        loads.run()
+    assert loads.ids() == [1, 2, 3, 4, 5]
+
+
+def test_an_error_that_was_saved_as_the_latest_file_replaces_nothing(desk):
+    loads = arriving(desk, desk.store, pick="latest")
+    desk.write("s_2025-01-01.csv", "id,v\n1,1\n")
+    loads.run()
+    desk.write("s_2025-01-02.csv", "error,message\n401,token expired\n")
+    assert "none of the table's columns" in loads.attempt().error and loads.ids() == [1]
+    loads.run(rebuild=True)
+    assert desk.store.rows("t") == [(401, "token expired")]
+
+
+def test_a_column_that_goes_as_another_comes_is_pointed_out(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    desk.write("1.csv", "id,price\n1,1\n")
+    loads.run()
+    desk.write("2.csv", "id,unit_price\n1,9\n")
+    assert "column 'price' is not in these files" in " ".join(loads.run().notes)
+
+
+def test_an_extension_matches_in_any_case_and_a_packed_file_is_pointed_out(desk):
+    loads, heard = arriving(desk, desk.store, mode="append"), []
+    desk.write("a.csv", "id,v\n1,1\n")
+    desk.write("b.CSV", "id,v\n2,1\n")
+    desk.write("c.csv.gz", gzip.compress(b"id,v\n3,1\n"))
+    loads.run(listeners=[heard.append])
+    assert loads.ids() == [1, 2] and "c.csv.gz is packed" in str(heard)
+    loads.settings["path"] = "*.csv*"
+    loads.run()
+    assert loads.ids() == [1, 2, 3]
+    desk.write("b.csv", "id,v\n2,1\n")
+    loads.attempt()
+    assert loads.ids() == [1, 2, 3]

@@ -269,3 +269,25 @@ def test_a_scroll_starts_again_after_a_lost_reply(duckdb):
         loads = Loads(api, duckdb, path="t", records="/items", http=http)
         tablehaul.run(loads.pipeline | {"retries": 1}).raise_for_failure()
     assert loads.ids() == list(range(7))
+
+
+@pytest.mark.parametrize(
+    ("http", "body"),
+    [
+        ({}, {"data": RECORDS, "page": 1, "per_page": 7}),
+        ({}, {"data": RECORDS, "meta": {"limit": 7}}),
+        ({"params": {"pageSize": 7}}, RECORDS),
+        ({"params": {"per_page": 7}, "paging": "link"}, RECORDS),
+    ],
+)
+def test_a_lone_page_that_is_full_may_not_be_all(duckdb, http, body):
+    with serving(lambda *_: (200, {}, body)) as api:
+        assert "its only page is full" in Loads(api, duckdb, path="x", http=http).attempt().error
+        for cure in ({"recheck": False}, {"paging": "none"}):
+            assert Loads(api, duckdb, path="x", http=http | cure).run().rows == 7
+
+
+@pytest.mark.parametrize("beside", [{"per_page": 8}, {"size": 7}, {"limit": 7, "total": 7}])
+def test_a_lone_page_that_is_all(duckdb, beside):
+    with serving(lambda *_: (200, {}, {"data": RECORDS} | beside)) as api:
+        assert Loads(api, duckdb, path="x").run().rows == 7

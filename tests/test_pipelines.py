@@ -337,3 +337,27 @@ def test_a_copy_takes_the_tables_of_every_schema(new_store, engine):
     tablehaul.copy(source.url, destination.url).raise_for_failure()
     held = [destination.rows(name) for name in ("orders", "sales_orders", "leads")]
     assert held == [[(0,)], [(1,)], [(2,)]]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "$WAREHOUSE_URL",
+        "%WAREHOUSE_URL%",
+        "$(WAREHOUSE_URL)/raw",
+        "{{ env_var('WAREHOUSE_URL') }}",
+        "Server=db;Database=dw;User Id=me;Password=hunter2secret",
+        "DRIVER={ODBC Driver 18};SERVER=db;UID=me;PWD=hunter2secret",
+        "Server=db;Database=dw;Trusted_Connection=True",
+        "host=db dbname=dw",
+    ],
+)
+def test_a_variable_or_a_connection_string_is_not_taken_for_a_path(sqlite, write_file, url):
+    sqlite.sql("CREATE TABLE t AS SELECT 1 AS id")
+    for source, destination in ((sqlite.url, url), (url, "w.duckdb")):
+        sources = {"s": {"url": source, "tables": ["t"]}}
+        file = write_file(json.dumps({"destination": destination, "sources": sources}))
+        done = run_command("run", file)
+        said = " ".join((done.out + done.err).split())
+        assert "${WAREHOUSE_URL}" in said or "engine://user" in said
+        assert "hunter2" not in said and not (file.parent / url).exists()

@@ -96,6 +96,7 @@ class Ledger:
     ) -> None:
         self.basis, self._database, self._spools = basis, database, spools
         self.rows: dict[Side, int] = {"source": 0, "copy": 0}
+        self.superseded = 0  # of the source's, by others of their key
         self._lock = threading.Lock()
         self._batches: dict[Side, int] = {"source": 0, "copy": 0}
         load, names = basis.load, basis.names
@@ -218,7 +219,7 @@ class Ledger:
 
     def compare(self) -> None:
         if self.basis.load.mode == "merge" and self.basis.load.repeats != "impossible":
-            self.run(
+            [(self.superseded,)] = self.run(
                 "DELETE FROM source_rows WHERE n IN (SELECT n FROM source_rows WHERE k IN "
                 "(SELECT k FROM source_rows GROUP BY k HAVING count(*) > 1) "
                 f"QUALIFY row_number() OVER (PARTITION BY k ORDER BY {self._latest_first()}) > 1)"

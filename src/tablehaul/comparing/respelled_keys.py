@@ -96,8 +96,7 @@ class _Search:
         self._ledger.query(f"INSERT INTO keys SELECT {file}, * FROM part", part)
 
     def read_files(self, sides: Sides, source: Snapshot, selection: Selection) -> None:
-        # Standard input has no file.
-        for at, own in enumerate([selection.of_files([f]) for f in selection.files] or [selection]):
+        for at, own in enumerate(selection.by_file()):
             source.select_anew(own)
             sides.read_source(partial(self.add, at), self._basis.columns, chunks=[Chunk()])
 
@@ -130,10 +129,9 @@ class _Search:
         ):
             at = next(at for at in self._places if later[at] != earlier[at])
             column = self._basis.columns[at]
-            name = selection.files[file].name if selection.files else "the input"
             what = f"has the key {later[at]}, and an earlier file {earlier[at]}"
             raise DataError(
-                f"column {column.source.name!r}: {name} "
+                f"column {column.source.name!r}: {selection.name_of_file(file)} "
                 f"{'writes an earlier key in a second way' if _is_masked(column) else what}, so "
                 "one row could land twice. If a spreadsheet has changed the keys, export that file "
                 "again, and if it was loaded, run with --rebuild. If they are different keys, give "

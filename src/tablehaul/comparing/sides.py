@@ -139,11 +139,13 @@ class Sides:
         for arrays, foreign in self.copy_batches(chunk):
             self._ledger.add("copy", arrays, foreign, only_keys_in=only_keys_in)
 
-    def copy_batches(self, chunk: Chunk) -> Iterator[tuple[Arrays, Arrays]]:
+    def copy_batches(
+        self, chunk: Chunk, columns: Sequence[ColumnPlan] = ()
+    ) -> Iterator[tuple[Arrays, Arrays]]:
         """The values as they were staged, and marks on those that cannot have been."""
         if self._copy is None:
             return
-        columns = self._basis.columns
+        columns = columns or self._basis.columns
         with self._copy.reader(0) as reader:
             for batch in reader.read(_plans_to_read_back(self._copy, columns), chunk):
                 if self._run.cancel.is_set():

@@ -20,7 +20,7 @@ from tablehaul.engine.events import TableStarted
 from tablehaul.engine.loading import load_together
 from tablehaul.engine.planning import Plan, plan_comparison
 from tablehaul.engine.reading import NothingToLoad, Rereading
-from tablehaul.engine.results import Difference, TableResult, Verification
+from tablehaul.engine.results import Difference, TableResult, Verification, describe_superseded
 from tablehaul.engine.route import Route
 from tablehaul.engine.rows import choose_range
 from tablehaul.engine.run import Run
@@ -92,7 +92,9 @@ def load_and_verify(run: Run, routes: list[Route]) -> list[TableResult]:
         outcome = {
             name: getattr(found, name) for name in ("status", "verification", "error", "exception")
         }
-        results.append(replace(loaded, notes=(*loaded.notes, *found.notes), **outcome))
+        results.append(
+            replace(loaded, notes=tuple(dict.fromkeys((*loaded.notes, *found.notes))), **outcome)
+        )
     return results
 
 
@@ -284,6 +286,7 @@ class _Verifier:
         is_counted = not (load.tag and load.unmarked)
         drift = rows - plan.own_state.rows if plan.own_state and is_counted else 0
         self._notes += Judge(route, self._reading, plan, source, sides, ledger, drift).judge()
+        self._notes += describe_superseded(ledger.superseded)
         counts = dict(ledger.run("SELECT kind, count(*) FROM findings GROUP BY kind"))
         masked = [c.target.name for c in load.columns if c.shape and c.shape.mask]
 

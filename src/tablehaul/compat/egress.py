@@ -211,6 +211,7 @@ def _reading(kind: str, listed: list[str], target: _Target, format: Section) -> 
     if kind == "csv":
         keys |= _STRICT_CSV | {
             "empty_rows": "keep",
+            "totals": "keep",
             "header": bool(listed),
             "expect_columns": listed,
         }

@@ -95,6 +95,10 @@ class ReadSettings(Settings):
     """If `false`, a bare empty field is empty text, and only `null_text` is NULL."""
     skip_lines: int | None = Field(default=None, ge=0)
     """Lines above the table."""
+    skip_last_rows: int = Field(default=0, ge=0, le=100)
+    """Rows below the table."""
+    totals: Literal["fail", "skip", "keep"] = "fail"
+    """What becomes of a last row that starts like `Total`."""
     header: bool | None = None
     """Whether the first row names the columns."""
     names: SomeNames | None = None

@@ -157,7 +157,10 @@ def _describe(error: "ErrorDetails", *, in_file: bool) -> str:
         return f"`{path[-1]}` is missing{inside}"
     if error["type"] == "extra_forbidden":
         known = _known_keys(path[:-1])
-        hint = did_you_mean(str(path[-1]), known) or f" Known keys: {', '.join(known)}."
+        listed = (
+            f"Known keys: {', '.join(known)}" if len(known) < 25 else "docs/reference.md has all"
+        )
+        hint = did_you_mean(str(path[-1]), known) or f" {listed}."
         if len(path) > 1 and path[-1] in model.Pipeline.model_fields:
             hint = " It is a key of the top level."
         return f"unknown key {path[-1]!r}{inside}.{hint}"

@@ -43,6 +43,14 @@ _BUCKET_SCHEMES = {
 }
 # An `@` in the last option's value, as in `?user=me@example`, does not end the password.
 _OPTION_WITH_AT = re.compile(r"[^?]*/[^?]*\?(?:[\w-]+=[^&]*&)*[\w-]+=[^&@]*@[^/:@]*")
+# Either would otherwise be taken for a folder's name.
+_UNFILLED = re.compile(
+    r"\$(?:env:|\()?([A-Za-z_]\w*)|%([A-Za-z_]\w*)%|\$?\{\{? *(?:env\.|env_var\(.)?([A-Za-z_]\w*)"
+)
+_CONNECTION_STRING = re.compile(
+    r"(?is)[\w+:]+:/|.*:.*@|jdbc:|.*\b(password|pwd|accountkey|sharedaccesssignature) *="
+    r"|[\w ]+=[^/]*;[\w ]+=|dsn=|(host|dbname|user|service)=\S+ +\w+="
+)
 _LOGIN_THEN_PASSWORD = re.compile(r"[^:]+://(?:\$\{[^}]*\}|[^:/])*:")
 
 
@@ -206,7 +214,12 @@ def _parse(text: str, base: Path) -> Address:
         return Address("files", store="-")
     scheme = _SCHEME.match(text)
     if scheme is None:
-        if re.match(r"[\w+:]+:/|.*:.*@|.*\bpassword=", text):
+        if found := _UNFILLED.match(text):
+            raise ConfigError(
+                f"write a variable as ${{{found[found.lastindex or 0]}}}; if this is a path, "
+                "start it with ./"
+            )
+        if _CONNECTION_STRING.match(text):
             raise ConfigError("write it as engine://user:password@host/database, or as a path")
         path = _locate(text, base)
         if path.suffix.lower() in _FILE_ENGINES:

@@ -157,6 +157,13 @@ class Selection:
         assert self.records is not None
         return replace(self, records=replace(self.records, files=tuple(files)))
 
+    def by_file(self) -> list["Selection"]:
+        """Standard input counts as one."""
+        return [self.of_files([file]) for file in self.files] or [self]
+
+    def name_of_file(self, at: int) -> str:
+        return self.files[at].name if self.files else "the input"
+
 
 @frozen
 class Watch:
@@ -465,6 +472,7 @@ class Published:
     inserted: int = 0
     updated: int = 0
     deleted: int = 0  # beside those of any `Removal`
+    superseded: int = 0  # staged, but not the latest of their key
 
     @classmethod
     def of(cls, inserted: int, updated: int, displaced: int) -> "Published":

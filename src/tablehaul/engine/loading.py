@@ -12,7 +12,7 @@ from tablehaul.engine.choosing import choose_reading, rereading
 from tablehaul.engine.events import Publishing
 from tablehaul.engine.progress import Phase
 from tablehaul.engine.reading import Rereading, scope_of
-from tablehaul.engine.results import TableResult
+from tablehaul.engine.results import TableResult, describe_superseded
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.engine.source_hooks import SourceHooks
@@ -196,6 +196,7 @@ class _Load:
                 inserted=counts.inserted,
                 updated=counts.updated,
                 deleted=results[at].deleted + counts.deleted,
+                notes=(*results[at].notes, *describe_superseded(counts.superseded)),
             )
             stagings[at].note_published(commits[at], counts)
         return results

@@ -160,6 +160,7 @@ class _Planner:
         )
         load = replace(self._load(*fitting.fit(wanted), cleared), secret_keys=secret_keys)
         if not is_comparison:
+            self._refuse_other_records(load)
             refuse_rank_as_text(load, self._snapshot.table, route.destination.types, self._settings)
             load = replace(load, users_columns=self._claim.users_columns(load, self._loaded))
         ended = [
@@ -173,6 +174,7 @@ class _Planner:
                 *reading.notes,
                 *describe_names(load.columns, wanted),
                 *describe_changes(load.columns, old),
+                *self._describe_exchanged(load),
                 *(
                     f"the values already in column {name!r} are cleared, {_BUT_NOT_THE_PAST}"
                     for name in cleared
@@ -195,6 +197,28 @@ class _Planner:
             self._interim_state(load),
             self._rows.to_backfill(load.columns),
         )
+
+    def _refuse_other_records(self, load: Load) -> None:
+        """As where an error's text was saved in place of an export."""
+        is_asked = (
+            self._reloads or self._settings.adopt or not (self._earlier and self._earlier.rows)
+        )
+        read = [column for column in load.read_columns if column.source.is_written]
+        is_other = read and all(column.change == "add" for column in read)
+        if is_other and load.mode == "replace" and not is_asked:
+            raise DataError(
+                "the source has none of the table's columns, so the table was left as it is. If "
+                "it is really to have only others, run with --rebuild."
+            )
+
+    def _describe_exchanged(self, load: Load) -> list[str]:
+        """Files may leave a column out, but one that goes as another comes may be renamed."""
+        gains = any(column.change == "add" for column in load.read_columns)
+        is_left_alone = self._reading.selection.files and load.mode == "merge" and not load.absent
+        return [
+            f"column {column.name!r} is not in these files, and keeps its earlier values"
+            for column in (self._dropped(load.columns) if gains and is_left_alone else ())
+        ]
 
     def _is_unused(self) -> bool:
         route, claim = self._route, self._claim

@@ -185,3 +185,8 @@ class Result:
             "cancelled": self.cancelled,
             "tables": [table.to_json() for table in self.tables],
         }
+
+
+def describe_superseded(rows: int) -> list[str]:
+    """A `key` that lacks a column shows in nothing else."""
+    return [f"source rows that give way to a later one with the same `key`: {rows:,}"] * bool(rows)

@@ -188,6 +188,9 @@ class _Chooser:
                 "If its rows never change, use `mode: append`."
             )
         self._require_loaded("key", key)
+        if set(key) < set(table.key):
+            rest = ", ".join(name for name in table.key if name not in key)
+            self._notes.append(f"`key` lacks the primary key's {rest}, so rows are merged into one")
         return key
 
     def _require_loaded(self, setting: str, names: tuple[str, ...]) -> None:

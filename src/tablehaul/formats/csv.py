@@ -25,6 +25,7 @@ from tablehaul.formats.csv_dialect import (
 )
 from tablehaul.formats.csv_writer import CsvWriter, escape_of
 from tablehaul.formats.decoding import BLOCK_BYTES, utf8_blocks
+from tablehaul.formats.footers import without_footer
 from tablehaul.formats.layout import find_layout
 from tablehaul.formats.naming import fold
 from tablehaul.formats.types import TextTypes
@@ -42,6 +43,9 @@ class Csv(Format):
     delimiter: ClassVar[str] = ","
 
     def read(self, file: Input) -> Iterator[Piece]:
+        return without_footer(self._pieces(file), file.settings)
+
+    def _pieces(self, file: Input) -> Iterator[Piece]:
         text, settings = _Text(file), file.settings
         skipped = text.skip_lines(settings.skip_lines or 0)
         quote = (settings.quote or '"') if settings.stray_quotes else ""
@@ -87,6 +91,7 @@ class Csv(Format):
             "header": written.header,
             "null_text": [written.null_text],
             "empty_rows": "keep",
+            "totals": "keep",
         }
 
     def writer(self, sink: pa.NativeFile, schema: pa.Schema, settings: WriteSettings) -> Writer:

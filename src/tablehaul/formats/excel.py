@@ -24,6 +24,7 @@ from tablehaul.errors import DataError, did_you_mean
 from tablehaul.formats.base import WRITTEN, Cells, Format, Input, Piece, Records, Writer
 from tablehaul.formats.batches import text_of
 from tablehaul.formats.compression import refuse_expansion
+from tablehaul.formats.footers import without_footer
 from tablehaul.formats.layout import SAMPLE_ROWS, Row, find_layout
 from tablehaul.formats.types import TextTypes
 from tablehaul.schema.types import ValueType
@@ -73,10 +74,10 @@ class Excel(Format):
                 else iter(())
             )
             rows = islice(enumerate(cells, 1), file.settings.skip_lines or 0, None)
-            yield from _records(file, rows)
+            yield from without_footer(_records(file, rows), file.settings)
 
     def settings_to_read_back(self, written: WriteSettings) -> dict[str, Any]:
-        return {"skip_lines": 0, "header": written.header, "empty_rows": "keep"}
+        return {"skip_lines": 0, "header": written.header, "empty_rows": "keep", "totals": "keep"}
 
     def writer(self, sink: pa.NativeFile, schema: pa.Schema, settings: WriteSettings) -> Writer:
         from tablehaul.formats.excel_writer import ExcelWriter

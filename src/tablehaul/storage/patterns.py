@@ -10,6 +10,7 @@ ARRIVING = r"\.(tmp|crdownload|part|filepart|partial|_COPYING_)"
 _NOT_DATA = re.compile(
     rf"(?s)(\.|_|~\$).*|.*({ARRIVING}|\.swp|~|_\$folder\$)|Thumbs\.db|desktop\.ini"
 )
+PACKED = re.compile(r"(?si)(.*)\.(gz|bz2|zst|zip)")
 _SIGN = re.compile(rf"(?s)(.*/)?_(SUCCESS|(started|committed)_\d+)|.*{ARRIVING}")
 
 
@@ -29,20 +30,29 @@ def fixed_folder(pattern: str) -> str:
     return head.rpartition("/")[0] or "/" * head.startswith("/")
 
 
+def _as_expression(pattern: str) -> str:
+    """Programs on Windows write an extension in either case."""
+    extension = re.search(r"(\.[A-Za-z]\w*)*$", pattern)
+    assert extension is not None
+    wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*"}
+    parts = re.split(r"(\*\*/?|\*)", pattern[: extension.start()])
+    stem = "".join(wildcards.get(part, re.escape(part)) for part in parts)
+    return f"{stem}(?i:{re.escape(extension[0])})"
+
+
 def find(
     storage: Storage, pattern: str, *, with_hidden: bool = False
 ) -> tuple[list[Entry], list[Entry]]:
     """`*` stays within a name and `**` does not. A folder stands for all the files below it.
 
-    Also gives the hidden files that are left out, and any that tell of an export's end.
+    Also gives the hidden files that are left out, any that tell of an export's end, and any that
+    would match if they were not packed.
     """
     if entry := storage.entry(pattern):
         return [entry], []
     folder = fixed_folder(pattern) if "*" in pattern else pattern
     rest = pattern[len(folder) :].strip("/")
-    wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*"}
-    parts = (wildcards.get(part, re.escape(part)) for part in re.split(r"(\*\*/?|\*)", rest))
-    expression = re.compile(f"(?s){''.join(parts)}(/.*)?" if rest else "(?s).*")
+    expression = re.compile(f"(?s){_as_expression(rest)}(/.*)?" if rest else "(?s).*")
     if rest and "/" not in rest and "**" not in rest:
         entries, folders = storage.children(folder)
         below = (pattern[: -len(rest)] + name for name in folders if expression.fullmatch(name))
@@ -53,5 +63,9 @@ def find(
     named = {entry.path[len(folder) :].lstrip("/"): entry for entry in entries}
     names = sorted(filter(expression.fullmatch, named), key=natural_order)
     hidden = set() if with_hidden or is_hidden(rest) else set(filter(is_hidden, names))
-    left_out = sorted(hidden.union(filter(_SIGN.fullmatch, named.keys() - names)))
+    others = named.keys() - names
+    packed = (
+        n for n in others if (found := PACKED.fullmatch(n)) and expression.fullmatch(found[1])
+    )
+    left_out = sorted(hidden.union(filter(_SIGN.fullmatch, others), packed))
     return [named[name] for name in names if name not in hidden], [named[n] for n in left_out]

@@ -96,6 +96,7 @@ def _csv(parser: Section, listed: list[Section]) -> Keys:
         "trim": parser.flag("trim_if_not_quoted"),
         "comment": parser.text("comment_line_marker"),
         "empty_rows": "keep",
+        "totals": "keep",
         "missing_fields": "allow" if parser.flag("allow_optional_columns") else None,
         "extra_fields": "ignore" if parser.flag("allow_extra_columns") else None,
     }

@@ -14,7 +14,8 @@ from tablehaul.connectors.sql.rows import Rows
 from tablehaul.connectors.sql.session import Row
 from tablehaul.errors import ConflictError
 
-_COUNTED = ("delete", "insert", "update", "displace", "evict", "remove", "settled")
+_QUERIED = ("settled", "superseded")
+_COUNTED = ("delete", "insert", "update", "displace", "evict", "remove", *_QUERIED)
 _OUTRUN = "tablehaul__outrun"
 _ROWS = '"rows":'
 
@@ -75,7 +76,7 @@ class Script:
         for step in publication.steps:
             count = self._counts.get((at, step.role))
             counted = [step.sql, f"SET {count} = {count} + @@row_count"] if count else [step.sql]
-            if step.role == "settled":
+            if step.role in _QUERIED:
                 counted = [f"SET {count} = {count} + ({step.sql})"]
             elif step.role == "update":
                 counted = [_if(f"{self._counts[at, 'settled']} > 0", counted)]
@@ -86,7 +87,7 @@ class Script:
         """Those of `Publication.check`."""
         commit, count = publication.commit, {role: self._counts[at, role] for role in _COUNTED}
         return [
-            f"{count['insert']} + {count['settled']} = {commit.rows}",
+            f"{count['insert']} + {count['settled']} + {count['superseded']} = {commit.rows}",
             f"{count['remove']} = {commit.removed}",
             *[f"{count['delete']} <= {commit.max_deleted}"] * (commit.max_deleted is not None),
         ]

@@ -45,7 +45,7 @@ from tablehaul.schema.tables import Listing
 from tablehaul.storage import open_storage
 from tablehaul.storage.base import Entry, within
 from tablehaul.storage.local import LocalStorage, digests_of_starts
-from tablehaul.storage.patterns import find, fixed_folder, is_hidden
+from tablehaul.storage.patterns import PACKED, find, fixed_folder, is_hidden
 
 _SCHEMA = "main"
 _MOST_NOTICES = 5
@@ -164,6 +164,18 @@ class Files(FileSource):
         for name in list(filter(may_be_hidden_data, map(self._name, entries)))[:_MOST_NOTICES]:
             self._context.notify(f"{name} starts with _, and is left out unless `path` names it")
 
+    def _point_out_packed(self, left_out: Sequence[Entry], found: Sequence[Entry]) -> None:
+        """Older ones are likely to have been packed after they were loaded."""
+        paths, first = {e.path for e in found}, min((e.modified for e in found), default=0)
+        names = [
+            self._name(entry)
+            for entry in left_out
+            if (packed := PACKED.fullmatch(entry.path)) and not is_hidden(self._name(entry))
+            if packed[1] not in paths and entry.modified >= first
+        ]
+        for name in names[-_MOST_NOTICES:]:
+            self._context.notify(f"{name} is packed, and is left out unless `path` ends in a *")
+
     def _is_output(self, path: str) -> bool:
         """A source is never its own destination."""
         output = self._context.destination
@@ -202,6 +214,7 @@ class Files(FileSource):
             place = self._places.get(table.name) or next(iter(self._places.values()))
         found, hidden = find(self._storage, place.pattern, with_hidden=settings.all_files)
         self._point_out(hidden)
+        self._point_out_packed(hidden, found)
         entries = [
             entry
             for entry in found

@@ -13,6 +13,7 @@ from tablehaul.connectors.records.replies import (
     own_count,
     possible_lead,
     says_there_is_more,
+    size_of_page,
     value_at,
 )
 from tablehaul.errors import ConfigError, DataError, TransientError
@@ -152,6 +153,12 @@ class Pages:
             raise DataError(
                 f"its {key!r} may lead to another page; check `paging` and `next`. If there is "
                 "no other, set `recheck: false`."
+            )
+        is_uncounted = is_in_doubt and not self._own_count
+        if is_uncounted and http.recheck and (size := size_of_page(url.params, document, count)):
+            raise DataError(
+                f"its only page is full, by its {size!r}, so there may be more; check `paging`. "
+                "If there are not, set `recheck: false`."
             )
 
     def _note_total(self, response: httpx.Response, document: Any) -> None:

@@ -31,6 +31,9 @@ _COUNTS_RECORDS = re.compile(
     r"(odata)?count|numfound|(x|xwp)?total(count|size|results|records|rows|items|elements|entries)?"
 )
 _COUNTS_PAGES = re.compile(r"(x|xwp)?totalpages|pagecount|lastpage|pages")
+_SIZES_A_PAGE = re.compile(
+    r"(page)?(limit|size|length)|(\w*per|maxper)page|max(results|items)|top|take"
+)
 _ERRORS = re.compile(r"errors?(messages?)?")
 
 
@@ -155,6 +158,17 @@ def own_count(document: Any, headers: Mapping[str, str]) -> int:
     """What it seems to give as the number of all records, or 0."""
     entries = chain(_entries(document, _DEEPEST_SIGN), _entries(dict(headers), 1))
     return max((_number(v) for _, name, v in entries if _COUNTS_RECORDS.fullmatch(name)), default=0)
+
+
+def size_of_page(params: Mapping[str, str], document: Any, count: int) -> str | None:
+    """The parameter or key by which a page of so many records is full."""
+    asked = _entries(dict(params), 1)
+    # In a reply, `size` and `length` may just count its records.
+    told = (
+        entry for entry in _entries(document, _DEEPEST_SIGN) if entry[1] not in ("size", "length")
+    )
+    sizes = (entry for entry in chain(asked, told) if _SIZES_A_PAGE.fullmatch(entry[1]))
+    return next((key for key, _, value in sizes if _number(value) == count), None)
 
 
 def _number(value: Any) -> int:

@@ -25,9 +25,11 @@ class Publication:
 
     @property
     def published(self) -> Published:
-        return Published.of(
-            self.inserted, self.counts["update"] + self.counts["amend"], self.counts["displace"]
+        counts = self.counts
+        written = Published.of(
+            self.inserted, counts["update"] + counts["amend"], counts["displace"]
         )
+        return replace(written, superseded=counts["superseded"])
 
     @property
     def losses(self) -> tuple[str, ...]:
@@ -65,7 +67,8 @@ class Publication:
             raise DataError(
                 f"{commit.rows:,} rows were staged but {total:,} would "
                 "be published, so none was. If the table repeats a key, as after `mode: append` "
-                "or with a new `key`, run with --full-refresh. Else look for a trigger."
+                "or with a new `key`, check the `key`, and run with --full-refresh, which keeps "
+                "one row for each. Else look for a trigger."
             )
         if (skipped := counts["due"] - counts["update"] - counts["amend"]) > 0:
             raise DataError(
@@ -92,10 +95,11 @@ class Publication:
     @property
     def _accounted_for(self) -> int:
         counts = self.counts
-        return counts["settled"] + counts.get("present", self.inserted + counts["amend"])
+        unwritten = counts["settled"] + counts["superseded"]
+        return unwritten + counts.get("present", self.inserted + counts["amend"])
 
     def take(self, session: Session, step: Step) -> int:
-        if step.role in ("moved", "settled", "present", "due", "astray"):
+        if step.role in ("moved", "settled", "superseded", "present", "due", "astray"):
             return int(session.value(step.sql))
         if step.role == "refuse":
             for row in session.query(step.sql):

@@ -113,7 +113,7 @@ class Statements:
         steps = [*self.before_publishing(), *self.refuse_repeats()]
         steps += [*self._refuse_futures(matching), *self._refuse_undoing(matching)]
         if load.repeats == "last":
-            steps.append(Step(matching.ranking.count_superseded(), "settled"))
+            steps.append(Step(matching.ranking.count_superseded(), "superseded"))
         before = [Step(sql, "hook") for sql in load.hooks.before]
         if load.is_new:
             steps += self.make_table(before, matching)

@@ -15,6 +15,7 @@ Role = Literal[
     "remove",  # of the rows of a `Removal`
     "moved",  # a query for the number of rows that become the table's without an INSERT
     "settled",  # a query for the number of staged rows that need no INSERT
+    "superseded",  # a query for the number of staged rows that give way to others of their key
     "amend",  # an update that comes before any count
     "present",  # a query for the staged rows that the table now has, if counts leave doubt
     "due",  # a query for the number of rows that the updates have to reach

@@ -183,7 +183,7 @@ class FileChoice:
         if not again.is_next_run:
             refuse_emptied(self._route, self._source, reading.selection, overwritten)
             if settings.changed_files is None:
-                refuse_cut(self._source, due, self._sizes)
+                refuse_cut(self._source, due, self._sizes, is_snapshot=settings.pick != "all")
         # So that it is new again, should it come back.
         records += [replace(file, stamp="", digest="") for file in renamed]
         is_one_step = reads_all or self._reloads or again.is_next_run or self._route.is_atomic

@@ -13,6 +13,7 @@ from tablehaul.engine.route import Route
 from tablehaul.errors import DataError
 from tablehaul.storage.local import size_and_time_in
 
+_FILES_FOR_A_HABIT = 3
 _Change = tuple[LoadedFile, SourceFile]
 
 
@@ -53,16 +54,26 @@ def whole_size(source: FileSource, each: Seen) -> str:
     return str(each.file.size) if source.ends_its_last_line(each.file) else ""
 
 
-def refuse_cut(source: FileSource, due: Sequence[Seen], whole_sizes: Mapping[str, int]) -> None:
-    """Its last value may have lost digits, and look sound."""
+def refuse_cut(
+    source: FileSource, due: Sequence[Seen], whole_sizes: Mapping[str, int], *, is_snapshot: bool
+) -> None:
+    """Its last value may have lost digits, and look sound.
+
+    `whole_sizes` are those of the loaded files, and 0 for any but a CSV that ended its last line.
+    """
+    smallest = min(whole_sizes.values(), default=0)
+    is_a_habit = smallest > 0 and len(whole_sizes) >= _FILES_FOR_A_HABIT
     for each in due:
-        before = whole_sizes.get((each.known or each.file).address, 0)
+        address = (each.known or each.file).address
+        before = whole_sizes.get(address, smallest * is_snapshot)
         has_shrunk = each.file.size < before - len("\r\n")
-        if has_shrunk and source.ends_its_last_line(each.file) is False:
+        is_doubted = has_shrunk or (is_a_habit and address not in whole_sizes)
+        if is_doubted and source.ends_its_last_line(each.file) is False:
+            sign = "has shrunk and now ends" if has_shrunk else "unlike the earlier files, ends"
             raise DataError(
-                f"{each.file.name} has shrunk and now ends within a line, as after an upload that "
-                "was cut short. Put it right; if it is whole, end its last line, or write out "
-                "`changed_files: replace`."
+                f"{each.file.name}{',' * (not has_shrunk)} {sign} within a line, as after an "
+                "upload that was cut short. Put it right; if it is whole, end its last line, or "
+                "write out `changed_files: replace`."
             )
 
 

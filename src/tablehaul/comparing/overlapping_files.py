@@ -1,0 +1,80 @@
+"""Refusing to append a row again, where a `key` or a `cursor` says that none should come twice."""
+
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from tablehaul import compute as pc
+from tablehaul.comparing.ledger import Ledger, key_basis, open_ledger
+from tablehaul.comparing.sides import Sides
+from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Load, Selection
+from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine.route import Route
+from tablehaul.engine.run import Run
+from tablehaul.errors import DataError
+
+_IN_THE_TABLE = -1  # in place of a file's number
+
+
+def refuse_overlap(
+    run: Run, route: Route, source: Snapshot, selection: Selection, load: Load
+) -> None:
+    key = _identifying(route, load)
+    has_rows = not load.is_new and load.mode != "replace"
+    has_rows &= all(load.column(name).change != "add" for name in key)
+    if not key or not (has_rows or len(selection.files) > 1):
+        return
+    basis = key_basis(replace(load, key=key), route.destination.types)
+    with open_ledger(basis if route.job.settings.key else replace(basis, key=())) as ledger:
+        ledger.run("CREATE TABLE seen (file INTEGER, k VARCHAR)")
+        ledger.new_key_set("latest")
+        if has_rows:
+            _read_lasting_rows(run, route, source, load, ledger)
+            _file_away(ledger, _IN_THE_TABLE)
+        sides = Sides(run, route, source, None, ledger)
+        for at, own in enumerate(selection.by_file()):
+            source.select_anew(own)
+            sides.read_source(partial(ledger.add_keys, "latest"), basis.columns, chunks=[Chunk()])
+            _file_away(ledger, at)
+        again = "SELECT max(file) AS file FROM seen GROUP BY k HAVING count(*) > 1"
+        for file, rows in ledger.run(f"SELECT file, count(*) FROM ({again}) GROUP BY 1 ORDER BY 1"):
+            raise DataError(
+                f"{selection.name_of_file(file)} repeats {rows:,} of the earlier files' rows, and "
+                "an append would add them again. For files that overlap, use `mode: merge` with a "
+                "`key`, which has to include the cursor's column if each version of a row is to "
+                "stay. To add them anyway, leave `key` and `cursor` out."
+            )
+
+
+def _identifying(route: Route, load: Load) -> tuple[str, ...]:
+    """The key and the cursor; with no key, all columns that the table has too."""
+    settings = route.job.settings
+    names = {c.source.name: c.target.name for c in load.read_columns}
+    if settings.key:
+        stated = dict.fromkeys([*settings.key, *(settings.cursor or ())])
+        return tuple(names[name] for name in stated) if stated.keys() <= names.keys() else ()
+    return tuple(
+        name
+        for name in names.values()
+        if name not in (FILE_COLUMN, *load.file_names)
+        and (load.is_new or load.column(name).change != "add")
+    )
+
+
+def _read_lasting_rows(
+    run: Run, route: Route, source: Snapshot, load: Load, ledger: Ledger
+) -> None:
+    """Those of a file that has changed make way."""
+    columns = (*ledger.basis.columns, *([load.column(FILE_COLUMN)] if load.displaced else []))
+    with route.destination.snapshot(load) as copy:
+        for arrays, _ in Sides(run, route, source, copy, ledger).copy_batches(Chunk(), columns):
+            if load.displaced:
+                lasts = pc.invert(pc.is_in(arrays[FILE_COLUMN], pa.array(load.displaced)))
+                arrays = {name: array.filter(lasts) for name, array in arrays.items()}
+            ledger.add_keys("latest", arrays)
+
+
+def _file_away(ledger: Ledger, file: int) -> None:
+    ledger.run(f"INSERT INTO seen SELECT DISTINCT {file}, k FROM latest WHERE k <> 'null'")
+    ledger.new_key_set("latest")
