@@ -745,10 +745,12 @@ def test_a_cursor_that_sorts_as_text_may_be_text_in_the_table(desk, postgres, ti
 
 
 @pytest.mark.parametrize("engine", ["mysql", "duckdb"])
-def test_a_timezone_for_a_loaded_column_is_not_dropped(desk, new_store, engine):
+@pytest.mark.parametrize("is_the_tables", [False, True])
+def test_a_timezone_for_a_loaded_column_is_not_dropped(desk, new_store, engine, is_the_tables):
     desk.write("o_1.csv", "id,v\n1,2025-01-01 12:00:00\n")
     (loads := arriving(desk, new_store(engine), mode="merge", key="id")).run()
-    loads.settings["columns"] = {"v": {"timezone": "Europe/Berlin"}}
+    zone = {"timezone": "Europe/Berlin"}
+    loads.settings |= zone if is_the_tables else {"columns": {"v": zone}}
     assert "has a `timezone` now" in loads.attempt().error
     loads.run(rebuild=True)
     assert pairs(loads)[0][1].hour == 11

@@ -490,6 +490,14 @@ def test_a_column_that_goes_as_another_comes_is_pointed_out(desk):
     assert "column 'price' is not in these files" in " ".join(loads.run().notes)
 
 
+def test_a_replace_points_out_a_file_that_was_packed_long_ago(desk):
+    loads, heard = arriving(desk, desk.store), []
+    os.utime(desk.write("a.csv.gz", gzip.compress(b"id,v\n1,1\n")), (1e9, 1e9))
+    desk.write("b.csv", "id,v\n2,1\n")
+    loads.run(listeners=[heard.append])
+    assert "a.csv.gz is packed" in str(heard)
+
+
 def test_an_extension_matches_in_any_case_and_a_packed_file_is_pointed_out(desk):
     loads, heard = arriving(desk, desk.store, mode="append"), []
     desk.write("a.csv", "id,v\n1,1\n")

@@ -291,3 +291,26 @@ def test_a_lone_page_that_is_full_may_not_be_all(duckdb, http, body):
 def test_a_lone_page_that_is_all(duckdb, beside):
     with serving(lambda *_: (200, {}, {"data": RECORDS} | beside)) as api:
         assert Loads(api, duckdb, path="x").run().rows == 7
+
+
+@pytest.mark.parametrize("http", [{}, {"params": {"per_page": 500}}, {"paging": "link"}], ids=str)
+def test_a_lone_page_of_a_usual_size_may_not_be_all(duckdb, http):
+    with serving(lambda *_: (200, {}, [{"id": n} for n in range(100)])) as api:
+        assert "just 100 records" in Loads(api, duckdb, path="x", http=http).attempt().error
+        assert Loads(api, duckdb, path="x", http=http | {"recheck": False}).run().rows == 100
+
+
+def test_an_increment_may_have_a_usual_size(duckdb):
+    records = [{"id": 0}]
+    with serving(lambda *_: (200, {}, records)) as api:
+        loads = Loads(api, duckdb, path="x", key="id", cursor="id", http={"cursor_param": "since"})
+        loads.run()
+        records += [{"id": n} for n in range(1, 20)]
+        loads.run()
+    assert loads.ids() == list(range(20))
+
+
+@pytest.mark.parametrize("http", [{"page_param": "page"}, {"next": "/more"}], ids=str)
+def test_keys_for_pages_need_paging(duckdb, http):
+    with serving(lambda *_: (200, {}, RECORDS)) as api:
+        assert "needs `paging`" in Loads(api, duckdb, path="x", http=http).attempt().error

@@ -7,6 +7,7 @@ import pytest
 import tablehaul
 from tablehaul.testing.stores import DuckdbStore
 from tests.forking import run_command
+from tests.loads import Loads
 from tests.stores import SqliteStore
 
 
@@ -361,3 +362,40 @@ def test_a_variable_or_a_connection_string_is_not_taken_for_a_path(sqlite, write
         said = " ".join((done.out + done.err).split())
         assert "${WAREHOUSE_URL}" in said or "engine://user" in said
         assert "hunter2" not in said and not (file.parent / url).exists()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"where": "region = '{{ vars.region }}'"},
+        {"filter": "day = '{{ds}}'"},
+        {"where": "{% if cursor.old %} id > 1 {% endif %}"},
+        {"path": "{{ ds }}/*.csv"},
+        {"columns": {"run": {"value": "{{ run.id }}"}}},
+        {"http": {"params": {"since": "{{ cursor.old }}"}}},
+    ],
+    ids=str,
+)
+def test_a_template_is_refused_where_it_would_be_text(sqlite, duckdb, settings):
+    sqlite.sql("CREATE TABLE t AS SELECT 1 AS id, 'EU' AS region, '' AS day")
+    with pytest.raises(tablehaul.ConfigError, match="is no template"):
+        Loads(sqlite, duckdb, **settings).attempt()
+
+
+def test_other_braces_in_a_condition_are_text(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t AS SELECT '{{a,b}}' AS v")
+    assert Loads(sqlite, duckdb, where="v LIKE '{%' AND v = '{{a,b}}'").run().rows == 1
+
+
+def test_a_start_needs_a_cursor(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t AS SELECT 1 AS id")
+    assert "needs a `cursor`" in Loads(sqlite, duckdb, start_at=5).attempt().error
+
+
+@pytest.mark.parametrize("name", ["csv", "json", "parquet", "xlsx", "db", "a.csv", 'a"b'])
+def test_a_duckdb_table_may_be_named_like_a_file(sqlite, duckdb, name):
+    quoted = '"' + name.replace('"', '""') + '"'
+    sqlite.sql(f"CREATE TABLE {quoted} AS SELECT 1 AS id")
+    for _ in range(2):
+        tablehaul.copy(sqlite.url, duckdb.url).raise_for_failure()
+    assert duckdb.sql(f"FROM {quoted}") == [(1,)]

@@ -104,6 +104,49 @@ def test_a_conversion_never_changes_a_value(sqlite, duckdb, type, good, value, b
     assert duckdb.rows("t") == [(1, value)]
 
 
+def test_types_go_by_their_short_names_too(postgres, duckdb, desk):
+    postgres.sql("CREATE TABLE t (a timestamp(3), b varchar(5), c numeric(5,2), d timestamptz)")
+    types = {"timestamp": "date", "varchar": "bigint", "decimal": "double", "timestamptz": "text"}
+    Loads(postgres, duckdb, types=types).run()
+    assert [row[1] for row in duckdb.sql("DESCRIBE t")] == ["DATE", "BIGINT", "DOUBLE", "VARCHAR"]
+    loaded = desk.load("a,b\n1,1.5\n", types={"bigint": "text", "decimal": "double"})
+    assert loaded.rows == [("1", 1.5)] and loaded.types["b"] == "DOUBLE"
+
+
+def test_types_that_suit_no_column_are_pointed_out(postgres, duckdb):
+    postgres.sql("CREATE TABLE t (a integer)")
+    assert "types are: integer" in " ".join(
+        Loads(postgres, duckdb, types={"int": "text"}).run().notes
+    )
+
+
+@pytest.mark.parametrize("kind", ["db", "csv", "jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("settings", "row"),
+    [
+        ({"timezone": "+01:00"}, (datetime(2025, 1, 1, 11, tzinfo=UTC), date(2025, 1, 1))),
+        (
+            {"timezone": "+01:00", "write_timezone": "Asia/Tokyo"},
+            (datetime(2025, 1, 1, 20), date(2025, 1, 1)),
+        ),
+        (
+            {"columns": {"t": {"timezone": "+01:00"}, "d": {"timezone": "-01:00"}}},
+            (datetime(2025, 1, 1, 11, tzinfo=UTC), datetime(2025, 1, 1, 1, tzinfo=UTC)),
+        ),
+    ],
+    ids=["table", "rewritten", "columns"],
+)
+def test_a_timezone_holds_for_every_source(desk, sqlite, kind, settings, row):
+    sqlite.sql(
+        "CREATE TABLE t (t datetime, d date)",
+        "INSERT INTO t VALUES ('2025-01-01 12:00:00', '2025-01-01')",
+    )
+    path = sqlite.path if kind == "db" else desk.folder / f"t.{kind}"
+    if kind != "db":
+        tablehaul.copy(sqlite.url, path).raise_for_failure()
+    assert desk.load(path, **settings).rows == [row]
+
+
 def test_types_by_source_type_and_zero_dates(mysql, duckdb):
     mysql.sql(
         "CREATE TABLE t (flag tinyint(1), small tinyint, price decimal(9,2), d date, ts "

@@ -41,9 +41,10 @@ def refuse_overlap(
         for file, rows in ledger.run(f"SELECT file, count(*) FROM ({again}) GROUP BY 1 ORDER BY 1"):
             raise DataError(
                 f"{selection.name_of_file(file)} repeats {rows:,} of the earlier files' rows, and "
-                "an append would add them again. For files that overlap, use `mode: merge` with a "
+                "an append would add them again. If they only look alike, as two stores' may, "
+                "leave `key` and `cursor` out. If the files overlap, use `mode: merge` with a "
                 "`key`, which has to include the cursor's column if each version of a row is to "
-                "stay. To add them anyway, leave `key` and `cursor` out."
+                "stay."
             )
 
 

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def as_list(value: object) -> object:
@@ -22,6 +22,17 @@ def as_time(value: object) -> timedelta | None:
     return None
 
 
+def _refuse_template(text: str) -> str:
+    """PostgreSQL's arrays and JSON have braces too."""
+    if re.search(r"\{\{-?\s*[A-Za-z_]\w*([^\w{},][^{}]*)?\}\}|\{%-?\s*if\b", text):
+        raise ValueError(
+            "is no template, so its braces would be taken as they stand; use ${NAME} for an "
+            "environment variable, or a `query`"
+        )
+    return text
+
+
+NoTemplate = AfterValidator(_refuse_template)
 Text = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Text], BeforeValidator(as_list)]
 SomeNames = Annotated[list[Text], Field(min_length=1), BeforeValidator(as_list)]

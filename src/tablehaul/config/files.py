@@ -98,7 +98,7 @@ class ReadSettings(Settings):
     skip_last_rows: int = Field(default=0, ge=0, le=100)
     """Rows below the table."""
     totals: Literal["fail", "skip", "keep"] = "fail"
-    """What becomes of a last row that starts like `Total`."""
+    """What becomes of a [footer](files.md#footers), such as a total."""
     header: bool | None = None
     """Whether the first row names the columns."""
     names: SomeNames | None = None

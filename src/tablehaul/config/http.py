@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, SecretStr
 
-from tablehaul.config.base import Settings, Text
+from tablehaul.config.base import NoTemplate, Settings, Text
 from tablehaul.config.secrets import names_a_login
 
 
@@ -25,7 +25,7 @@ class HttpSettings(Settings):
     """For basic login."""
     headers: dict[str, SecretStr] = {}
     """Any headers."""
-    params: dict[str, Annotated[list[str], BeforeValidator(_as_values)]] = {}
+    params: dict[str, Annotated[list[Annotated[str, NoTemplate]], BeforeValidator(_as_values)]] = {}
     """Query parameters, with a list to repeat one."""
     paging: Literal["none", "offset", "page", "token", "link"] = "none"
     """How [further pages](apis.md) are found."""
@@ -42,7 +42,7 @@ class HttpSettings(Settings):
     ends the [other checks](apis.md) that rest on a guess."""
     cursor_param: Text | None = None
     """The parameter that asks for records from a cursor value up."""
-    cursor_value: Text = "{cursor}"
+    cursor_value: Annotated[Text, NoTemplate] = "{cursor}"
     """Text around that value."""
     cursor_format: Text | None = None
     """A `strftime` pattern, `%s` or `%Q`, in place of ISO 8601."""

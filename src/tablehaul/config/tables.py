@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from tablehaul.config.base import Names, Settings, SomeNames, Text, as_time
+from tablehaul.config.base import Names, NoTemplate, Settings, SomeNames, Text, as_time
 from tablehaul.config.files import Pattern, ReadSettings, WriteSettings, Zone
 from tablehaul.config.http import HttpSettings
 from tablehaul.config.monitoring import Duration
@@ -122,7 +122,7 @@ class ColumnSettings(Settings):
     """It is added, and holds the values of another column of the files."""
     row_hash: bool = False
     """It is added, and holds a SHA-256 of the row's values."""
-    value: str | None = None
+    value: Annotated[str, NoTemplate] | None = None
     """It is added, and holds this constant."""
     load_time: bool = False
     """It is added, and holds the time at which each row was last written."""
@@ -186,7 +186,7 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """[A query](sql.md) in place of a table."""
     query_file: Path | None = None
     """A file that holds the query."""
-    path: Text | None = None
+    path: Annotated[Text, NoTemplate] | None = None
     """The [files](files.md) to read, or an [API](apis.md)'s path."""
     pick: Literal["all", "latest", "last_written", "last_by_name", "last_export", "last_day"] = (
         "all"
@@ -254,7 +254,9 @@ class TableSettings(ReadSettings, TakeoverSettings):
     """How far below the position to [read again](incremental.md): a time, or a number."""
     cursor_query: Text | None = None
     """A query for the [highest cursor value](incremental.md) to load."""
-    where: Text | None = Field(default=None, validation_alias=AliasChoices("where", "filter"))
+    where: Annotated[Text, NoTemplate] | None = Field(
+        default=None, validation_alias=AliasChoices("where", "filter")
+    )
     """A SQL condition in the source's dialect, with times in UTC. Also spelled `filter`."""
     select: SomeNames | None = None
     """The columns to load, in this order; `*` is a wildcard."""
@@ -271,7 +273,7 @@ class TableSettings(ReadSettings, TakeoverSettings):
     if_zero_date: Text | None = None
     """For every date and timestamp, as the column key."""
     timezone: Zone | None = None
-    """For every timestamp of a database that names no zone, as the column key."""
+    """For every timestamp that names no zone, as the column key."""
     write_timezone: Zone | None = None
     """For every timestamp, as the column key."""
     time_format: TimeFormat | None = None

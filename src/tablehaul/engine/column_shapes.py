@@ -7,12 +7,13 @@ from datetime import datetime
 import pyarrow as pa
 
 from tablehaul.config.tables import ColumnSettings, TableSettings
+from tablehaul.engine.job import Job
 from tablehaul.engine.route import Route
 from tablehaul.errors import ConfigError
 from tablehaul.schema import shapes
 from tablehaul.schema.fitting import Wanted
 from tablehaul.schema.shapes import Shape
-from tablehaul.schema.tables import Column
+from tablehaul.schema.tables import Column, Table
 from tablehaul.schema.types import BINARY, INSTANT, LOCAL_TIME, TEXT, ValueType, holds
 from tablehaul.spelling import moments
 from tablehaul.spelling.printing import as_text
@@ -21,9 +22,27 @@ from tablehaul.spelling.reading import family_of, suits
 
 def _type_by_source_type(column: Column, settings: TableSettings) -> str | None:
     """By the type's full name, or else by its name without sizes."""
-    rules = {name.lower().replace(" ", ""): type for name, type in settings.types.items()}
-    name = str(column.type).lower().replace(" ", "")
-    return rules.get(name) or rules.get(re.sub(r"\(.*\)", "", name))
+    rules = {_plain_name(name): type for name, type in settings.types.items()}
+    own = None if column.type.native else shapes.name_of(column.type)
+    names = [_plain_name(name) for name in (str(column.type), own) if name]
+    names += [re.sub(r"\(.*\)", "", name) for name in names]
+    return next(filter(None, map(rules.get, names)), None)
+
+
+def _plain_name(name: str) -> str:
+    name = re.sub(r"\s|without time zone", "", name.lower())
+    name = re.sub(r"(\(.*\))?withtimezone", r"tz\1", name)
+    return re.sub("^numeric", "decimal", name.replace("charactervarying", "varchar"))
+
+
+def describe_idle_types(job: Job, table: Table) -> list[str]:
+    """Inherited ones need not suit every table."""
+    if not (job.own and job.own.types) or any(
+        _type_by_source_type(c, job.own) for c in table.columns
+    ):
+        return []
+    known = ", ".join(sorted({str(column.type) for column in table.columns}))
+    return [f"`types` has no effect, since its columns' types are: {known}"]
 
 
 def _type_by_format(own: ColumnSettings) -> ValueType:

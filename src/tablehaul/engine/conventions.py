@@ -1,5 +1,7 @@
 """A column's settings, completed from what the table says of all its dates, times or text."""
 
+import re
+
 import pyarrow as pa
 
 from tablehaul.config.tables import ColumnSettings, TableSettings
@@ -16,12 +18,13 @@ def completed(
         return own
     type = named_type(own.type) if own.type else column.type
     arrow, more = type.arrow, dict[str, str | None]()
-    is_timestamp = pa.types.is_timestamp(arrow) or own.load_time
+    is_declared_time = type.kind == "dynamic" and re.match("(?i)datetime|timestamp", str(type))
+    is_timestamp = pa.types.is_timestamp(arrow) or own.load_time or is_declared_time
     if type.is_text and type.kind in (None, "padded") and not own.load_time:
         more["strip"] = settings.strip
     if is_timestamp or pa.types.is_date32(arrow):
         more["if_zero_date"] = None if column.is_written else settings.if_zero_date
-    if is_timestamp and not column.is_written and not getattr(column.type.arrow, "tz", None):
+    if is_timestamp and (column.is_written or not getattr(column.type.arrow, "tz", None)):
         more["timezone"] = settings.timezone
     wants_instants = bool(adopted and getattr(adopted.arrow, "tz", None))
     if is_timestamp:

@@ -103,7 +103,8 @@ class Fitting:
         return replace(column.type, arrow=INSTANT) if is_in_utc and self.ours else column.type
 
     def _refuse_new_zone(self, name: str, source: Column, present: ValueType) -> None:
-        has_zone = settings_of(source.name, self.route.job.settings).timezone
+        settings = self.route.job.settings
+        has_zone = settings_of(source.name, settings).timezone or settings.timezone
         was_local = self.ours and not self.refilled and present.arrow in (LOCAL_TIME, pa.date32())
         is_own = self.loaded.has_filled(name)
         if has_zone and was_local and is_own and source.type.arrow == INSTANT:

@@ -74,6 +74,8 @@ class Job:
             }
             if s.on_future_cursor != "fail":
                 reading["on_future_cursor"] = s.on_future_cursor
+            if s.timezone:
+                reading["timezone"] = s.timezone
             if "options" in reading:
                 reading["options"] = {n: v for n, v in s.options.items() if not names_a_login(n)}
             asked = (s.path, *s.http.question, *filter(None, (_name_of(s.function), s.lookback)))

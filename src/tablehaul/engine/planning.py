@@ -17,6 +17,7 @@ from tablehaul.connectors.protocols import Snapshot
 from tablehaul.connectors.state import Existing, State, StateKey, Writing
 from tablehaul.engine import adopting, own_sql, ownership
 from tablehaul.engine.claiming import Claim
+from tablehaul.engine.column_shapes import describe_idle_types
 from tablehaul.engine.columns import choose_columns, settings_of
 from tablehaul.engine.comments import comment_changes, comment_digests
 from tablehaul.engine.corrections import future_of, strays_above
@@ -175,6 +176,7 @@ class _Planner:
                 *describe_names(load.columns, wanted),
                 *describe_changes(load.columns, old),
                 *self._describe_exchanged(load),
+                *(() if old else describe_idle_types(route.job, self._snapshot.table)),
                 *(
                     f"the values already in column {name!r} are cleared, {_BUT_NOT_THE_PAST}"
                     for name in cleared

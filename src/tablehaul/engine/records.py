@@ -22,6 +22,8 @@ def choose_records(run: Run, route: Route, existing: Existing, again: Rereading)
         raise ConfigError("--since and --until are for databases")
     if settings.checks.count_tolerance is not None:
         raise ConfigError("`count_tolerance` is for databases")
+    if settings.start_at and not isinstance(source, FileSource):
+        raise ConfigError("`start_at` is for databases and files; an API has `start` under `http`")
     cursors = tuple(settings.cursor or ())
     mode = supported(route, settings.mode or ("merge" if cursors else "replace"))
     table = None if route.rebuild else existing.table

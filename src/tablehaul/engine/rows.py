@@ -36,6 +36,8 @@ def choose_rows(
     mode = settings.mode or "replace"
     if run.command not in ("verify", "spot_check"):
         check_source_hooks(route, scope)
+    if job.own and job.own.start_at and not (settings.cursor or settings.cursor_query):
+        raise ConfigError("`start_at` needs a `cursor`")
     if settings.cursor_query and not settings.cursor and mode != "replace":
         return _by_watermark(run, route, existing, scope, again)
     if not (

@@ -1,6 +1,5 @@
-"""Finding the totals and remarks below a table, for CSV and for sheets."""
+"""Leaving out what stands below a table, for CSV and for sheets."""
 
-import re
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -10,14 +9,8 @@ from functools import cache, partial
 from tablehaul import compute as pc
 from tablehaul.config.files import ReadSettings
 from tablehaul.errors import DataError
-from tablehaul.formats.base import Piece, Records
-
-_ROWS_SEARCHED = 8
-_TOTAL = re.compile(
-    r"(?i:((grand|sub|overall|report)[- ]?)?totals?( (rows|records|count|amount|g[eé]n[eé]ral))?"
-    r"|sum|summe|gesamt(summe|ergebnis)?|insgesamt|totaal|totale|totalt|razem|итого|合計|合计|总计"
-    r")[ :]*(?P<figure>[ :]\d[\d,. ]*\w*)?|TRAILER"
-)
+from tablehaul.formats.base import Malformed, Piece, Records
+from tablehaul.formats.totals import ROWS_SEARCHED, footer_start, subtotal_among
 
 
 def without_footer(pieces: Iterator[Piece], settings: ReadSettings) -> Iterator[Piece]:
@@ -30,19 +23,25 @@ def without_footer(pieces: Iterator[Piece], settings: ReadSettings) -> Iterator[
     for piece in pieces:
         held.append(piece)
         if len(held) > 2:
-            is_whole = False
-            yield held.popleft()
+            is_whole, earlier = False, held.popleft()
+            yield partial(_refuse_subtotals, earlier) if settings.totals == "skip" else earlier
 
     @cache
     def tail() -> list[Records]:
-        parsed = [piece() if callable(piece) else piece for piece in held]
-        return _without_totals(_without_last_rows(parsed, settings, is_whole), settings)
+        rest = _without_last_rows(list(map(_parsed, held)), settings, is_whole)
+        return _advising(
+            rest if settings.totals == "keep" else _untotalled(rest, settings, is_whole)
+        )
 
     def part(at: int) -> Records:
         with lock:
             return tail()[at]
 
     yield from (partial(part, at) for at in range(len(held)))
+
+
+def _parsed(piece: Piece) -> Records:
+    return piece() if callable(piece) else piece
 
 
 def _without_last_rows(
@@ -63,29 +62,45 @@ def _without_last_rows(
     return _above(tail, numbers[-count:][0], "last rows skipped") if numbers else tail
 
 
-def _without_totals(tail: list[Records], settings: ReadSettings) -> list[Records]:
-    total = None
-    for number, cells in _last_rows(tail) if settings.totals != "keep" else ():
-        label = cells and _TOTAL.fullmatch(cells[0])
-        if label and (label["figure"] or re.search(r"\d", "".join(cells[1:]))):
-            total = number, re.sub(r"[\d:].*", "", cells[0]).strip()
-        elif len(cells) > 1:
-            break
-    if total and settings.totals == "fail":
+def _untotalled(tail: list[Records], settings: ReadSettings, is_whole: bool) -> list[Records]:
+    footer = footer_start(tail, is_whole=is_whole)
+    if settings.totals == "skip":
+        tail = _above(tail, footer[0], "rows of totals skipped") if footer else tail
+        return list(map(_refuse_subtotals, tail))
+    if footer:
         raise DataError(
-            f"{tail[0].unit} {total[0]:,} starts with {total[1]!r}, like a total below the table. "
-            "Leave it out with `totals: skip`, or load it with `totals: keep`."
+            f"{tail[0].unit} {footer[0]:,} {footer[1]}. Leave it out with `totals: skip`, or load "
+            "it with `totals: keep`."
         )
-    return _above(tail, total[0], "rows of totals skipped") if total else tail
+    for records in [records for records in tail if len(records.numbers)][-1:]:
+        _refuse_subtotals(records, rows=1)
+    return tail
 
 
-def _last_rows(tail: Sequence[Records]) -> Iterator[tuple[int, list[str]]]:
-    """Upwards, with their cells that are not blank."""
-    for records in reversed(tail if len(tail[0].columns) > 1 else ()):
-        columns = (records.numbers, *(cells.values for cells in records.columns.values()))
-        rows = zip(*(column[-_ROWS_SEARCHED:].to_pylist() for column in columns), strict=True)
-        for number, *cells in reversed(list(rows)):
-            yield number, [text for cell in cells if (text := (cell or "").strip())]
+def _refuse_subtotals(piece: Piece, rows: int | None = None) -> Records:
+    """Amid the rows, a name such as Colgate Total cannot be told from one."""
+    records = _parsed(piece)
+    if (number := subtotal_among(records, rows=rows)) is not None:
+        raise DataError(
+            f"{records.unit} {number:,} looks like a subtotal, which would double the sums. Set "
+            "`totals: keep`, and leave out what is no data with `filter` or `skip_last_rows`."
+        )
+    return records
+
+
+def _advising(tail: list[Records]) -> list[Records]:
+    """The usual cure for a short row would load a footer as data."""
+    sound = [records.numbers[-1].as_py() for records in tail if len(records.numbers)]
+    below = [row for r in tail for row in r.malformed if sound and row.number > sound[-1]]
+
+    def advised(row: Malformed) -> Malformed:
+        finding, _, cure = row.reason.partition("; ")
+        advice = f"if that is a footer, set `skip_last_rows: {len(below)}`; else {cure}"
+        return replace(row, reason=f"{finding}; {advice}") if row in below else row
+
+    if not 0 < len(below) <= ROWS_SEARCHED:
+        return tail
+    return [replace(r, malformed=list(map(advised, r.malformed))) for r in tail]
 
 
 def _above(tail: Sequence[Records], number: int, counted_as: str) -> list[Records]:

@@ -186,6 +186,10 @@ class Survey:
             self._digits[format] = max(digits[0], found[0]), max(digits[1], found[1])
         return True
 
+    @property
+    def has_local_times(self) -> bool:
+        return "local" in self._date_forms
+
     def _are_like_earlier_dates(self, text: pa.Array) -> bool:
         forms = {"zoned": INSTANT, "local": LOCAL_TIME, "date": pa.date32()}
         arrow = next((arrow for form, arrow in forms.items() if form in self._date_forms), None)

@@ -94,8 +94,8 @@ class DuckdbDialect(Dialect):
         assert isinstance(session, DuckdbSession)
         named = f"{self.in_schema(name.schema)} AND lower({self.literal(name.name)})"
         is_table = f"{named} = lower(table_name)"
-        # DuckDB would take a name like x.csv for a file's.
-        if "." not in name.name and not session.has_relation(self.table(name)):
+        # There, DuckDB misreads a quote within a name.
+        if '""' not in (quoted := self.table(name)) and not session.has_relation(quoted):
             return None
         found = session.query(
             "SELECT 'table', comment, estimated_size, has_primary_key FROM duckdb_tables() "

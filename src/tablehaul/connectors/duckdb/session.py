@@ -157,10 +157,10 @@ class DuckdbSession(Session):
         return self.connection.execute(sql).fetchall()
 
     def has_relation(self, name: str) -> bool:
-        """Several times quicker than asking the catalog's views."""
+        """Several times quicker than the catalog's views. DESCRIBE would take x.csv for a file."""
         with self.translating():
             try:
-                self.connection.execute(f"DESCRIBE {name}").fetchall()
+                self.connection.execute("FROM pragma_table_info(?)", [name]).fetchall()
             except duckdb.CatalogException:
                 return False
         return True

@@ -43,13 +43,17 @@ _MAY_BE_VERSIONS = f'1.10 may not be 1.1 there; for numbers, give it the `format
 
 
 class RecordColumn:
-    def __init__(self, name: str, settings: ColumnSettings, *, is_key: bool = False) -> None:
+    def __init__(
+        self, name: str, settings: ColumnSettings, *, is_key: bool = False, zone: str | None = None
+    ) -> None:
+        """`zone` is the table's, which unlike a column's own leaves dates as they are."""
         self.name, self._is_key = name, is_key
         self._is_label = is_key or names_a_label(name)
         self.survey = Survey(may_be_versions=not names_an_amount(name))
         self.has_values, self.example = False, ""
         self._is_declared = False
-        self._format, self._zone = settings.format, settings.timezone
+        self._format, self._zone = settings.format, settings.timezone or zone
+        self._has_own_zone = bool(settings.timezone)
         self._kinds: set[Kind] = set()
         self._has_blank_strings = False
         self._typed: set[ValueType] = set()
@@ -119,8 +123,9 @@ class RecordColumn:
 
     def decide(self, habits: Habits) -> None:
         is_own_number = self._format or self._kinds & {"number", "float"}
+        has_zone = self._has_own_zone or bool(self._zone and self.survey.has_local_times)
         self._habits = replace(
-            habits, mark=numbers.POINT if is_own_number else habits.mark, has_zone=bool(self._zone)
+            habits, mark=numbers.POINT if is_own_number else habits.mark, has_zone=has_zone
         )
         self.verdict = self._verdict()
         self.type = self.verdict.type
@@ -129,7 +134,7 @@ class RecordColumn:
     def _verdict(self) -> Verdict:
         verdict = self._of_text()
         types = [
-            *self._typed,
+            *map(self._in_its_zone, self._typed),
             *[verdict.type] * (self.survey.has_values or "nested" in self._kinds),
         ]
         if not self._typed:
@@ -146,6 +151,11 @@ class RecordColumn:
         if common is None or common.kind == "number":
             return Verdict(MEASURED_TEXT, remark="its files disagree on its type")
         return Verdict(common, verdict.format)
+
+    def _in_its_zone(self, type: ValueType) -> ValueType:
+        if self._zone and pa.types.is_timestamp(type.arrow) and not type.arrow.tz:
+            return ValueType(pa.timestamp("ns", "UTC") if type.arrow.unit == "ns" else INSTANT)
+        return ValueType(INSTANT) if self._has_own_zone and pa.types.is_date32(type.arrow) else type
 
     def _of_text(self) -> Verdict:
         kinds, survey = self._kinds, self.survey
@@ -250,7 +260,7 @@ class RecordColumn:
 
     def _all_fit(self, goal: ValueType) -> bool:
         arrow, own = goal.arrow, self.type.arrow
-        if pa.types.is_date32(own) and arrow == LOCAL_TIME:
+        if pa.types.is_date32(own) and (arrow == LOCAL_TIME or (arrow == INSTANT and self._zone)):
             return not self._typed
         if self._typed or self._format or self._has_blank_strings or "nested" in self._kinds:
             return False

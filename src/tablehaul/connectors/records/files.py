@@ -164,9 +164,15 @@ class Files(FileSource):
         for name in list(filter(may_be_hidden_data, map(self._name, entries)))[:_MOST_NOTICES]:
             self._context.notify(f"{name} starts with _, and is left out unless `path` names it")
 
-    def _point_out_packed(self, left_out: Sequence[Entry], found: Sequence[Entry]) -> None:
-        """Older ones are likely to have been packed after they were loaded."""
-        paths, first = {e.path for e in found}, min((e.modified for e in found), default=0)
+    def _point_out_packed(
+        self, left_out: Sequence[Entry], found: Sequence[Entry], settings: TableSettings
+    ) -> None:
+        """Older ones are likely to have been packed once loaded, which only a replace forgets."""
+        needs_all = settings.pick == "all" and (
+            settings.mode == "replace" or not (settings.mode or settings.cursor)
+        )
+        paths = {entry.path for entry in found}
+        first = 0 if needs_all else min((entry.modified for entry in found), default=0)
         names = [
             self._name(entry)
             for entry in left_out
@@ -214,7 +220,7 @@ class Files(FileSource):
             place = self._places.get(table.name) or next(iter(self._places.values()))
         found, hidden = find(self._storage, place.pattern, with_hidden=settings.all_files)
         self._point_out(hidden)
-        self._point_out_packed(hidden, found)
+        self._point_out_packed(hidden, found, settings)
         entries = [
             entry
             for entry in found

@@ -36,9 +36,8 @@ class Findings:
         for name, cells in records.columns.items():
             if name not in self.columns:
                 own = self.settings.columns.get(name, ColumnSettings())
-                self.columns[name] = RecordColumn(
-                    name, own, is_key=name in (self.settings.key or ())
-                )
+                is_key, zone = name in (self.settings.key or ()), self.settings.timezone
+                self.columns[name] = RecordColumn(name, own, is_key=is_key, zone=zone)
             self.columns[name].add(cells)
             if name in (self.settings.cursor or ()) and name not in self._examples:
                 self._take_example(name, cells.values)

@@ -20,6 +20,7 @@ from tablehaul.errors import ConfigError, DataError, TransientError
 
 _PAGE_NUMBER = re.compile(r"(?i)p|paged|page\W?_?(n|no|num|number|index)?\W?")
 _PAGE_SIZE = re.compile(r"(?i).*(limit|size|per\W?_?page|count|top|max|first|rows|take).*")
+_USUAL_SIZES = (20, 25, 30, 50, 100, 200, 250, 500, 1000, 2000, 5000, 10_000)
 
 
 def is_scroll(url: httpx.URL) -> bool:
@@ -29,6 +30,8 @@ def is_scroll(url: httpx.URL) -> bool:
 
 def first_url(http: HttpSettings, url: httpx.URL) -> httpx.URL:
     param = http.page_param or ""
+    if (param or http.next) and "paging" not in http.model_fields_set:
+        raise ConfigError(f"`{'page_param' if param else 'next'}` needs `paging`")
     if http.paging in ("offset", "page", "token") and not param:
         raise ConfigError(f"`paging: {http.paging}` needs a `page_param`")
     if http.paging == "token" and not http.next:
@@ -159,6 +162,13 @@ class Pages:
             raise DataError(
                 f"its only page is full, by its {size!r}, so there may be more; check `paging`. "
                 "If there are not, set `recheck: false`."
+            )
+        # An increment has such a size by chance, and a mistake shows in the first read.
+        since = url.params.get(http.cursor_param or "")
+        if is_uncounted and http.recheck and count in _USUAL_SIZES and since in (None, http.start):
+            raise DataError(
+                f"its only page has just {count:,} records, as a full one may; check `paging`. If "
+                "there are no more, set `recheck: false`."
             )
 
     def _note_total(self, response: httpx.Response, document: Any) -> None:
