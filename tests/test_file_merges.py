@@ -465,7 +465,8 @@ def test_a_refresh_places_files_as_another_run_would(desk, change):
                 else ("zeta.csv.gz", gzip.compress(content))
             )
         )
-    assert not loads.run(full_refresh=True, verify=True).notes
+    [note] = loads.run(full_refresh=True, verify=True).notes
+    assert note.startswith("source rows that give way")
     assert pairs(loads) == [(1, names[1])]
 
 
