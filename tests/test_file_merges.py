@@ -764,3 +764,35 @@ def test_an_empty_file_in_a_replace_changes_no_type_under_a_view(desk, postgres)
         loads.run()
         postgres.sql("CREATE OR REPLACE VIEW above AS SELECT * FROM t")
     assert pairs(loads) == [(1, "12")]
+
+
+@pytest.mark.parametrize("is_first_load", [True, False])
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, *LAKES, *WAREHOUSES, *GENERIC])
+def test_update_rules_hold_among_the_files_of_one_run(desk, new_store, engine, is_first_load):
+    rules = ["always", "never", "not_null", "max", "min"]
+    columns = {f"c_{rule}": {"update": rule} for rule in rules}
+    loads = arriving(desk, new_store(engine), key="id", cursor="n", columns=columns)
+    for n, value in enumerate([9, 10, 2, 5, ""]):
+        desk.write(f"{n}.csv", f"id,n,{','.join(columns)}\n1,{n}{f',{value}' * 5}\n")
+        if n == 0 and not is_first_load:
+            loads.run()
+    loads.run(verify=True)
+    assert loads.destination.rows("t") == [(1, 4, None, 9, 5, 10, 2)]
+
+
+def test_a_cursor_is_not_ranked_by_a_clock_that_goes_back(desk):
+    rows = "id,u,v\n1,2025-10-26T01:15:00Z,new\n1,2025-10-26T00:45:00Z,old\n"
+    merge = {"key": "id", "cursor": "u", "write_timezone": "Europe/Berlin"}
+    assert "would run backwards" in desk.error(rows, **merge)
+    for zone in ("UTC", "Asia/Tokyo", "+01:00"):
+        loaded = desk.load(rows, **merge, columns={"u": {"write_timezone": zone}})
+        assert loaded.column("v") == ["new"]
+
+
+def test_a_new_convention_reaches_the_loaded_files(desk):
+    loads = arriving(desk, desk.store, mode="merge", key="id")
+    desk.write("a.csv", "id,v\n1,a-b\n")
+    loads.run()
+    loads.settings["strip"] = "-"
+    loads.run()
+    assert pairs(loads) == [(1, "ab")]

@@ -94,3 +94,15 @@ def test_a_report_that_ends_with_a_subtotal(desk):
 def test_a_footer_of_another_width_is_named_as_one(desk):
     assert "`skip_last_rows: 2`" in desk.error(f"{TABLE}Exported,2025-01-31\nPage 1\n")
     assert "skip_last_rows" not in desk.error(f"{TABLE}Exported,2025-01-31\nC,1,1\n")
+
+
+def test_a_row_with_no_name_is_a_total_only_by_all_its_figures(desk):
+    table = "rep,calls,refunds\nAnn,12,1\nBob,30,1\n,19,2\n"
+    assert len(desk.load(table).rows) == 3
+    assert len(desk.load(f"{table}Total,61,4\n", totals="skip").rows) == 3
+    assert len(desk.load("name,vip\na,0\nb,1\nc,0\n,1\n").rows) == 4
+
+
+def test_a_row_that_is_named_total_is_not_skipped_with_the_total(desk):
+    table = "company,country,sales\nShell,UK,380\nTotal,FR,260\nTotal,,640\n"
+    assert "line 3 looks like a subtotal" in desk.error(table, totals="skip")

@@ -469,3 +469,13 @@ def test_documents_that_are_searched_may_be_rejected(desk):
     text = text.replace("[]", json.dumps({"email": SECRET}))
     error = desk.error(text, "t.jsonl", columns=columns)
     assert "column 'q' has the hidden 'email'" in error and SECRET not in error
+
+
+@pytest.mark.parametrize(
+    ("hiding", "email"), [({"exclude": ["E*"]}, {}), ({}, {"email": {"mask": "redact"}})], ids=str
+)
+def test_a_copy_of_a_hidden_column_has_to_be_meant(desk, hiding, email):
+    rows, copy = "id,email\n1,ann@example.com\n", {"copy_of": "email"}
+    assert "copy of the hidden" in desk.error(rows, **hiding, columns=email | {"login": copy})
+    loaded = desk.load(rows, **hiding, columns=email | {"login": copy | {"keep": True, "cut": 3}})
+    assert loaded.column("login") == ["ann"] and "example" not in str(loaded.rows)

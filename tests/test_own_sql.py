@@ -323,3 +323,27 @@ def test_a_source_is_not_loaded_into_through_a_view_or_a_partition(postgres, duc
     )
     loads = Loads(postgres, duckdb, where="id < 2", source_after=f"DELETE FROM {changed}")
     assert "never loaded" in loads.attempt().error and len(postgres.rows("t")) == 2
+
+
+def test_vars_in_yaml_have_their_types(sqlite, duckdb, write_file, monkeypatch):
+    monkeypatch.setenv("LEAST", "5")
+    file = write_file(f"""
+        destination: {duckdb.url}
+        sources:
+          s:
+            url: {sqlite.url}
+            vars:
+              least: ${{LEAST}}
+              others: [010, no, '7', 1.10]
+            tables:
+              vars:
+                vars: {{strict: false, days: 7}}
+                query: >-
+                  SELECT {{{{ vars.days * 2 }}}} AS days, 10 > {{{{ vars.least }}}} AS above,
+                  {{% if vars.strict %}} 1 {{% else %}} 0 {{% endif %}} AS strict,
+                  '{{{{ vars.others | join(" ") }}}}' AS others,
+                  typeof({{{{ vars.others[2] }}}}) AS quoted
+    """)
+    sqlite.sql("CREATE TABLE t (id integer)")
+    tablehaul.run(file).raise_for_failure()
+    assert duckdb.rows("vars") == [(14, 1, 0, "010 no 7 1.10", "text")]

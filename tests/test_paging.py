@@ -314,3 +314,49 @@ def test_an_increment_may_have_a_usual_size(duckdb):
 def test_keys_for_pages_need_paging(duckdb, http):
     with serving(lambda *_: (200, {}, RECORDS)) as api:
         assert "needs `paging`" in Loads(api, duckdb, path="x", http=http).attempt().error
+
+
+@pytest.mark.parametrize(
+    ("headers", "beside"),
+    [
+        ({}, {"info": {"more_records": True}}),
+        ({}, {"pagination": {"more_items_in_collection": True}}),
+        ({}, {"next_start": 7}),
+        ({"Content-Range": "items 0-6/8"}, {}),
+    ],
+    ids=str,
+)
+def test_rarer_signs_of_another_page(duckdb, headers, beside):
+    with serving(lambda *_: (200, headers, {"data": RECORDS} | beside)) as api:
+        assert "there is another page" in Loads(api, duckdb, path="x").attempt().error
+
+
+def test_a_range_that_is_all(duckdb):
+    with serving(lambda *_: (200, {"Content-Range": "0-6/7"}, RECORDS)) as api:
+        assert Loads(api, duckdb, path="x").run().rows == 7
+
+
+def test_an_empty_page_is_no_end_if_more_are_counted(duckdb):
+    def answer(path, params, headers):
+        return 200, {}, {"data": RECORDS * (params["p"] == "1"), "total_pages": 3}
+
+    with serving(answer) as api:
+        http = {"paging": "page", "page_param": "p", "params": {"p": 1}}
+        pipeline = Loads(api, duckdb, path="x", records="/data", http=http).pipeline
+        assert "page 2 is empty" in tablehaul.run(pipeline | {"retries": 0}).tables[0].error
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "-03:00", "Asia/Tokyo"])
+def test_an_api_that_goes_by_local_time_is_asked_early_enough(duckdb, zone):
+    records = []
+
+    def answer(path, params, headers):
+        return 200, {}, [each for each in records if each["u"] >= params.get("since", "")]
+
+    with serving(answer) as api:
+        http = {"cursor_param": "since", "cursor_format": "%Y-%m-%d %H:%M:%S"}
+        loads = Loads(api, duckdb, path="x", key="id", cursor="u", timezone=zone, http=http)
+        for hour in (10, 11):
+            records.append({"id": hour, "u": f"2025-01-01 {hour}:00:00"})
+            loads.run()
+    assert loads.ids() == [10, 11]

@@ -267,3 +267,26 @@ def test_a_boolean_becomes_an_integer(postgres, duckdb):
     postgres.sql("CREATE TABLE t AS VALUES (true), (false)")
     Loads(postgres, duckdb, columns={"column1": {"type": "integer"}}).run()
     assert duckdb.rows("t") == [(0,), (1,)]
+
+
+def test_a_copy_is_added_to_what_is_selected(desk):
+    assert desk.load("id,v\n1,a\n", select=["id"], columns={"w": {"copy_of": "v"}}).rows == [
+        (1, "a")
+    ]
+
+
+def test_strip_holds_for_sqlites_text(sqlite, duckdb):
+    sqlite.sql("CREATE TABLE t (v varchar(9), n integer)", "INSERT INTO t VALUES ('a-b', -1)")
+    Loads(sqlite, duckdb, strip="-").run()
+    assert duckdb.rows("t") == [("ab", -1)]
+
+
+def test_a_filter_sees_times_before_their_zone(desk):
+    rows = "id,t\n1,2024-12-31 23:30\n2,2025-01-01 00:30\n"
+    loaded = desk.load(rows, timezone="Europe/Berlin", filter="t >= '2025-01-01'")
+    assert loaded.rows == [(2, datetime(2024, 12, 31, 23, 30, tzinfo=UTC))]
+
+
+def test_keys_for_another_format_are_pointed_out(desk):
+    notes = desk.load('{"id": 1}\n', "t.jsonl", expect_columns=["v"]).result.notes
+    assert notes == ("`expect_columns` has no effect on this format",)

@@ -3,6 +3,7 @@
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import openpyxl
 import pytest
 
 import tablehaul
@@ -272,3 +273,24 @@ def test_a_value_far_below_the_first_ones_counts_too(desk, usual, odd, value):
     desk.write("t.csv", column(*(usual.format(n=n) for n in range(1, 5000)), odd))
     tablehaul.copy(desk.folder / "t.csv", desk.store.url).raise_for_failure()
     assert desk.store.sql("SELECT v FROM t WHERE id = 4999") == [(value,)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"strip": "€", "type": "decimal(9,3)"}], ids=str)
+def test_a_format_leaves_a_files_own_numbers_alone(desk, settings):
+    book = openpyxl.Workbook()
+    for row in [("id", "kg"), (1, "1.200,5"), (2, 2.125), (3, "1.000"), (4, 7)]:
+        book.active.append(row)
+    book.save(sheet := desk.folder / "t.xlsx")
+    lines = '{"kg": "1.200,5"}\n{"kg": 2.125}\n{"kg": "1.000"}\n{"kg": 7}\n'
+    for path in (sheet, desk.write("t.jsonl", lines)):
+        loaded = desk.load(path, columns={"kg": {"format": "1.234,5", **settings}})
+        assert sorted(loaded.column("kg")) == [Decimal("2.125"), 7, 1000, Decimal("1200.5")]
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "is_text"),
+    [("tag_ids", 1, True), ("rooms", 9.99, True), ("rooms", 1, False), ("price", 9.99, False)],
+)
+def test_commas_that_may_divide_lists(desk, name, other, is_text):
+    loaded = desk.load(f'id,{name},x\n1,"1,2",{other}\n2,"1,20",{other}\n3,7,{other}\n')
+    assert loaded.column(name) == (["1,2", "1,20", "7"] if is_text else [Decimal("1.2")] * 2 + [7])

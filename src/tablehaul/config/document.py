@@ -1,7 +1,10 @@
 """YAML files as plain data, with their includes merged in and the line of every key."""
 
 import glob
+import re
 from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +40,22 @@ class Document:
 
 
 class Plain(str):
-    """A scalar with no quotes, which other tools' YAML may take for a number or a boolean."""
+    """A scalar with no quotes, which a template or another tool takes for a number or a boolean."""
+
+
+def _is_a_var(path: KeyPath) -> bool:
+    names = ("sources", "tables", "columns", "shards", "params", "headers", "options", "fields")
+    return any(key == "vars" and before not in names for before, key in pairwise(path))
+
+
+def as_var(text: str) -> object:
+    """`no` may be a country and `010` a code, so they stay text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    number = re.fullmatch(r"-?(0|[1-9][0-9]{0,37})(\.[0-9]+)?", text)
+    if number and str(Decimal(text)) == text:
+        return Decimal(text) if number[2] else int(text)
+    return text
 
 
 def read_foreign(name: str, content: bytes) -> Document:
@@ -90,7 +108,9 @@ class _Reader:
                 return ""
             if "null_text" in path[-2:] and "columns" not in path[-3:]:
                 return node.value
-            return None if node.tag == "tag:yaml.org,2002:null" else node.value
+            if node.tag == "tag:yaml.org,2002:null":
+                return None
+            return Plain(node.value) if _is_a_var(path) and not node.style else node.value
         if isinstance(node, MappingNode):
             return self._mapping(node, path, files)
         return [self.value(item, (*path, at), files) for at, item in enumerate(node.value)]

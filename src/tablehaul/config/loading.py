@@ -1,6 +1,7 @@
 """From a pipeline file, or plain data, to the model, with errors that name the line."""
 
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,8 +70,8 @@ def _references(written: Any, filled: Any) -> Iterator[tuple[str, str]]:
     elif isinstance(written, list):
         for pair in zip(written, filled, strict=True):
             yield from _references(*pair)
-    elif isinstance(filled, str) and filled and "${" in written:
-        yield filled, written
+    elif isinstance(filled, str | int | Decimal) and filled != "" and "${" in str(written):
+        yield str(filled), written
 
 
 def destination_of(keys: Mapping[str, Any], base: Path) -> model.DestinationSettings:
@@ -123,6 +124,8 @@ def build_pipeline(data: Mapping[str, Any], document: "Document | None" = None) 
 
 
 def _fill_in(value: Any, path: "KeyPath", document: "Document", base: Path) -> Any:
+    from tablehaul.config.document import Plain, as_var
+
     if isinstance(value, dict):
         if len(path) == 2 and path[0] == "sources":
             value = {"folder": ".", **value}
@@ -143,6 +146,8 @@ def _fill_in(value: Any, path: "KeyPath", document: "Document", base: Path) -> A
     is_path = path[-1] == "query_file" or path[::2] == ("sources", "folder")
     try:
         text = expand(value, base)
+        if isinstance(value, Plain):
+            return as_var(text)
         if path[-2:] in (("ssh", "key"), ("ssh", "known_hosts")) and "-----BEGIN" not in text:
             return str(base / Path(text).expanduser())
         return base / text if is_path else text

@@ -119,7 +119,8 @@ class ColumnSettings(Settings):
     file_name: bool = False
     """It is added, and holds the name of each row's file."""
     copy_of: Text | None = None
-    """It is added, and holds the values of another column of the files."""
+    """It is added, and holds the values of another column of the files. A copy of a hidden one
+    needs a `mask` or `keep`."""
     row_hash: bool = False
     """It is added, and holds a SHA-256 of the row's values."""
     value: Annotated[str, NoTemplate] | None = None

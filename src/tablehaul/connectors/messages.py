@@ -308,6 +308,8 @@ class Load:
     file_names: tuple[str, ...] = ()  # columns that say where a row is from, not what it holds
     undoing: str = ""  # why a staged row must not change one with the same cursor values
     rules: Mapping[str, UpdateRule] = field(default_factory=dict)
+    # Also those of new columns. A key's staged rows are combined by them, as if merged in turn.
+    rules_among_repeats: Mapping[str, UpdateRule] = field(default_factory=dict)
     fill: tuple[str, ...] = ()  # columns that earlier rows lack, and now get
     by_whole_rows: bool = False  # an append's key is every column that is read, but for `fill`
     unmarked: Unmarked | None = None

@@ -23,10 +23,13 @@ from tablehaul.spelling.reading import family_of, suits
 def _type_by_source_type(column: Column, settings: TableSettings) -> str | None:
     """By the type's full name, or else by its name without sizes."""
     rules = {_plain_name(name): type for name, type in settings.types.items()}
-    own = None if column.type.native else shapes.name_of(column.type)
-    names = [_plain_name(name) for name in (str(column.type), own) if name]
+    names = [_plain_name(name) for name in (str(column.type), _own_name(column)) if name]
     names += [re.sub(r"\(.*\)", "", name) for name in names]
     return next(filter(None, map(rules.get, names)), None)
+
+
+def _own_name(column: Column) -> str | None:
+    return None if column.type.native else shapes.name_of(column.type)
 
 
 def _plain_name(name: str) -> str:
@@ -41,7 +44,7 @@ def describe_idle_types(job: Job, table: Table) -> list[str]:
         _type_by_source_type(c, job.own) for c in table.columns
     ):
         return []
-    known = ", ".join(sorted({str(column.type) for column in table.columns}))
+    known = ", ".join(sorted({_own_name(c) or str(c.type) for c in table.columns}))
     return [f"`types` has no effect, since its columns' types are: {known}"]
 
 

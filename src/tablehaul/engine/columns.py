@@ -59,6 +59,10 @@ def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
     return own if mask == own.mask else own.model_copy(update={"mask": mask})
 
 
+def _is_hidden(name: str, settings: TableSettings) -> bool:
+    return is_excluded(name, settings.exclude) or bool(settings_of(name, settings).mask)
+
+
 def is_kept(name: str, settings: TableSettings) -> bool:
     """The user has said that it is no hidden column under another name."""
     return is_excluded(name, (key for key, own in settings.columns.items() if own.keep))
@@ -88,6 +92,11 @@ def choose_columns(
             raise ConfigError(f"two columns would be named {name!r}; `rename` one of them")
         if own.copy_of and not job.reads_records:
             raise ConfigError("`copy_of` is for files; in a database, use a `query`")
+        if own.copy_of and _is_hidden(own.copy_of, settings) and not (own.mask or own.keep):
+            raise ConfigError(
+                f"column {column.name!r} is a copy of the hidden {own.copy_of!r}. Give it a "
+                "`mask`, or `keep: true` if it may show those values."
+            )
         present = _named(route, existing, name) if is_adopted else None
         own = completed(own, column, settings, present.type if present else None)
         try:
@@ -135,7 +144,11 @@ def _selected(settings: TableSettings, table: Table, added: set[str]) -> dict[st
     if not selected:
         raise ConfigError("no column is left to load; check `select` and `exclude`")
     if any(column.is_written for column in table.columns):
-        selected |= {column.name: column for column in table.columns if not column.is_written}
+        selected |= {
+            column.name: column
+            for column in table.columns
+            if not column.is_written or settings_of(column.name, settings).copy_of
+        }
     for name in added & selected.keys():
         raise ConfigError(
             f"the table has a column {name!r} already; `exclude` it, or use another name"

@@ -18,9 +18,11 @@ def completed(
         return own
     type = named_type(own.type) if own.type else column.type
     arrow, more = type.arrow, dict[str, str | None]()
-    is_declared_time = type.kind == "dynamic" and re.match("(?i)datetime|timestamp", str(type))
-    is_timestamp = pa.types.is_timestamp(arrow) or own.load_time or is_declared_time
-    if type.is_text and type.kind in (None, "padded") and not own.load_time:
+    declared = str(type).lower() if type.kind == "dynamic" else ""
+    is_timestamp = pa.types.is_timestamp(arrow) or own.load_time
+    is_timestamp = is_timestamp or declared.startswith(("datetime", "timestamp"))
+    is_text = type.kind in (None, "padded") or re.search("char|clob|text", declared)
+    if type.is_text and is_text and not own.load_time:
         more["strip"] = settings.strip
     if is_timestamp or pa.types.is_date32(arrow):
         more["if_zero_date"] = None if column.is_written else settings.if_zero_date

@@ -12,7 +12,7 @@ from tablehaul.connectors.protocols import Snapshot
 from tablehaul.engine.columns import settings_of
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
-from tablehaul.errors import DataError
+from tablehaul.errors import ConfigError, DataError
 from tablehaul.frozen import frozen
 from tablehaul.schema.fitting import ColumnPlan, TypeMap, Wanted, fit_columns
 from tablehaul.schema.shapes import named_type
@@ -26,6 +26,7 @@ from tablehaul.schema.types import (
     is_plain_text,
     same_native,
 )
+from tablehaul.spelling.strftime import changes_its_clocks
 from tablehaul.spelling.survey import MEASURED_TEXT
 
 
@@ -244,6 +245,18 @@ def describe_changes(columns: Sequence[ColumnPlan], old: Table | None) -> list[s
         for c in columns
         if old is not None and c.change != "keep"
     ]
+
+
+def refuse_rank_by_local_time(load: Load, settings: TableSettings) -> None:
+    """Another tool's job keeps that tool's ways."""
+    is_ranked = load.repeats == "last" and not settings.adopt
+    for column in map(load.column, load.ranked_by if is_ranked else ()):
+        zone = column.shape and column.shape.write_zone
+        if zone and changes_its_clocks(zone):
+            raise ConfigError(
+                f"the cursor {column.source.name!r} would run backwards when the clocks of {zone} "
+                "do, and an older row would win. Give that column `write_timezone: UTC`."
+            )
 
 
 def refuse_rank_as_text(load: Load, found: Table, types: TypeMap, settings: TableSettings) -> None:

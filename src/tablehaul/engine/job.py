@@ -12,6 +12,7 @@ from tablehaul.frozen import frozen
 from tablehaul.schema.names import TableName, digest
 
 _READING_KEYS = ReadSettings.model_fields.keys() - {"max_record_size", "max_expansion"}
+_CONVENTIONS = ("timezone", "write_timezone", "time_format", "strip")
 
 
 def _name_of(function: object) -> object:
@@ -74,8 +75,7 @@ class Job:
             }
             if s.on_future_cursor != "fail":
                 reading["on_future_cursor"] = s.on_future_cursor
-            if s.timezone:
-                reading["timezone"] = s.timezone
+            reading |= {name: getattr(s, name) for name in _CONVENTIONS if getattr(s, name)}
             if "options" in reading:
                 reading["options"] = {n: v for n, v in s.options.items() if not names_a_login(n)}
             asked = (s.path, *s.http.question, *filter(None, (_name_of(s.function), s.lookback)))

@@ -27,6 +27,7 @@ from tablehaul.engine.evolution import (
     describe_changes,
     describe_names,
     refuse_rank_as_text,
+    refuse_rank_by_local_time,
 )
 from tablehaul.engine.hiding import (
     exposed_columns,
@@ -163,6 +164,7 @@ class _Planner:
         if not is_comparison:
             self._refuse_other_records(load)
             refuse_rank_as_text(load, self._snapshot.table, route.destination.types, self._settings)
+            refuse_rank_by_local_time(load, self._settings)
             load = replace(load, users_columns=self._claim.users_columns(load, self._loaded))
         ended = [
             s
@@ -281,6 +283,7 @@ class _Planner:
         cursor = names.get(reading.cursor or "")
         indexed = self._indexed(key, cursor)
         comments = self._comments(columns)
+        rules = {c.target.name: settings_of(c.source.name, self._settings).update for c in columns}
         watched = self._settings.key or self._snapshot.table.key
         return Load(
             route.state_key,
@@ -293,8 +296,9 @@ class _Planner:
             key=key,
             cursor=cursor,
             repeats=self._repeats(),
+            rules_among_repeats=rules,
             rules={
-                column.target.name: settings_of(column.source.name, self._settings).update
+                column.target.name: rules[column.target.name]
                 for column in columns
                 # A rule guards earlier values, and these columns have none.
                 if not (self._rows.is_new(column) or column.target.name in cleared)

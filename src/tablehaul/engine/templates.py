@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -178,7 +179,7 @@ class _Rendering:
         text = self._as_text(value)
         if value is None or isinstance(value, bool):
             sql = "NULL" if value is None else text.upper()
-        elif isinstance(value, int | float):
+        elif isinstance(value, int | float | Decimal):
             sql = f"({text})" if value < 0 else text
         else:
             sql = self._quoting.literal(text)

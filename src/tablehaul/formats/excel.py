@@ -236,4 +236,7 @@ def _cells(values: list[Any], file: Input) -> Cells:
     )
     # A cell's own number has a point, however the column's text is spelled.
     has_fractions = any(isinstance(value, float) and not value.is_integer() for value in values)
-    return Cells(array, WRITTEN | {"number"} if has_fractions else WRITTEN)
+    if not has_fractions:
+        return Cells(array)
+    is_string = pa.array([not isinstance(value, float) for value in values])
+    return Cells(array, WRITTEN | {"number"}, is_string=is_string)

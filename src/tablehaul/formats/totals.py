@@ -45,7 +45,9 @@ def footer_start(tail: Sequence[Records], *, is_whole: bool) -> tuple[int, str] 
     """The first row of the footer, and what shows that it is one."""
     rows, found = _last_rows(tail), None
     for row in reversed(rows):
-        if _is_total(row, tail, is_whole):
+        # Above a total, it takes more than a likeness to leave a row out.
+        is_sure = _TOTAL.fullmatch("".join(row.filled[:1])) and not _has_words(row.filled[1:])
+        if (is_sure or not found) and _is_total(row, tail, is_whole):
             label = re.sub(r"[\d:(].*", "", row.filled[0]).strip()
             sign = f"starts with {label!r}" if label else "holds a column's sum"
             found = row.number, f"{sign}, like a total below the table"
@@ -87,16 +89,21 @@ def _is_total(row: _Row, tail: Sequence[Records], is_whole: bool) -> bool:
         return bool(label["figure"] or re.search(r"\d", "".join(others)))
     if row.is_malformed or not first:
         return False
-    is_unlabelled = not row.cells[0] and not re.search(r"[^\W\d]", "".join(row.cells))
+    is_unlabelled = not row.cells[0] and not _has_words(row.cells)
     if not (is_unlabelled or _HAS_THE_WORD.search(first)):
         return False
     above = [records.filtered(pc.less(records.numbers, row.number)) for records in tail]
     columns = [
         pa.concat_arrays([r.columns[name].values for r in above]) for name in tail[0].columns
     ]
-    if is_unlabelled and columns[0].null_count:
+    if is_unlabelled and not pc.all(pc.not_equal(columns[0].fill_null(""), "")).as_py():
         return False
-    return any(_sums_up(*pair, is_whole) for pair in zip(row.cells, columns, strict=True))
+    sums = [_sums_up(*pair, is_whole) for pair in zip(row.cells, columns, strict=True) if pair[0]]
+    return all(sums) if is_unlabelled else any(sums)
+
+
+def _has_words(cells: list[str]) -> bool:
+    return bool(re.search(r"[^\W\d]", "".join(cells)))
 
 
 def _sums_up(cell: str, above: pa.Array, is_whole: bool) -> bool:
@@ -104,7 +111,8 @@ def _sums_up(cell: str, above: pa.Array, is_whole: bool) -> bool:
     for format in (numbers.POINT, numbers.COMMA):
         if (figure := _amounts(pa.array([cell]), format)[0].as_py()) is None:
             continue
-        amounts = _amounts(above, format).drop_null()
+        amounts = _amounts(above, format)
+        amounts = amounts.filter(pc.not_equal(amounts, 0))
         total = pc.sum(amounts).as_py() or Decimal()
         if len(amounts) > 1 and total and (figure == total if is_whole else figure / total >= 1):
             return True

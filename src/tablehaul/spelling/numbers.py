@@ -32,9 +32,13 @@ def stated(decimal_mark: str | None) -> str | None:
     return {".": POINT, ",": COMMA, None: None}[decimal_mark]
 
 
+def has_a_comma(format: str | None) -> bool:
+    return _PADDED.get(format or "", format) == COMMA
+
+
 def to_plain(text: pa.Array, format: str) -> pa.Array:
     """As in -1234.5; NULL for what is no number in that format."""
-    point, group = ",." if _PADDED.get(format, format) == COMMA else ".,"
+    point, group = ",." if has_a_comma(format) else ".,"
     # How accountants write what is negative.
     text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")
     text = matching(text, _pattern(point, group, padded=format in _PADDED))

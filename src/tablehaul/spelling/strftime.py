@@ -1,6 +1,7 @@
 """Instants as a zone's local times, or as text in a format."""
 
 import re
+from datetime import UTC, datetime
 
 import pyarrow as pa
 
@@ -57,3 +58,9 @@ def formatted(instants: pa.Array, format: str, zone: str) -> pa.Array:
     for at in range(1, len(pieces), 4):
         parts += [part(*pieces[at : at + 3]), pieces[at + 3]]
     return joined(*parts)
+
+
+def changes_its_clocks(zone: str) -> bool:
+    year, type = datetime.now(UTC).year, pa.timestamp("s", zone)
+    months = pa.array([datetime(year, month, 1, tzinfo=UTC) for month in range(1, 13)], type)
+    return len({moment.utcoffset() for moment in months.to_pylist()}) > 1

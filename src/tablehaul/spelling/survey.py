@@ -50,6 +50,7 @@ class Habits:
     others_mark: str | None = None  # that of the other columns
     commas_are_likely: bool = False  # so that 1.234 is in doubt too
     commas_are_possible: bool = False  # they do not divide the fields
+    commas_divide: bool = False  # they divide the fields, and other columns have a decimal point
     has_zone: bool = False  # the user has said where times with none are
 
 

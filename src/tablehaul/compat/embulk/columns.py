@@ -85,11 +85,10 @@ class Columns:
             return keys | {
                 "select": [f.origin for f in kept if not f.keys.keys() & {"value", "load_time"}]
             }
-        return keys | {
-            "exclude": [
-                name for name, f in self._by_origin.items() if f not in kept and not f.is_added
-            ]
-        }
+        gone = [name for name, f in self._by_origin.items() if f not in kept and not f.is_added]
+        for name, own in columns.items():
+            columns[name] = own | {"keep": True} if own.get("copy_of") in gone else own
+        return keys | {"exclude": gone}
 
 
 def time_format(section: Section, *keys: str) -> str | None:

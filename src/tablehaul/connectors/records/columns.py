@@ -10,7 +10,7 @@ from tablehaul.config.tables import ColumnSettings
 from tablehaul.errors import DataError, SampleMisled
 from tablehaul.formats.base import Cells, Kind
 from tablehaul.formats.batches import json_text
-from tablehaul.formats.headings import names_a_label, names_an_amount
+from tablehaul.formats.headings import names_a_label, names_a_list, names_an_amount
 from tablehaul.schema.types import (
     BINARY,
     INSTANT,
@@ -34,12 +34,14 @@ from tablehaul.spelling.reading import (
     read_values,
     suits,
 )
+from tablehaul.spelling.strftime import local_times
 from tablehaul.spelling.survey import MEASURED_TEXT, TOO_MANY_DIGITS, Habits, Survey, Verdict
 
 _JSON = ValueType(pa.string(), "json", measured=True)
 _NUMBER = ValueType(pa.string(), "number")
 _FLOAT_DIGITS = 15
 _MAY_BE_VERSIONS = f'1.10 may not be 1.1 there; for numbers, give it the `format` "{numbers.POINT}"'
+_MAY_BE_LISTS = f'its commas may divide lists; for numbers, give it the `format` "{numbers.COMMA}"'
 
 
 class RecordColumn:
@@ -178,11 +180,14 @@ class RecordColumn:
                     ValueType(pa.int64(), measured=True), verdict.format or numbers.POINT
                 )
             return Verdict(MEASURED_TEXT, remark=None if self._is_key else _MAY_BE_VERSIONS)
-        return (
-            Verdict(MEASURED_TEXT)
-            if "number" in kinds and verdict.format == numbers.COMMA
-            else verdict
-        )
+        if verdict.format != numbers.COMMA:
+            return verdict
+        if "number" in kinds:
+            return Verdict(MEASURED_TEXT)
+        is_odd = self._habits.commas_divide and not names_an_amount(self.name)
+        if (is_odd or names_a_list(self.name)) and not self._habits.mark:
+            return Verdict(MEASURED_TEXT, remark=_MAY_BE_LISTS, otherwise=verdict)
+        return verdict
 
     def _is_id_with_a_point(self, verdict: Verdict) -> bool:
         """As 1.0, which another file spells 1."""
@@ -294,6 +299,14 @@ class RecordColumn:
         if wanted == BINARY or (pa.types.is_binary(values.type) and not wanted.is_text):
             return values if pa.types.is_binary(values.type) else as_text(values).cast(pa.binary())
         return json_text(cells) if "nested" in self._kinds else as_text(values)
+
+    def as_its_clock_showed(self, values: pa.Array) -> pa.Array:
+        """A `filter` goes by the source's values, which had no zone."""
+        had_none = self._has_own_zone or self._format or self.survey.has_local_times
+        had_none = had_none or any(self._in_its_zone(type) != type for type in self._typed)
+        if self._zone and had_none and values.type == INSTANT:
+            return local_times(values, self._zone)
+        return values
 
     def stays_as_written(self, target: ValueType) -> bool:
         """Not if the column is text only because the destination lacks the type."""

@@ -17,6 +17,7 @@ from tablehaul.spelling.survey import Habits
 
 _EXAMPLES = 101  # of which the middle one is least likely to be odd
 _MOST_FILE_NOTES = 5
+_KEYS_FOR_ROWS = {"names", "expect_columns", "skip_last_rows"}
 
 
 class Findings:
@@ -55,8 +56,9 @@ class Findings:
         stated, order = numbers.stated(self.settings.decimal_mark), self.settings.date_order
         delimiters = {file.found.get("delimiter") for file in self.inputs.values()}
         likely = ";" in delimiters or (numbers.COMMA in marks and "," not in delimiters)
+        divide = delimiters == {","} and numbers.POINT in marks
         others_mark = marks.pop() if len(marks) == 1 else None
-        habits = Habits(stated, order, others_mark, likely, "," not in delimiters)
+        habits = Habits(stated, order, others_mark, likely, "," not in delimiters, divide)
         for column in self.columns.values():
             column.decide(habits)
 
@@ -90,6 +92,9 @@ class Findings:
             note: name for name, file in reversed(self.inputs.items()) for note in file.notes
         }
         remarks = [f"{name}: {note}" for note, name in of_files.items()][:_MOST_FILE_NOTES]
+        has_rows = any("header" in file.found for file in self.inputs.values())
+        idle = self.settings.model_fields_set & ({"fields"} if has_rows else _KEYS_FOR_ROWS)
+        remarks += [f"`{key}` has no effect on this format" for key in sorted(idle) if self.inputs]
         for plan in plans:
             column = self.columns.get(plan.source.name)
             if column is None or plan.shape:

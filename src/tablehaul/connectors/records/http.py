@@ -251,7 +251,7 @@ def _page_parts(
         for piece in reader.read(page):
             if page.found.get("records") == "/" and "ndjson" not in media:
                 raise DataError(
-                    "it is one object, with no list of records under a usual name; say where they "
+                    "it is one object, and no list in it is surely the records; say where they "
                     "are with `records`, such as /items, or set `format: jsonl`"
                 )
             yield Part(piece, page)

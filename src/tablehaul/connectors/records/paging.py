@@ -8,6 +8,7 @@ import httpx
 from tablehaul.config.http import HttpSettings
 from tablehaul.connectors.records.overlap import Overlap
 from tablehaul.connectors.records.replies import (
+    counts_further_pages,
     has_place,
     hint_of_more,
     own_count,
@@ -139,6 +140,13 @@ class Pages:
         if not (answer or self._is_counted):
             is_all_counted = len(self._asked) == 1 and not http.total
             sign = hint_of_more(document, response.headers, count if is_all_counted else None)
+        if http.paging == "page" and http.recheck and not (count or answer or total):
+            page = max(1, int(url.params[str(http.page_param)]))
+            if key := counts_further_pages(document, page):
+                raise TransientError(
+                    f"page {page} is empty, but its {key!r} counts more. If they are all empty, "
+                    "set `recheck: false`."
+                )
         is_in_doubt = len(self._asked) == 1 and count and not (answer or self._is_counted or total)
         is_in_doubt = is_in_doubt and not (http.next and has_place(document, http.next))
         if (http.paging == "none" or is_in_doubt) and "next" in response.links:
@@ -165,10 +173,11 @@ class Pages:
             )
         # An increment has such a size by chance, and a mistake shows in the first read.
         since = url.params.get(http.cursor_param or "")
-        if is_uncounted and http.recheck and count in _USUAL_SIZES and since in (None, http.start):
+        is_usual = count in _USUAL_SIZES and (http.paging == "none" or count >= 100)
+        if is_uncounted and http.recheck and is_usual and since in (None, http.start):
             raise DataError(
                 f"its only page has just {count:,} records, as a full one may; check `paging`. If "
-                "there are no more, set `recheck: false`."
+                "there never are more, set `paging: none`."
             )
 
     def _note_total(self, response: httpx.Response, document: Any) -> None:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Generator
 from dataclasses import replace
 
+from tablehaul import compute as pc
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Selection, SourceFile
 from tablehaul.errors import DataError
-from tablehaul.formats.base import Input, Piece, Records
+from tablehaul.formats.base import Cells, Input, Piece, Records
 from tablehaul.formats.naming import ColumnNames
 from tablehaul.frozen import frozen
+from tablehaul.spelling import numbers
 
 
 @frozen
@@ -22,12 +24,22 @@ class Part:
             records = self.piece() if callable(self.piece) else self.piece
         except DataError as error:
             raise DataError(f"{self.input.name}: {error}") from error
-        copies = {
-            name: records.columns[own.copy_of]
-            for name, own in getattr(self.input.settings, "columns", {}).items()
-            if own.copy_of in records.columns
-        }
-        return replace(records, columns={**records.columns, **copies}) if copies else records
+        changed = {}
+        for name, own in getattr(self.input.settings, "columns", {}).items():
+            cells = records.columns.get(own.copy_of or name)
+            if cells and (own.copy_of or own.format):
+                changed[name] = _with_commas(cells) if numbers.has_a_comma(own.format) else cells
+        return replace(records, columns={**records.columns, **changed}) if changed else records
+
+
+def _with_commas(cells: Cells) -> Cells:
+    """A `format` is that of text. What the file holds as a number has a point whatever it says."""
+    if not cells.kinds & {"number", "float"}:
+        return cells
+    values = pc.replace_substring(cells.values, ".", ",")
+    if cells.is_string is not None:
+        values = pc.if_else(cells.is_string, cells.values, values)
+    return replace(cells, values=values)
 
 
 # Gives the same parts each time that it is called.

@@ -16,10 +16,12 @@ _LARGEST_DOCUMENT = 64 << 20
 _LARGEST_EMPTY_PAGE = 4096
 _DEEPEST_SIGN = 3
 # Keys and headers, in lower case and with nothing but their letters.
-_SAYS_MORE = re.compile(r"has(more|next)(page|results|items)?|more|(is)?truncated")
+_SAYS_MORE = re.compile(
+    r"has(more|next)(page|results|items)?|more(records|results|items.*)?|(is)?truncated"
+)
 _SAYS_THE_END = re.compile(r"islast(page)?|last|done|endofstream")
 _NAMES_MORE = re.compile(
-    r"(odata|x)?next(page|records)?(cursor|ur[il]|link|offset|marker|key)?(token)?"
+    r"(odata|x)?next(page|records)?(cursor|ur[il]|link|offset|start|marker|key)?(token)?"
     r"|(x|xms)?continuation(token)?|lastevaluatedkey"
 )
 _LIKE_A_TOKEN = re.compile(r"cursor|token|marker|bookmark|continu|scroll|pagingstate|after$")
@@ -109,6 +111,9 @@ def hint_of_more(document: Any, headers: Mapping[str, str], count: int | None) -
     for key, name, value in chain(_entries(document, _DEEPEST_SIGN), _entries(dict(headers), 1)):
         if (_NAMES_MORE.fullmatch(name) or _SAYS_MORE.fullmatch(name)) and _has_a_value(value):
             return key
+        span = name == "contentrange" and re.search(r"\d-(\d{1,19})/(\d{1,19})$", str(value))
+        if span and int(span[1]) + 1 < int(span[2]):
+            return key
         if count is None:
             continue
         if name in ("offset", "cursor") and isinstance(value, str) and value.strip("0"):
@@ -158,6 +163,14 @@ def own_count(document: Any, headers: Mapping[str, str]) -> int:
     """What it seems to give as the number of all records, or 0."""
     entries = chain(_entries(document, _DEEPEST_SIGN), _entries(dict(headers), 1))
     return max((_number(v) for _, name, v in entries if _COUNTS_RECORDS.fullmatch(name)), default=0)
+
+
+def counts_further_pages(document: Any, page: int) -> str | None:
+    """The key that does."""
+    entries = _entries(document, _DEEPEST_SIGN)
+    return next(
+        (k for k, n, v in entries if _COUNTS_PAGES.fullmatch(n) and _number(v) > page), None
+    )
 
 
 def size_of_page(params: Mapping[str, str], document: Any, count: int) -> str | None:

@@ -316,9 +316,8 @@ class RecordSnapshot(Snapshot, Reader):
                     self._settings.where, self._columns, may_show_values=not has_secrets
                 )
         converted = {name: self._converted(records, name) for name in self._filter.names}
-        passes = self._filter.passes(
-            {name: values for name, (values, _) in converted.items()}, len(records.numbers)
-        )
+        shown = {n: self._columns[n].as_its_clock_showed(v) for n, (v, _) in converted.items()}
+        passes = self._filter.passes(shown, len(records.numbers))
         # A row that cannot be judged goes on, to be reported.
         doubtful = pa.array([row for _, rows in converted.values() for row in rows], pa.int64())
         return (
@@ -411,6 +410,7 @@ def _bad_cell(row: int, at: int, text: str, type: ValueType, spelling: Spelling)
     format, zone = spelling.format, spelling.zone
     shown = text if len(text) <= _LONGEST_VALUE_SHOWN else text[:_LONGEST_VALUE_SHOWN] + "..."
     what = f"{type.native.name if type.native else name_of(type) or type}"
+    what = f"varchar({type.length})" if what == "text" and type.length else what
     what += f" in the format {format}" * bool(format)
     if pa.types.is_timestamp(type.arrow) and re.search(r":\d\d[.,]\d{6}0*[1-9]", text):
         what += ", which holds only microseconds"

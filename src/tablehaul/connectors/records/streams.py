@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from io import BytesIO
 from itertools import groupby
@@ -100,7 +100,8 @@ class Streams(StreamSource):
                 spool.seek(0)
                 yield from (Part(pickle.load(spool), file) for file in inputs)
                 return
-            for part in self.parts(selection.table.name, settings, _since(selection.window), names):
+            since = _since(selection.window, settings)
+            for part in self.parts(selection.table.name, settings, since, names):
                 if self.interrupted.is_set():
                     raise CancelledError
                 records = part.records()
@@ -120,10 +121,18 @@ def _options(address: Address) -> Iterable[tuple[str, str]]:
     return parse_qsl(address.query) or address.options.items()
 
 
-def _since(window: Window | None) -> Since:
+def _since(window: Window | None, settings: TableSettings) -> Since:
+    """By the earlier of the two clocks, since a source may go by either and ignore the offset."""
     if window is None or window.low is None:
         return None
-    return as_python(window.cursor.kind, window.low)
+    since, own = (
+        as_python(window.cursor.kind, window.low),
+        settings.columns.get(window.cursor.column),
+    )
+    if (zone := (own and own.timezone) or settings.timezone) and window.cursor.kind == "instant":
+        local = pa.scalar(since, pa.timestamp("us", zone)).as_py()
+        return local if local.utcoffset() < timedelta(0) else since
+    return since
 
 
 def _frozen(value: Any, level: int = 0) -> Any:

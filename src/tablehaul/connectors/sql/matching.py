@@ -93,7 +93,7 @@ class Matching:
         return ", ".join(map(self._name, self._key))
 
     def staged(self) -> str:
-        return self.ranking.latest() if self._load.repeats == "last" else f"{self._sql.staging} s"
+        return self.ranking.combined() if self._load.repeats == "last" else f"{self._sql.staging} s"
 
     def matches(self) -> list[str]:
         """Conditions of which a matching pair meets one. Planners join quickly only on `=`."""
@@ -207,7 +207,7 @@ class Matching:
         key = ", ".join(f"s.{self._name(column)}" for column in self._key)
         return [
             self._dialect.limited(
-                f"SELECT {key} FROM {self.staged()} JOIN {others} t ON {match} "
+                f"SELECT {key} FROM {self.ranking.latest()} JOIN {others} t ON {match} "
                 f"WHERE {is_level} AND {_joined(list(values.values()), 'OR')}",
                 1,
             )

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tablehaul.connectors.messages import ORDER_COLUMN, TAG_COLUMN
+from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.futures import rank_kind, within
 from tablehaul.schema.ordering import order_kind, spell
 
@@ -23,28 +24,60 @@ class Ranking:
     def latest(self, *, with_last: bool = False) -> str:
         return f"(SELECT * FROM {self._ranked(with_last=with_last)} WHERE {RANK} = 1) s"
 
+    def combined(self) -> str:
+        """The latest, with what the `update` rules keep of the others."""
+        load, quote = self._load, self._dialect.quote
+        values = {column.target.name: self._kept_value(column) for column in load.columns}
+        if not any(values.values()):
+            return self.latest()
+        listed = "".join(f"{v or f's.{quote(n)}'} AS {quote(n)}, " for n, v in values.items())
+        return f"(SELECT * FROM {self._ranked(listed + f's.{self._turn}')} WHERE {RANK} = 1) s"
+
+    def _kept_value(self, column: ColumnPlan) -> str | None:
+        load, name = self._load, column.target.name
+        rule = load.rules_among_repeats.get(name, "always")
+        if rule == "always" or name in (*load.key, *load.ranked_by):
+            return None
+        value = f"s.{self._dialect.quote(name)}"
+        nulls_last = f"CASE WHEN {value} IS NULL THEN 1 ELSE 0 END"
+        order = {
+            "never": self._order("ASC"),
+            "not_null": f"{nulls_last}, {self._order('DESC')}",
+            "max": f"{nulls_last}, {self._value('s', name)} DESC",
+            "min": f"{nulls_last}, {self._value('s', name)} ASC",
+        }[rule]
+        frame = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
+        return f"first_value({value}) OVER (PARTITION BY {self._key()} ORDER BY {order} {frame})"
+
     def count_superseded(self) -> str:
         return f"SELECT count(*) FROM {self._ranked()} WHERE {RANK} > 1"
 
-    def _ranked(self, *, with_last: bool = False) -> str:
-        load, dialect, staged = self._load, self._dialect, self._sql.staged_value
-        key = ", ".join(
-            dialect.exact(staged(c), c.target.type) if c.target.type.kind is None else staged(c)
-            for c in map(load.column, load.key)
+    def _key(self) -> str:
+        staged = self._sql.staged_value
+        return ", ".join(
+            self._dialect.exact(staged(c), c.target.type)
+            if c.target.type.kind is None
+            else staged(c)
+            for c in map(self._load.column, self._load.key)
         )
-        order = "".join(
-            f"CASE WHEN s.{dialect.quote(c.target.name)} IS NULL THEN 1 ELSE 0 END, "
-            f"{dialect.by_value(staged(c), c.target.type)} DESC, "
-            for c in map(load.column, load.ranked_by)
-        )
-        rows = f"{self._sql.staging} s"
+
+    def _order(self, direction: str) -> str:
+        """With DESC, the latest comes first."""
+        load, terms = self._load, []
         if load.future and load.future.is_lowest:
-            order = f"{self._demerit('s')}, {order}"
+            terms.append(f"1 - {self._demerit('s')}")
+        for name in load.ranked_by:
+            terms.append(f"CASE WHEN s.{self._dialect.quote(name)} IS NULL THEN 0 ELSE 1 END")
+            terms.append(self._value("s", name))
+        return ", ".join(f"{term} {direction}" for term in (*terms, f"s.{self._turn}"))
+
+    def _ranked(self, listed: str = "s.*", *, with_last: bool = False) -> str:
+        key, rows = self._key(), f"{self._sql.staging} s"
         if with_last:
             last = f"max({self._turn}) OVER (PARTITION BY {key})"
             rows = f"(SELECT s.*, {last} AS {_LAST} FROM {rows}) s"
-        rank = f"row_number() OVER (PARTITION BY {key} ORDER BY {order}{self._turn} DESC)"
-        return f"(SELECT s.*, {rank} AS {RANK} FROM {rows}) ranked"
+        rank = f"row_number() OVER (PARTITION BY {key} ORDER BY {self._order('DESC')})"
+        return f"(SELECT {listed}, {rank} AS {RANK} FROM {rows}) ranked"
 
     def is_no_older(self) -> str:
         """Than the loaded row, `t`. One with no cursor value ranks below the others."""
