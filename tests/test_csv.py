@@ -90,7 +90,8 @@ def test_it_loads_like_a_clean_file(desk, variant):
         ("n;Preis, netto\n1;1,5\n", ["n", "Preis, netto"], [(1, Decimal("1.5"))]),
         ("# of items,v\n#1,a\n#2,b\n", ["# of items", "v"], [("#1", "a"), ("#2", "b")]),
         ("7,n/a\n8,30\n", ["column1", "column2"], [(7, "n/a"), (8, "30")]),
-        ('tags,kg\n"1,2",1.250\n', ["tags", "kg"], [(Decimal("1.2"), Decimal("1.25"))]),
+        ('size,kg\n"1,2",1.250\n', ["size", "kg"], [(Decimal("1.2"), Decimal("1.25"))]),
+        ('tags,kg\n"1,2",1.250\n', ["tags", "kg"], [("1,2", Decimal("1.25"))]),
     ],
 )
 def test_shapes_that_mislead(desk, text, names, rows):

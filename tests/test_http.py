@@ -82,7 +82,7 @@ BY_LINK = {"paging": "link", "next": "/next"}
         ({"data": RECORDS, "meta": {"endCursor": "c"}}, BY_TOKEN, "'endCursor' may lead"),
         ({"data": RECORDS, "onward": "/x?page=2"}, BY_LINK, "'onward' may lead"),
         ((200, {"Link": '</x?p=2>; rel="next"'}, {"data": RECORDS}), BY_LINK, "'Link'"),
-        ({"ok": False}, {}, "no list of records"),
+        ({"ok": False}, {}, "no list in it is surely the records"),
         ("<!DOCTYPE html><html><body>Log in</body></html>", {}, "not records"),
         ("Try again later", {}, "not records"),
         (
