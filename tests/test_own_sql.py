@@ -347,3 +347,30 @@ def test_vars_in_yaml_have_their_types(sqlite, duckdb, write_file, monkeypatch):
     sqlite.sql("CREATE TABLE t (id integer)")
     tablehaul.run(file).raise_for_failure()
     assert duckdb.rows("vars") == [(14, 1, 0, "010 no 7 1.10", "text")]
+
+
+@pytest.mark.parametrize(
+    ("value", "condition", "expected"),
+    [
+        ("no", "vars.x", None),
+        ("False", "not vars.x", None),
+        ({"on": "0"}, "vars.x.on", None),
+        ("yes", "vars.x == true", None),
+        ("off", "vars.x != false", None),
+        ("yes", "vars.x", 1),
+        ("NO", "vars.x == 'NO' and vars.x in ['NO', 'SE']", 1),
+        ("NO", "vars.x != 'NO'", 0),
+    ],
+    ids=str,
+)
+def test_text_is_not_mistaken_for_a_condition(sqlite, duckdb, value, condition, expected):
+    sqlite.sql("CREATE TABLE other (id integer)")
+    query = (
+        f"SELECT {{% if {condition} %}} 1 {{% else %}} 0 {{% endif %}} AS n, {{{{ vars.x }}}} AS x"
+    )
+    loads = Loads(sqlite, duckdb, query=query, vars={"x": value})
+    if expected is None:
+        assert "give it `true` or `false`" in loads.attempt().error
+    else:
+        loads.run()
+        assert duckdb.rows("t") == [(expected, value)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tablehaul.connectors.protocols import Quoting
 from tablehaul.errors import ConfigError
@@ -23,6 +23,8 @@ _ENDS_TRANSACTION = re.compile(r"(?is)(?:^|;)\s*(begin|start\s+transaction|commi
 _IS_DDL = re.compile(
     r"(?is)(?:^|;)\s*(create|alter|drop|truncate|rename|grant|revoke|lock|analyze|optimize)\b"
 )
+_YES = ("yes", "y", "on", "true", "1")
+_NO = ("no", "n", "off", "false", "0")
 
 
 @frozen
@@ -103,6 +105,33 @@ class _Value:
         return self._is_set
 
 
+class _YesOrNo(str):
+    """Text such as `no`, which Jinja would take for true, and for unequal to either boolean."""
+
+    __hash__ = str.__hash__
+
+    def __bool__(self) -> bool:
+        return True if self.lower() in _YES else self._refuse()
+
+    def __eq__(self, other: object) -> bool:
+        return self._refuse() if isinstance(other, bool) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def _refuse(self) -> NoReturn:
+        raise ValueError(
+            "a var that reads as a yes or a no is text, but stands in a condition; give it `true` "
+            "or `false` without quotes, or compare it with text"
+        )
+
+
+def _guarded(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _guarded(item) for name, item in value.items()}
+    return _YesOrNo(value) if isinstance(value, str) and value.lower() in _YES + _NO else value
+
+
 class _Rendering:
     def __init__(self, setting: str, quoting: Quoting) -> None:
         self._setting = setting
@@ -123,7 +152,7 @@ class _Rendering:
             "identifier": self._identifier,
         }
         names = {
-            "vars": scope.vars,
+            "vars": scope.vars if scope.is_raw else _guarded(scope.vars),
             "run": scope.run,
             "target": _Value(
                 self._mark(self._quoting.table(scope.target), str(scope.target)), True
