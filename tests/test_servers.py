@@ -174,6 +174,26 @@ def test_a_grant_on_some_columns_and_a_materialized_view(postgres, duckdb):
     assert keys(duckdb) == keys(duckdb, "m") == (ROWS, ROWS)
 
 
+@pytest.mark.parametrize("granted", ["a, b", "b, c"])
+@pytest.mark.parametrize("table", ["t", "v"])
+def test_columns_that_mysql_hides_are_not_left_out_unasked(mysql, duckdb, granted, table):
+    user = f"partial_{mysql.database}"
+    mysql.sql(
+        "CREATE TABLE t (a int, b int, c int)",
+        "INSERT INTO t VALUES (1, 1, 1)",
+        "CREATE VIEW v AS SELECT * FROM t",
+        f"CREATE USER {user} IDENTIFIED BY 'password'",
+        f"GRANT SELECT ({granted}) ON {table} TO {user}",
+    )
+    url = mysql.url_as(user).format(password="password")
+    [result] = tablehaul.run(pipeline(url, duckdb.url, [table])).tables
+    assert "may not read all of its columns" in result.error
+    for select in (granted.split(", "), "*"):
+        chosen = pipeline(url, duckdb.url, [table], defaults={"select": select})
+        tablehaul.run(chosen).raise_for_failure()
+        assert duckdb.rows(table) == [(1, 1)]
+
+
 @pytest.mark.parametrize("engine", SERVERS)
 def test_check_finds_missing_rights(new_store, engine):
     source, destination = new_store("duckdb"), new_store(engine)

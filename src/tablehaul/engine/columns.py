@@ -135,6 +135,11 @@ def _require_named(
 def _selected(settings: TableSettings, table: Table, added: set[str]) -> dict[str, Column]:
     if not table.columns:
         raise DataError("the table has no columns. Leave it out with `enabled: false`.")
+    if table.has_unseen_columns and not (settings.select or settings.adopt):
+        raise ConfigError(
+            "the user may not read all of its columns, so the copy would lack some. Grant SELECT "
+            'on the table, or name the columns in `select`; `select: "*"` takes those it is shown.'
+        )
     selected = {
         column.name: column
         for pattern in settings.select or ["*"]

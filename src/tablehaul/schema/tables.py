@@ -36,6 +36,7 @@ class Table:
     estimated_rows: int | None = None
     may_repeat_key: bool = False  # the engine does not enforce it, or a read may see a row twice
     may_have_triggers: bool = False  # or rules, which can drop or change a row that is written
+    has_unseen_columns: bool = False  # the user has no right to them, and is not told their names
 
     @property
     def names(self) -> list[str]:

@@ -44,6 +44,7 @@ _TRANSIENT_CODES = frozenset(
     {0, 1040, 1053, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1412, 1927, 2003, 2006, 2013,
      4031}
 )  # fmt: skip
+_DENIED_CODES = (1142, 1143)  # a table; a column
 _CURES = {
     1265: BAD_VALUE_CURE,
     1366: BAD_VALUE_CURE,
@@ -104,6 +105,16 @@ class MysqlSession(Session):
         with self.connection.cursor() as cursor:
             cursor.execute(sql)
             return list(cursor.fetchall())
+
+    def may_run(self, sql: str) -> bool:
+        with self.translating():
+            try:
+                self._query(sql)
+            except pymysql.OperationalError as error:
+                if error.args[0] not in _DENIED_CODES:
+                    raise
+                return False
+        return True
 
     def write(self, sql: bytes) -> int:
         """Run an INSERT, and refuse even the changes that strict mode only remarks on."""

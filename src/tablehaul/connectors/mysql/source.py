@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -150,6 +151,10 @@ class MysqlSnapshot(SqlSnapshot[MysqlSession]):
         super().__init__(dialect, sessions[0], selection)
         self._sessions = sessions
         self.readers = len(sessions)
+        # The catalog leaves out the columns that a user has no grant on.
+        all_columns = f"SELECT * FROM {dialect.table(selection.table)} LIMIT 0"
+        if selection.query is None and not self._session.may_run(all_columns):
+            self.table = replace(self.table, has_unseen_columns=True)
 
     def _measure(self, columns: Sequence[Column], select: Select) -> list[Column]:
         probes = []
