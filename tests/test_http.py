@@ -369,7 +369,7 @@ def test_a_blank_reply_ends_the_pages_only_if_it_comes_again(duckdb, blank):
 
     def answer(_, params, __):
         page = int(params["page"])
-        reply = {"data": [{"id": page}]} if page < 4 else blank
+        reply = {"data": [{"id": page}]} if 0 < page < 4 else blank
         return next(blanks, reply) if page == 2 else reply
 
     with serving(answer) as api:

@@ -31,7 +31,7 @@ def paged(path, params, headers):
         ({"paging": "link", "next": "page.url"}, 6),
         ({"paging": "link"}, 6),
         ({"paging": "link", "total": "/page/total"}, 6),
-        (NUMBERED, 8),
+        (NUMBERED, 9),
         (NUMBERED | {"recheck": False}, 4),
         (NUMBERED | {"total": "page.total"}, 6),
     ],
@@ -57,6 +57,42 @@ def test_numbered_pages_that_grow_at_the_front_and_end_in_an_error(duckdb):
         loads.settings["http"] = NUMBERED | {"total": "X-WP-Total"}
         loads.run()
     assert loads.ids() == list(range(7))
+
+
+@pytest.mark.parametrize("size", [3, 10])
+@pytest.mark.parametrize("key", [{}, {"key": "id"}], ids=["no key", "key"])
+def test_pages_that_count_from_zero_are_not_read_from_one(duckdb, size, key):
+    with serving(lambda _, params, __: RECORDS[size * int(params["page"]) :][:size]) as api:
+        loads = Loads(api, duckdb, path="x", http=NUMBERED, **key)
+        assert "set `params: {page: 0}`" in loads.attempt().error
+        loads.settings["http"] = NUMBERED | {"params": {"page": 0}}
+        loads.run()
+    assert loads.ids() == list(range(7))
+
+
+@pytest.mark.parametrize(
+    "zero",
+    [
+        [],
+        RECORDS,
+        RECORDS[:3],
+        [{"id": 99}, *RECORDS[:2]],
+        (400, {}, "pages start at 1"),
+        (500, {}, "OFFSET must not be negative"),
+        {"errors": [{"field": "page"}]},
+        {"message": "no such page"},
+        "<html>Not found</html>",
+    ],
+    ids=str,
+)
+def test_what_an_api_that_counts_from_one_says_of_page_zero_stops_nothing(duckdb, zero):
+    def answer(path, params, headers):
+        return RECORDS[3 * int(params["page"]) - 3 :][:3] if int(params["page"]) else zero
+
+    with serving(answer) as api:
+        loads = Loads(api, duckdb, path="x", http=NUMBERED)
+        loads.run()
+    assert (loads.ids(), api.requests.count({"page": "0"})) == (list(range(7)), 1)
 
 
 def test_a_page_that_comes_again_in_another_envelope(duckdb):

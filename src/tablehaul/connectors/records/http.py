@@ -24,7 +24,7 @@ from tablehaul.config.secrets import (
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.records.overlap import Overlap
-from tablehaul.connectors.records.paging import Pages, first_url, is_scroll
+from tablehaul.connectors.records.paging import Pages, first_url, is_scroll, page_zero
 from tablehaul.connectors.records.parts import Part
 from tablehaul.connectors.records.replies import document_in, has_left_out_records, refuse_failure
 from tablehaul.connectors.records.streams import Since, Streams
@@ -48,7 +48,8 @@ _ATTEMPTS = 6
 _LONGEST_BLANK = 100
 _MOST_REDIRECTS = 10
 _LONGEST_WAIT_SECONDS = 3600
-_PASSING = (408, 429, 500, 502, 503, 504)
+_BUSY = (408, 429, 502, 503, 504)
+_PASSING = (*_BUSY, 500)
 
 
 class Http(Streams):
@@ -123,8 +124,18 @@ class Http(Streams):
 
         def read_again(back: int) -> list[Part]:
             earlier, label = asked[-1 - back]
-            with self._page(client, earlier, first, settings, is_later=False) as reply:
+            with self._page(client, earlier, first, settings) as reply:
                 return list(parts_in(*reply, label))
+
+        def records_if_any(doubted: httpx.URL) -> list[Part]:
+            """APIs refuse a page that they lack in all sorts of ways, a 500 among them."""
+            try:
+                with self._page(client, doubted, first, settings, passing=_BUSY) as reply:
+                    parts = list(parts_in(*reply, shown))
+                    refuse_failure(document_in(reply[1]), settings.records)
+                    return parts
+            except (ConnectorError, DataError):
+                return []
 
         pages, overlap = Pages(http, start), Overlap(settings, read_again)
         with httpx.Client(timeout=http.timeout, headers={"User-Agent": "tablehaul"}) as client:
@@ -159,6 +170,12 @@ class Http(Streams):
                         )
                     url = following
             yield from overlap.stragglers()
+            if (zero := page_zero(http, start)) and overlap.is_all_unread(records_if_any(zero)):
+                # Another attempt settles it, if they have only just come.
+                raise TransientError(
+                    f"{shown}: page 0 has records that the pages from 1 lack. If the API counts "
+                    f"from 0, set `params: {{{http.page_param}: 0}}`; if not, `recheck: false`."
+                )
 
     @contextmanager
     def _page(
@@ -168,7 +185,8 @@ class Http(Streams):
         first: httpx.URL,
         settings: TableSettings,
         *,
-        is_later: bool,
+        is_later: bool = False,
+        passing: tuple[int, ...] = _PASSING,
     ) -> Iterator[tuple[httpx.Response, IO[bytes]]]:
         attempt = redirects = 0
         with tempfile.TemporaryFile() as body:
@@ -204,7 +222,7 @@ class Http(Streams):
                         trouble += " (if this is past the last page, set `total`)"
                 message = f"{first.host}{first.path}: {trouble}"
                 if "CERTIFICATE" in trouble or (
-                    response is not None and response.status_code not in _PASSING
+                    response is not None and response.status_code not in passing
                 ):
                     raise ConnectorError(
                         f"{message}. {' '.join(body.read(300).decode(errors='replace').split())}"

@@ -46,6 +46,14 @@ def first_url(http: HttpSettings, url: httpx.URL) -> httpx.URL:
     return url.copy_set_param(param, url.params.get(param, "0")) if http.paging == "offset" else url
 
 
+def page_zero(http: HttpSettings, first: httpx.URL) -> httpx.URL | None:
+    """The page that a start at 1 would miss, if the API counts from 0 and no `total` shows it."""
+    param = http.page_param or ""
+    may_be_missed = http.paging == "page" and int(first.params[param]) == 1
+    is_checked = http.recheck and not (http.total or is_scroll(first))
+    return first.copy_set_param(param, 0) if may_be_missed and is_checked else None
+
+
 class Pages:
     """Follows one reading from page to page, and holds it to what the replies say of the rest."""
 
