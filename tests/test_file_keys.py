@@ -259,6 +259,32 @@ def test_an_append_with_a_key_or_a_cursor_adds_no_row_again(desk, new_store, eng
     assert loads.ids() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "parquet", "delta"])
+@pytest.mark.parametrize("days", [("001 002", "2 3"), ("1 2", "002 003"), ("A1 2", "2.0")], ids=str)
+@pytest.mark.parametrize("settings", [{"key": "id"}, {"cursor": "v"}], ids=str)
+def test_an_append_knows_a_row_whose_number_is_written_anew(
+    desk, new_store, engine, days, settings
+):
+    loads = arriving(desk, new_store(engine), mode="append", **settings)
+    for day, ids in enumerate(days):
+        desk.write(f"o_{day}.csv", "id,v\n" + "".join(f"{id},1\n" for id in ids.split()))
+        error = loads.attempt().error
+    assert "o_1.csv repeats 1 of the earlier files' rows" in error and "`type: text`" in error
+    assert len(loads.ids()) == 2
+    loads.settings["columns"] = {"id": {"type": "text"}}
+    loads.run()
+    names, rows = loads.destination.read("t")
+    assert sorted(row[names.index("id")] for row in rows) == sorted(" ".join(days).split())
+
+
+def test_an_appended_file_that_is_saved_anew_replaces_its_rows(desk):
+    loads = arriving(desk, desk.store, mode="append", key="id")
+    for ids in (["001", "002"], ["1", "2"]):
+        desk.write("a.csv", "id,v\n" + "".join(f"{id},x\n" for id in ids))
+        loads.run()
+        assert loads.ids() == ids
+
+
 def test_files_that_overlap_can_be_merged_instead(desk):
     loads = arriving(desk, desk.store, mode="append", key="id")
     assert "`mode: merge`" in arrive(desk, loads, ["1 2 3 4", "3 5"])

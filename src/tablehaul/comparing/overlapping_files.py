@@ -1,20 +1,26 @@
 """Refusing to append a row again, where a `key` or a `cursor` says that none should come twice."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
 from tablehaul import compute as pc
-from tablehaul.comparing.ledger import Ledger, key_basis, open_ledger
-from tablehaul.comparing.sides import Sides
+from tablehaul.comparing.ledger import Basis, Ledger, key_basis, open_ledger
+from tablehaul.comparing.sides import Arrays, Sides
 from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Load, Selection
 from tablehaul.connectors.protocols import Snapshot
+from tablehaul.engine.columns import settings_of
 from tablehaul.engine.route import Route
 from tablehaul.engine.run import Run
 from tablehaul.errors import DataError
+from tablehaul.formats.headings import names_a_label
+from tablehaul.schema.fitting import ColumnPlan
+from tablehaul.spelling.keys import as_numbers
 
 _IN_THE_TABLE = -1  # in place of a file's number
+_FOR_TEXT = " Texts such as 007 and 7 count as the same, unless their column has `type: text`."
 
 
 def refuse_overlap(
@@ -29,13 +35,14 @@ def refuse_overlap(
     with open_ledger(basis if route.job.settings.key else replace(basis, key=())) as ledger:
         ledger.run("CREATE TABLE seen (file INTEGER, k VARCHAR)")
         ledger.new_key_set("latest")
+        add = partial(_add_keys, ledger, texts := _untyped_texts(route, basis))
         if has_rows:
-            _read_lasting_rows(run, route, source, load, ledger)
+            _read_lasting_rows(run, route, source, load, ledger, add)
             _file_away(ledger, _IN_THE_TABLE)
         sides = Sides(run, route, source, None, ledger)
         for at, own in enumerate(selection.by_file()):
             source.select_anew(own)
-            sides.read_source(partial(ledger.add_keys, "latest"), basis.columns, chunks=[Chunk()])
+            sides.read_source(add, basis.columns, chunks=[Chunk()])
             _file_away(ledger, at)
         again = "SELECT max(file) AS file FROM seen GROUP BY k HAVING count(*) > 1"
         for file, rows in ledger.run(f"SELECT file, count(*) FROM ({again}) GROUP BY 1 ORDER BY 1"):
@@ -44,7 +51,7 @@ def refuse_overlap(
                 "an append would add them again. If they only look alike, as two stores' may, "
                 "leave `key` and `cursor` out. If the files overlap, use `mode: merge` with a "
                 "`key`, which has to include the cursor's column if each version of a row is to "
-                "stay."
+                f"stay.{_FOR_TEXT * bool(texts)}"
             )
 
 
@@ -63,8 +70,31 @@ def _identifying(route: Route, load: Load) -> tuple[str, ...]:
     )
 
 
+def _untyped_texts(route: Route, basis: Basis) -> list[ColumnPlan]:
+    """These may hold numbers, which a spreadsheet writes anew."""
+    return [
+        column
+        for column in basis.columns
+        if column.target.type.is_text
+        and not settings_of(column.source.name, route.job.settings).type
+    ]
+
+
+def _add_keys(ledger: Ledger, texts: Sequence[ColumnPlan], arrays: Arrays) -> None:
+    numbers = {
+        c.target.name: as_numbers(arrays[c.target.name], is_label=names_a_label(c.source.name))
+        for c in texts
+    }
+    ledger.add_keys("latest", {**arrays, **numbers})
+
+
 def _read_lasting_rows(
-    run: Run, route: Route, source: Snapshot, load: Load, ledger: Ledger
+    run: Run,
+    route: Route,
+    source: Snapshot,
+    load: Load,
+    ledger: Ledger,
+    add: Callable[[Arrays], None],
 ) -> None:
     """Those of a file that has changed make way."""
     columns = (*ledger.basis.columns, *([load.column(FILE_COLUMN)] if load.displaced else []))
@@ -73,7 +103,7 @@ def _read_lasting_rows(
             if load.displaced:
                 lasts = pc.invert(pc.is_in(arrays[FILE_COLUMN], pa.array(load.displaced)))
                 arrays = {name: array.filter(lasts) for name, array in arrays.items()}
-            ledger.add_keys("latest", arrays)
+            add(arrays)
 
 
 def _file_away(ledger: Ledger, file: int) -> None:
