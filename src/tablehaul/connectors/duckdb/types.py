@@ -1,6 +1,7 @@
 """DuckDB's types."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -114,6 +115,17 @@ def fit(value: ValueType) -> ValueType:
     if value.native and value.native.engine == ENGINE:
         return value
     name = declare(value)
+    if "STRUCT(" in name:
+        name = _as_duckdb_spells(name)
     if pa.types.is_list(value.arrow):
         return named(list_of(fit(value.item)), name)
     return named(_TYPES.get(name, ValueType(value.arrow)), name)
+
+
+@cache
+def _as_duckdb_spells(name: str) -> str:
+    """Types are compared by their names, and its catalog quotes only some names of fields."""
+    import duckdb
+
+    with duckdb.connect() as connection:
+        return str(connection.sqltype(name))
