@@ -76,7 +76,6 @@ def test_pages_that_count_from_zero_are_not_read_from_one(duckdb, size, key):
         [],
         RECORDS,
         RECORDS[:3],
-        [{"id": 99}, *RECORDS[:2]],
         (400, {}, "pages start at 1"),
         (500, {}, "OFFSET must not be negative"),
         {"errors": [{"field": "page"}]},
@@ -92,7 +91,35 @@ def test_what_an_api_that_counts_from_one_says_of_page_zero_stops_nothing(duckdb
     with serving(answer) as api:
         loads = Loads(api, duckdb, path="x", http=NUMBERED)
         loads.run()
-    assert (loads.ids(), api.requests.count({"page": "0"})) == (list(range(7)), 1)
+    assert loads.ids() == list(range(7))
+
+
+def test_a_new_record_on_a_page_zero_that_is_page_one_stops_nothing(duckdb):
+    def answer(path, params, headers):
+        records = [{"id": 99}] * ({"page": "0"} in api.requests) + RECORDS
+        return records[3 * max(0, int(params["page"]) - 1) :][:3]
+
+    with serving(answer) as api:
+        loads = Loads(api, duckdb, path="x", http=NUMBERED)
+        loads.run()
+    assert loads.ids() == list(range(7))
+
+
+@pytest.mark.parametrize(
+    ("troubles", "cause"),
+    [([], "page 0 has"), ([500, 500], "page 0 has"), ([503] * 60, "did not help")],
+    ids=["none", "500", "503"],
+)
+def test_page_zero_is_not_hidden_by_trouble_or_a_record_like_a_later_one(duckdb, troubles, cause):
+    records, replies = [{"v": v} for v in "ABCADEF"], iter(troubles)
+
+    def answer(path, params, headers):
+        if params["page"] == "0" and (status := next(replies, None)):
+            return status, {"Retry-After": "0"}, ""
+        return records[3 * int(params["page"]) :][:3]
+
+    with serving(answer) as api:
+        assert cause in Loads(api, duckdb, path="x", http=NUMBERED).attempt().error
 
 
 def test_a_page_that_comes_again_in_another_envelope(duckdb):

@@ -48,8 +48,13 @@ _ATTEMPTS = 6
 _LONGEST_BLANK = 100
 _MOST_REDIRECTS = 10
 _LONGEST_WAIT_SECONDS = 3600
-_BUSY = (408, 429, 502, 503, 504)
-_PASSING = (*_BUSY, 500)
+_PASSING = (408, 429, 500, 502, 503, 504)
+# Some APIs answer 500 for a page that they lack.
+_ATTEMPTS_IF_ABSENT = 3
+
+
+class _Refused(ConnectorError):
+    """Asking again would not help."""
 
 
 class Http(Streams):
@@ -128,13 +133,12 @@ class Http(Streams):
                 return list(parts_in(*reply, label))
 
         def records_if_any(doubted: httpx.URL) -> list[Part]:
-            """APIs refuse a page that they lack in all sorts of ways, a 500 among them."""
             try:
-                with self._page(client, doubted, first, settings, passing=_BUSY) as reply:
+                with self._page(client, doubted, first, settings, may_be_absent=True) as reply:
                     parts = list(parts_in(*reply, shown))
                     refuse_failure(document_in(reply[1]), settings.records)
                     return parts
-            except (ConnectorError, DataError):
+            except (_Refused, DataError):
                 return []
 
         pages, overlap = Pages(http, start), Overlap(settings, read_again)
@@ -170,7 +174,10 @@ class Http(Streams):
                         )
                     url = following
             yield from overlap.stragglers()
-            if (zero := page_zero(http, start)) and overlap.is_all_unread(records_if_any(zero)):
+            zero = page_zero(http, start)
+            missed = overlap.unread_in(records_if_any(zero) if zero else [])
+            # An API that takes 0 for 1 may have new records there.
+            if missed and missed - overlap.unread_in(records_if_any(start)):
                 # Another attempt settles it, if they have only just come.
                 raise TransientError(
                     f"{shown}: page 0 has records that the pages from 1 lack. If the API counts "
@@ -186,7 +193,7 @@ class Http(Streams):
         settings: TableSettings,
         *,
         is_later: bool = False,
-        passing: tuple[int, ...] = _PASSING,
+        may_be_absent: bool = False,
     ) -> Iterator[tuple[httpx.Response, IO[bytes]]]:
         attempt = redirects = 0
         with tempfile.TemporaryFile() as body:
@@ -221,13 +228,13 @@ class Http(Streams):
                     ):
                         trouble += " (if this is past the last page, set `total`)"
                 message = f"{first.host}{first.path}: {trouble}"
-                if "CERTIFICATE" in trouble or (
-                    response is not None and response.status_code not in passing
-                ):
-                    raise ConnectorError(
+                status = response.status_code if response is not None else None
+                is_absent = may_be_absent and status == 500 and attempt + 1 >= _ATTEMPTS_IF_ABSENT
+                if "CERTIFICATE" in trouble or status not in (None, *_PASSING) or is_absent:
+                    raise _Refused(
                         f"{message}. {' '.join(body.read(300).decode(errors='replace').split())}"
                     )
-                if is_scroll(url) and (response is None or response.status_code != 429):
+                if is_scroll(url) and status != 429:
                     raise TransientError(f"{message}, and its scroll may have moved on.")
                 attempt, pause = attempt + 1, _asked_pause(response)
                 if pause and pause > _LONGEST_WAIT_SECONDS:

@@ -60,9 +60,8 @@ class Overlap:
         """A record that slipped out of the last page, and is back in it."""
         return self._unread(self._reread(0), set(self._latest)) if self._was_rechecked else []
 
-    def is_all_unread(self, page: list[Part]) -> bool:
-        marks = self._marks(page)
-        return bool(marks) and self._given.isdisjoint(map(hash, marks))
+    def unread_in(self, page: list[Part]) -> set[int]:
+        return set(map(hash, self._marks(page))) - self._given
 
     def _join(self, page: list[_Mark]) -> tuple[int, list[Part]]:
         """How many of its first records end the page before, and the records that both lacked."""
