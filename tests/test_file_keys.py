@@ -269,12 +269,41 @@ def test_an_append_knows_a_row_whose_number_is_written_anew(
     for day, ids in enumerate(days):
         desk.write(f"o_{day}.csv", "id,v\n" + "".join(f"{id},1\n" for id in ids.split()))
         error = loads.attempt().error
-    assert "o_1.csv repeats 1 of the earlier files' rows" in error and "`type: text`" in error
+    assert "o_1.csv" in error and "`type: text`" in error
     assert len(loads.ids()) == 2
     loads.settings["columns"] = {"id": {"type": "text"}}
     loads.run()
     names, rows = loads.destination.read("t")
     assert sorted(row[names.index("id")] for row in rows) == sorted(" ".join(days).split())
+
+
+@pytest.mark.parametrize(
+    ("days", "settings", "cause"),
+    [
+        (["4006381333931", "4.00638E+12"], {}, "has rounded"),
+        (["2234567890123456781 3234567890123456782", "2234567890123450000 3234567890123450000"],
+         {}, "fifteenth"),
+        (["007", "7"], MASKED, "in a second way"),
+    ],
+    ids=["rounded", "cut", "masked"],
+)  # fmt: skip
+def test_an_append_stops_at_the_keys_that_a_merge_stops_at(desk, days, settings, cause):
+    loads = arriving(desk, desk.store, mode="append", key="id", **settings)
+    assert cause in arrive(desk, loads, days)
+    assert len(loads.ids()) == len(days[0].split())
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+def test_an_append_knows_a_row_that_comes_again_with_a_new_column(desk, one_by_one):
+    loads = arriving(desk, desk.store, mode="append", cursor="d")
+    desk.write("a.csv", "d,v\n2025-01-01,x\n2025-01-02,y\n")
+    if one_by_one:
+        loads.run()
+    desk.write("b.csv", "d,v,n\n2025-01-02,y,1\n2025-01-03,z,1\n")
+    assert "b.csv repeats 1" in loads.attempt().error
+    desk.write("b.csv", "d,v,n\n2025-01-03,z,1\n")
+    loads.run()
+    assert len(loads.ids()) == 3
 
 
 def test_an_appended_file_that_is_saved_anew_replaces_its_rows(desk):

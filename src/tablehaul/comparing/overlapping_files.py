@@ -1,6 +1,6 @@
 """Refusing to append a row again, where a `key` or a `cursor` says that none should come twice."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -26,7 +26,7 @@ _FOR_TEXT = " Texts such as 007 and 7 count as the same, unless their column has
 def refuse_overlap(
     run: Run, route: Route, source: Snapshot, selection: Selection, load: Load
 ) -> None:
-    key = _identifying(route, load)
+    key = identifying(route, source, load)
     has_rows = not load.is_new and load.mode != "replace"
     has_rows &= all(load.column(name).change != "add" for name in key)
     if not key or not (has_rows or len(selection.files) > 1):
@@ -37,7 +37,10 @@ def refuse_overlap(
         ledger.new_key_set("latest")
         add = partial(_add_keys, ledger, texts := _untyped_texts(route, basis))
         if has_rows:
-            _read_lasting_rows(run, route, source, load, ledger, add)
+            with route.destination.snapshot(load) as copy:
+                sides = Sides(run, route, source, copy, ledger)
+                for arrays in lasting_rows(sides, load, basis.columns):
+                    add(arrays)
             _file_away(ledger, _IN_THE_TABLE)
         sides = Sides(run, route, source, None, ledger)
         for at, own in enumerate(selection.by_file()):
@@ -53,19 +56,23 @@ def refuse_overlap(
                 "`key`, which has to include the cursor's column if each version of a row is to "
                 f"stay.{_FOR_TEXT * bool(texts)}"
             )
+    # Where workers have read the files, their columns were not all known before.
+    if identifying(route, source, load) != key:
+        refuse_overlap(run, route, source, selection, load)
 
 
-def _identifying(route: Route, load: Load) -> tuple[str, ...]:
-    """The key and the cursor; with no key, all columns that the table has too."""
+def identifying(route: Route, source: Snapshot, load: Load) -> tuple[str, ...]:
+    """The key and the cursor; with no key, the columns that the table and all the files have."""
     settings = route.job.settings
     names = {c.source.name: c.target.name for c in load.read_columns}
     if settings.key:
         stated = dict.fromkeys([*settings.key, *(settings.cursor or ())])
         return tuple(names[name] for name in stated) if stated.keys() <= names.keys() else ()
+    of_some_files = [names.get(name) for name in source.partial_columns()]
     return tuple(
         name
         for name in names.values()
-        if name not in (FILE_COLUMN, *load.file_names)
+        if name not in (FILE_COLUMN, *load.file_names, *of_some_files)
         and (load.is_new or load.column(name).change != "add")
     )
 
@@ -88,22 +95,14 @@ def _add_keys(ledger: Ledger, texts: Sequence[ColumnPlan], arrays: Arrays) -> No
     ledger.add_keys("latest", {**arrays, **numbers})
 
 
-def _read_lasting_rows(
-    run: Run,
-    route: Route,
-    source: Snapshot,
-    load: Load,
-    ledger: Ledger,
-    add: Callable[[Arrays], None],
-) -> None:
-    """Those of a file that has changed make way."""
-    columns = (*ledger.basis.columns, *([load.column(FILE_COLUMN)] if load.displaced else []))
-    with route.destination.snapshot(load) as copy:
-        for arrays, _ in Sides(run, route, source, copy, ledger).copy_batches(Chunk(), columns):
-            if load.displaced:
-                lasts = pc.invert(pc.is_in(arrays[FILE_COLUMN], pa.array(load.displaced)))
-                arrays = {name: array.filter(lasts) for name, array in arrays.items()}
-            add(arrays)
+def lasting_rows(sides: Sides, load: Load, columns: Sequence[ColumnPlan]) -> Iterator[Arrays]:
+    """The table's rows, but for those of a file that has changed, which make way."""
+    labels = [load.column(FILE_COLUMN)] if load.displaced else []
+    for arrays, _ in sides.copy_batches(Chunk(), [*columns, *labels]):
+        if load.displaced:
+            lasts = pc.invert(pc.is_in(arrays[FILE_COLUMN], pa.array(load.displaced)))
+            arrays = {name: array.filter(lasts) for name, array in arrays.items()}
+        yield arrays
 
 
 def _file_away(ledger: Ledger, file: int) -> None:

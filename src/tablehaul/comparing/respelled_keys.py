@@ -1,6 +1,7 @@
 """Refusing a key that is another's number, written otherwise, since one row would land twice."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from tablehaul import compute as pc
 from tablehaul.comparing.forms import comparable
 from tablehaul.comparing.ledger import Basis, Ledger, key_basis, open_ledger
+from tablehaul.comparing.overlapping_files import identifying, lasting_rows
 from tablehaul.comparing.sides import Sides
 from tablehaul.connectors.messages import Chunk, Load, Selection
 from tablehaul.connectors.protocols import Snapshot
@@ -47,6 +49,8 @@ def check_keys(
     known: KeyForms,
 ) -> KeyForms:
     """Returns the forms for the next state. They spare most tables the search."""
+    if selection.records and selection.records.forbids_overlap:
+        load = replace(load, key=identifying(route, source, load))
     forms = {name: sorted({*known.get(name, ()), *own}) for name, own in written.items()}
     doubted: dict[ColumnPlan, Collection[str]] = {}
     for column in map(load.column, load.key):
@@ -68,7 +72,8 @@ def check_keys(
             search = _Search(ledger, doubted)
             if has_rows:
                 with route.destination.snapshot(load, with_deleted=True) as copy:
-                    for arrays, _ in Sides(run, route, source, copy, ledger).copy_batches(Chunk()):
+                    sides = Sides(run, route, source, copy, ledger)
+                    for arrays in lasting_rows(sides, load, ledger.basis.columns):
                         search.add(_IN_THE_TABLE, arrays)
             search.read_files(Sides(run, route, source, None, ledger), source, selection)
             search.note_masked_spellings(source, selection, route.job.settings.mask_secret)

@@ -125,6 +125,7 @@ class RecordSelection:
     order: tuple[str, ...] = ()
     is_fixed: bool = False  # the table is someone else's, so its types are not ours to choose
     merged_by: tuple[str, ...] = ()  # the key of a merge
+    forbids_overlap: bool = False  # an append of files has a `key` or a `cursor`
     has_other_rows: bool = False  # the table has, of files or records that are not read now
     date_orders: DateOrders = field(default_factory=dict)
     has_labels: bool = False  # the rows get FILE_COLUMN

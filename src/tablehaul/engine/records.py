@@ -49,9 +49,13 @@ def choose_records(run: Run, route: Route, existing: Existing, again: Rereading)
             )
     refuse_redacted_key(key, settings)
     own = None if mode == "replace" or reloads else route.own_state(existing)
+    # In an append of files, a `key` or a `cursor` has no other effect.
+    forbids_overlap = records.is_of_files and mode == "append" and bool(settings.key or cursors)
+    may_repeat = settings.adopt or settings.changed_files in ("add", "all")
     records = replace(
         records,
         merged_by=key if mode == "merge" else (),
+        forbids_overlap=forbids_overlap and not may_repeat,
         date_orders=own.date_orders if own else {},
     )
     selection = Selection(

@@ -125,7 +125,7 @@ class TableStaging:
             self._key_forms = check_keys(
                 run, route, snapshot, reading.selection, plan.load, written, known
             )
-        if _expects_no_overlap(route, reading):
+        if (sought := reading.selection.records) and sought.forbids_overlap:
             from tablehaul.comparing.overlapping_files import refuse_overlap
 
             refuse_overlap(run, route, snapshot, reading.selection, plan.load)
@@ -252,14 +252,6 @@ def stage_in_turn(
             with staging.route.at_fault():
                 staging.stage(partial(snapshot_of, take, selection), new_transfer)
             staging.progress.enter("wait")
-
-
-def _expects_no_overlap(route: Route, reading: Reading) -> bool:
-    """In an append of files, a `key` or a `cursor` has no other effect."""
-    settings, sought = route.job.settings, reading.selection.records
-    may_repeat = settings.adopt or settings.changed_files in ("add", "all")
-    is_appended = reading.mode == "append" and sought and sought.is_of_files
-    return bool(is_appended and (settings.key or settings.cursor) and not may_repeat)
 
 
 def _changes_nothing(

@@ -1,4 +1,4 @@
-"""Noting how a merge's files write their keys, which a spreadsheet may have saved anew."""
+"""Noting how files write their keys, which a spreadsheet may have saved anew."""
 
 import pyarrow as pa
 
@@ -18,6 +18,8 @@ _ROUNDED = r"^-?\d([.,]\d{1,9}[eE]\+?|E\+)0?(1[1-9]|[2-9]\d)$"
 class KeyWriting:
     def __init__(self, sought: RecordSelection) -> None:
         columns, key = sought.settings.columns, sought.merged_by if sought.is_of_files else ()
+        if sought.forbids_overlap:
+            key = tuple(sought.settings.key or ())
         texts = {name for name, own in columns.items() if own.type and named_type(own.type).is_text}
         # A mask takes the text as it is written.
         stated = texts | {
