@@ -175,9 +175,9 @@ class Http(Streams):
                     url = following
             yield from overlap.stragglers()
             zero = page_zero(http, start)
-            missed = overlap.unread_in(records_if_any(zero) if zero else [])
+            missed = overlap.missed_in(records_if_any(zero) if zero else [])
             # An API that takes 0 for 1 may have new records there.
-            if missed and missed - overlap.unread_in(records_if_any(start)):
+            if missed and missed - overlap.missed_in(records_if_any(start)):
                 # Another attempt settles it, if they have only just come.
                 raise TransientError(
                     f"{shown}: page 0 has records that the pages from 1 lack. If the API counts "

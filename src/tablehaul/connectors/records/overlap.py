@@ -60,8 +60,11 @@ class Overlap:
         """A record that slipped out of the last page, and is back in it."""
         return self._unread(self._reread(0), set(self._latest)) if self._was_rechecked else []
 
-    def unread_in(self, page: list[Part]) -> set[int]:
-        return set(map(hash, self._marks(page))) - self._given
+    def missed_in(self, page: list[Part]) -> set[int]:
+        """Its unread records, if they are half of it. Fewer have only just come, or changed."""
+        records = set(map(hash, self._marks(page)))
+        unread = records - self._given
+        return unread if 2 * len(unread) >= len(records) else set()
 
     def _join(self, page: list[_Mark]) -> tuple[int, list[Part]]:
         """How many of its first records end the page before, and the records that both lacked."""
