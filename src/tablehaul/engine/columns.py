@@ -10,7 +10,6 @@ from tablehaul.connectors.messages import DELETED_COLUMN, FILE_COLUMN, ORDER_COL
 from tablehaul.connectors.state import Existing
 from tablehaul.engine.column_shapes import shaped
 from tablehaul.engine.conventions import completed
-from tablehaul.engine.job import Job
 from tablehaul.engine.route import Route
 from tablehaul.errors import ConfigError, DataError, did_you_mean
 from tablehaul.schema.fitting import Wanted
@@ -81,7 +80,7 @@ def choose_columns(
     state = route.own_state(existing)
     # Later records may lack any column. These names were checked when they were written.
     if not (job.reads_records and existing.table and state and state.selection == job.selection):
-        _require_named(job, table, existing, set(added), elsewhere)
+        _require_named(route, table, existing, set(added), elsewhere)
     selected = _selected(settings, table, set(added))
     is_adopted = settings.adopt and not (route.rebuild or route.has_made(existing))
     wanted: dict[str, Wanted] = {}
@@ -107,26 +106,35 @@ def choose_columns(
 
 
 def _require_named(
-    job: Job, table: Table, existing: Existing, added: set[str], elsewhere: Set[str]
+    route: Route, table: Table, existing: Existing, added: set[str], elsewhere: Set[str]
 ) -> None:
     """The columns that are named for this one table have to exist, or to have existed."""
+    job = route.job
     if job.own is None:
         return
-    # Later records may lack a column that the first ones had.
-    is_open_ended = existing.table is not None and any(c.is_written for c in table.columns)
     former = [*_former_columns(table, existing, job.settings), *elsewhere]
-    named = {name for name, own in job.own.columns.items() if own.mask or not is_open_ended}
-    if not is_open_ended:
-        require_columns(
-            "select",
-            (n for n in job.own.select or () if "*" not in n and n not in elsewhere),
-            table,
-        )
+
+    def still_to_find(names: Iterable[str]) -> list[str]:
+        """Later records may lack a column that the first ones had."""
+        return [
+            name
+            for name in names
+            if name not in elsewhere
+            and not (job.reads_records and destination_column(route, existing, name))
+        ]
+
+    copies = {name: own.copy_of for name, own in job.own.columns.items() if own.copy_of}
+    origins = (origin for name, origin in copies.items() if name not in table.names)
+    require_columns("copy_of", still_to_find(origins), table)
+    require_columns("select", still_to_find(n for n in job.own.select or () if "*" not in n), table)
     known = (*table.names, *former)
     masks = (name for name, own in job.own.columns.items() if own.mask and "*" in name)
     matching = {mask for mask in masks if any(is_excluded(name, [mask]) for name in known)}
     matching |= {name for name, own in job.own.columns.items() if own.keep and "*" in name}
-    require_columns("columns", named - added - matching - set(former), table)
+    accounted_for = {*added, *matching, *copies, *former}
+    require_columns(
+        "columns", (n for n in still_to_find(job.own.columns) if n not in accounted_for), table
+    )
     for pattern in job.own.exclude:
         if "*" not in pattern and not any(is_excluded(name, [pattern]) for name in known):
             raise _unknown("exclude", pattern, table.names)

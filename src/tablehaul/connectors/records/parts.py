@@ -59,5 +59,6 @@ def mentioned_columns(settings: TableSettings) -> list[str]:
         *(settings.cursor or ()),
         *(settings.select or ()),
         *settings.exclude,
+        *(c.copy_of for c in settings.columns.values() if c.copy_of),
     ]
     return [*own, *(name for name in listed if "*" not in name)]
