@@ -194,6 +194,22 @@ def test_columns_that_mysql_hides_are_not_left_out_unasked(mysql, duckdb, grante
         assert duckdb.rows(table) == [(1, 1)]
 
 
+def test_init_selects_the_columns_that_mysql_shows(mysql, duckdb, tmp_path, monkeypatch):
+    user = f"init_{mysql.database}"
+    mysql.sql(
+        "CREATE TABLE t (a int PRIMARY KEY, b int, c int)",
+        "INSERT INTO t VALUES (1, 2, 3)",
+        f"CREATE USER {user} IDENTIFIED BY 'password'",
+        f"GRANT SELECT (a, c) ON t TO {user}",
+    )
+    url = mysql.url_as(user).format(password="password")
+    draft = tablehaul.init(url, duckdb.url, output=tmp_path / "p.yml")
+    assert draft.warnings == ("t: the user may read only some of its columns",)
+    monkeypatch.setenv(*draft.variables, "password")
+    tablehaul.run(tmp_path / "p.yml").raise_for_failure()
+    assert duckdb.rows("t") == [(1, 3)]
+
+
 @pytest.mark.parametrize("engine", SERVERS)
 def test_check_finds_missing_rights(new_store, engine):
     source, destination = new_store("duckdb"), new_store(engine)

@@ -105,6 +105,9 @@ def _entry(connector: DatabaseSource, job: Job, can_merge: bool, warnings: list[
     lines = [f"{scalar(job.label)}:"]
     if table.comment:
         lines.insert(0, "# " + " ".join("".join(filter(_is_printable, table.comment)).split()))
+    if table.has_unseen_columns:
+        warnings.append(f"{job.label}: the user may read only some of its columns")
+        lines.append(f"  select: {_names(table.names)}  # warning: the user may not read the rest")
     if table.key:
         lines.append(f"  key: {_names(table.key)}")
     cursor = _find_time(table, _UPDATE_TIME)

@@ -22,7 +22,7 @@ from tablehaul.connectors.sql.source import SqlSource
 from tablehaul.errors import ConnectorError
 from tablehaul.schema.fitting import ColumnPlan
 from tablehaul.schema.names import TableName
-from tablehaul.schema.tables import Column, Listing
+from tablehaul.schema.tables import Column, Listing, Table
 from tablehaul.schema.values import BadCell, Batch, decode_text
 
 _SETTINGS = {"sql_mode": "''", "lock_wait_timeout": str(SOURCE_LOCK_SECONDS)}
@@ -32,6 +32,16 @@ _SPLITTABLE = (
     "tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "date", "datetime",
     "timestamp", "char", "varchar", "binary", "varbinary", "uuid",
 )  # fmt: skip
+
+
+def _noting_grants(
+    dialect: MysqlDialect, session: MysqlSession, selection: Selection, table: Table
+) -> Table:
+    """The catalog leaves out the columns that a user has no grant on."""
+    all_columns = f"SELECT * FROM {dialect.table(selection.table)} LIMIT 0"
+    if selection.query is not None or session.may_run(all_columns):
+        return table
+    return replace(table, has_unseen_columns=True)
 
 
 class MysqlSource(SqlSource[MysqlSession]):
@@ -61,6 +71,11 @@ class MysqlSource(SqlSource[MysqlSession]):
                 for schema, name, kind, size in rows
             )
             return Catalog(session.value("SELECT DATABASE()"), tables, session.identity())
+
+    def describe(self, selection: Selection) -> Table:
+        table = super().describe(selection)
+        with self._pool.session() as session:
+            return _noting_grants(self._dialect, session, selection, table)
 
     def indexed_columns(self, table: TableName) -> set[str]:
         with self._pool.session() as session:
@@ -151,10 +166,7 @@ class MysqlSnapshot(SqlSnapshot[MysqlSession]):
         super().__init__(dialect, sessions[0], selection)
         self._sessions = sessions
         self.readers = len(sessions)
-        # The catalog leaves out the columns that a user has no grant on.
-        all_columns = f"SELECT * FROM {dialect.table(selection.table)} LIMIT 0"
-        if selection.query is None and not self._session.may_run(all_columns):
-            self.table = replace(self.table, has_unseen_columns=True)
+        self.table = _noting_grants(dialect, self._session, selection, self.table)
 
     def _measure(self, columns: Sequence[Column], select: Select) -> list[Column]:
         probes = []
