@@ -70,6 +70,26 @@ def test_pages_that_count_from_zero_are_not_read_from_one(duckdb, size, key):
     assert loads.ids() == list(range(7))
 
 
+@pytest.mark.parametrize("told", [{}, {"total": "/total"}], ids=["no total", "total"])
+@pytest.mark.parametrize("zero", [[], RECORDS[:3]], ids=["empty", "as page 1"])
+def test_pages_that_count_from_one_are_not_read_from_zero(duckdb, told, zero):
+    def answer(path, params, headers):
+        page = int(params["page"])
+        records = RECORDS[3 * page - 3 :][:3] if page else zero
+        return {"data": records} | ({"total": 7} if told else {})
+
+    with serving(answer) as api:
+        loads = Loads(api, duckdb, path="x", http=NUMBERED | told | {"params": {"page": 0}})
+        assert ("start at 1" if zero else "set `params: {page: 1}`") in loads.attempt().error
+
+
+@pytest.mark.parametrize("one", [[], (404, {}, "no such page")], ids=str)
+def test_an_api_that_counts_from_zero_may_have_no_records(duckdb, one):
+    with serving(lambda _, params, __: one if int(params["page"]) else []) as api:
+        http = NUMBERED | {"params": {"page": 0}}
+        assert Loads(api, duckdb, path="x", mode="append", http=http).run().rows == 0
+
+
 @pytest.mark.parametrize(
     "zero",
     [

@@ -24,7 +24,7 @@ from tablehaul.config.secrets import (
 from tablehaul.config.tables import TableSettings
 from tablehaul.connectors.messages import Catalog
 from tablehaul.connectors.records.overlap import Overlap
-from tablehaul.connectors.records.paging import Pages, first_url, is_scroll, page_zero
+from tablehaul.connectors.records.paging import Pages, doubted_page, first_url, is_scroll
 from tablehaul.connectors.records.parts import Part
 from tablehaul.connectors.records.replies import document_in, has_left_out_records, refuse_failure
 from tablehaul.connectors.records.streams import Since, Streams
@@ -174,14 +174,16 @@ class Http(Streams):
                         )
                     url = following
             yield from overlap.stragglers()
-            zero = page_zero(http, start)
-            missed = overlap.missed_in(records_if_any(zero) if zero else [])
+            doubted = doubted_page(http, start, is_empty=overlap.is_empty)
+            missed = overlap.missed_in(records_if_any(doubted) if doubted else [])
             # An API that takes 0 for 1 may have new records there.
-            if missed and missed - overlap.missed_in(records_if_any(start)):
+            if doubted and missed and missed - overlap.missed_in(records_if_any(start)):
+                page = doubted.params[str(http.page_param)]
                 # Another attempt settles it, if they have only just come.
                 raise TransientError(
-                    f"{shown}: page 0 has records that the pages from 1 lack. If the API counts "
-                    f"from 0, set `params: {{{http.page_param}: 0}}`; if not, `recheck: false`."
+                    f"{shown}: page {page} has records that were not read. If the API counts from "
+                    f"{page}, set `params: {{{http.page_param}: {page}}}`; if not, "
+                    "`recheck: false`."
                 )
 
     @contextmanager

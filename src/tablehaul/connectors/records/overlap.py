@@ -39,6 +39,10 @@ class Overlap:
         self.fresh = 0  # how many were new with the latest page
         self.was_pushed = False  # it repeated more than it was asked to
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._given
+
     def rest_of(self, page: list[Part]) -> Iterator[Part]:
         """Its new records, and those that have slipped past into the page before."""
         marks, awaited, self._awaited = self._marks(page), self._awaited, set()
@@ -125,7 +129,7 @@ class Overlap:
             cure = (
                 "set `overlap: false` if it takes only whole pages"
                 if self._is_asked
-                else "set `total`"
+                else "start at 1 if it takes page 0 for that, or else set `total`"
             )
             raise TransientError(
                 f"it repeats an earlier page. If that recurs, check `paging` and `page_param`, "

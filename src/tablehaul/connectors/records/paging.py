@@ -46,12 +46,15 @@ def first_url(http: HttpSettings, url: httpx.URL) -> httpx.URL:
     return url.copy_set_param(param, url.params.get(param, "0")) if http.paging == "offset" else url
 
 
-def page_zero(http: HttpSettings, first: httpx.URL) -> httpx.URL | None:
-    """The page that a start at 1 would miss, if the API counts from 0 and no `total` shows it."""
+def doubted_page(http: HttpSettings, first: httpx.URL, *, is_empty: bool) -> httpx.URL | None:
+    """The page that is missed if the API counts from 0 and the start is 1, or the reverse."""
     param = http.page_param or ""
-    may_be_missed = http.paging == "page" and int(first.params[param]) == 1
-    is_checked = http.recheck and not (http.total or is_scroll(first))
-    return first.copy_set_param(param, 0) if may_be_missed and is_checked else None
+    if http.paging != "page" or not http.recheck or is_scroll(first):
+        return None
+    start = int(first.params[param])
+    if start == 1 and not http.total:
+        return first.copy_set_param(param, 0)
+    return first.copy_set_param(param, 1) if start == 0 and is_empty else None
 
 
 class Pages:
@@ -65,6 +68,7 @@ class Pages:
         self._asked: set[httpx.URL] = set()
         start = int(first.params[str(http.page_param)]) if http.paging == "offset" else 0
         self._may_count_from_one = start == 1
+        self._first_page = first.params[str(http.page_param)] if http.paging == "page" else None
         self._records = start if start > 1 else 0
         self._place = 0
         self._total: int | None = None
@@ -137,7 +141,7 @@ class Pages:
         if total is not None and (self._records < total or (self._is_counted and count > total)):
             finding = f"the records end at {self._records:,}, but"
             raise TransientError(
-                f"{finding} `total` is {total}."
+                f"{finding} `total` is {total}.{self._cure_for_total(total)}"
                 if http.total
                 else f"{finding} it counts {total}. If not of these, set `recheck: false`."
             )
@@ -187,6 +191,14 @@ class Pages:
                 f"its only page has just {count:,} records, as a full one may; check `paging`. If "
                 "there never are more, set `paging: none`."
             )
+
+    def _cure_for_total(self, total: int) -> str:
+        if self._records > total:
+            return " It has to count the records, not the pages."
+        if (other := {"0": 1, "1": 0}.get(self._first_page or "")) is None:
+            return ""
+        param = self._http.page_param
+        return f" If the API counts from {other}, set `params: {{{param}: {other}}}`."
 
     def _note_total(self, response: httpx.Response, document: Any) -> None:
         """Records that come during the reading may belong to the next run, so the least counts."""
