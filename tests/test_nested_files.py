@@ -1,4 +1,4 @@
-"""Files with structs, loaded more than once."""
+"""Files with structs, lists and maps, loaded more than once."""
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,3 +32,65 @@ def test_a_struct_is_merged_into_duckdb(desk):
         pq.write_table(pa.table({"id": [1], "c": [{"x": x}]}), desk.folder / f"{x}.parquet")
         loads.run(verify=True)
     assert desk.store.sql("SELECT id, c.x FROM t") == [(1, 2)]
+
+
+def parquet_files(desk, loads, columns, one_by_one):
+    for id, column in enumerate(columns):
+        values = column if isinstance(column, pa.Array) else [column]
+        pq.write_table(pa.table({"id": [id], "c": values}), desk.folder / f"{id}.parquet")
+        if one_by_one or id == len(columns) - 1:
+            loads.run(verify=True)
+
+
+def mapped(entries, item):
+    return pa.array([entries], pa.map_(pa.string(), item))
+
+
+# Each with what the second becomes beside the first.
+LESS = {
+    "empty list": ([1], [], []),
+    "no list": ([1], None, None),
+    "no struct": ({"a": 1}, None, None),
+    "empty list of structs": ([{"a": 1}], [], []),
+    "null field": ({"a": 1, "b": 2}, {"a": 3, "b": None}, {"a": 3, "b": None}),
+    "lost field": ({"a": 1, "b": [2]}, {"a": 3}, {"a": 3, "b": None}),
+    "other order": ({"a": 1, "b": 2}, {"b": 4, "a": 3}, {"a": 3, "b": 4}),
+    "in a list": ([{"a": 1, "b": 2}], [None, {"b": 4}], [None, {"a": None, "b": 4}]),
+    "in a map": (mapped([("k", 1)], pa.int64()), mapped([("j", None)], pa.null()), {"j": None}),
+    "narrower": ({"a": 2**40}, pa.array([{"a": 3}], pa.struct({"a": pa.int8()})), {"a": 3}),
+}
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+@pytest.mark.parametrize("case", LESS)
+def test_a_file_with_less_in_a_nested_column_takes_the_others_type(desk, case, one_by_one):
+    first, second, expected = LESS[case]
+    loads = arriving(desk, desk.store, path="*.parquet", mode="append")
+    parquet_files(desk, loads, [first, second], one_by_one)
+    kept = dict(first.to_pylist()[0]) if isinstance(first, pa.Array) else first
+    assert desk.store.sql("SELECT c FROM t ORDER BY id") == [(kept,), (expected,)]
+
+
+@pytest.mark.parametrize("engine", ["postgres", "parquet", *LAKES])
+@pytest.mark.parametrize("case", ["empty list", "no struct", "lost field", "in a list"])
+def test_other_destinations_take_such_a_file_too(desk, new_store, engine, case):
+    loads = arriving(desk, new_store(engine), path="*.parquet", mode="append")
+    parquet_files(desk, loads, LESS[case][:2], one_by_one=True)
+    names, rows = loads.destination.read("t")
+    assert sorted(row[names.index("id")] for row in rows) == [0, 1]
+
+
+def test_structs_that_are_read_together_have_all_their_fields(desk):
+    loads = arriving(desk, desk.store, path="*.parquet")
+    parquet_files(desk, loads, [[], [{"a": 1}], [{"b": 0.1}]], one_by_one=False)
+    assert desk.store.sql("SELECT c FROM t ORDER BY id") == [
+        ([],),
+        ([{"a": 1, "b": None}],),
+        ([{"a": None, "b": 0.1}],),
+    ]
+
+
+def test_a_list_that_was_loaded_empty_takes_structs_as_text(desk):
+    loads = arriving(desk, desk.store, path="*.parquet", mode="append")
+    parquet_files(desk, loads, [[], [{"a": 1}]], one_by_one=True)
+    assert desk.store.sql("SELECT c FROM t ORDER BY id") == [([],), (['{"a":1}'],)]

@@ -16,7 +16,7 @@ from tablehaul.errors import DataError
 from tablehaul.formats.base import MOST_LEVELS, Cells, Input, Kind, Malformed, Records
 from tablehaul.formats.naming import refuse_width
 from tablehaul.formats.types import of_arrow
-from tablehaul.schema.types import BINARY
+from tablehaul.schema.types import BINARY, ValueType
 from tablehaul.schema.values import BATCH_BYTES, BATCH_CELLS
 from tablehaul.spelling.arrays import only, some
 from tablehaul.spelling.printing import as_json, as_text, duration_text, quoted
@@ -53,9 +53,9 @@ def _flat(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _typed(array: pa.Array) -> Cells:
-    type = of_arrow(array.type)
-    if pa.types.is_null(array.type):
-        return Cells(array.cast(pa.string()), frozenset())
+    type = of_arrow(array.type, for_null=ValueType(pa.null()))
+    if pa.types.is_null(type.arrow):
+        return Cells(pa.nulls(len(array), pa.string()), frozenset())
     if isinstance(array.type, pa.UuidType):
         array = pa.array([value and str(value) for value in array.to_pylist()], pa.string())
     elif pa.types.is_decimal(array.type) and type.is_text:

@@ -1,6 +1,7 @@
 """Which types files hold, and the value types of Arrow's."""
 
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import pyarrow as pa
@@ -68,23 +69,21 @@ def from_schema(name: TableName, schema: pa.Schema) -> Table:
     return Table(name, tuple(columns), comment=comment(schema.metadata))
 
 
-def of_arrow(arrow: pa.DataType) -> ValueType:
+def of_arrow(arrow: pa.DataType, for_null: ValueType = TEXT) -> ValueType:
     """The type, of those that connectors know, to which any Arrow type is cast unchanged."""
-    kinds = pa.types
+    kinds, of = pa.types, partial(of_arrow, for_null=for_null)
     if isinstance(arrow, pa.JsonType | pa.UuidType):
         return ValueType(pa.string(), "json" if isinstance(arrow, pa.JsonType) else "uuid")
     if isinstance(arrow, pa.BaseExtensionType):
-        return of_arrow(arrow.storage_type)
+        return of(arrow.storage_type)
     if kinds.is_dictionary(arrow) or kinds.is_run_end_encoded(arrow):
-        return of_arrow(arrow.value_type)
+        return of(arrow.value_type)
     if kinds.is_map(arrow):
-        return ValueType(
-            pa.map_(of_arrow(arrow.key_type).arrow, of_arrow(arrow.item_type).arrow), "opaque"
-        )
+        return ValueType(pa.map_(of(arrow.key_type).arrow, of(arrow.item_type).arrow), "opaque")
     if kinds.is_struct(arrow):
-        return ValueType(pa.struct([(f.name, of_arrow(f.type).arrow) for f in arrow]), "opaque")
+        return ValueType(pa.struct([(f.name, of(f.type).arrow) for f in arrow]), "opaque")
     if hasattr(arrow, "value_type"):
-        return list_of(of_arrow(arrow.value_type))
+        return list_of(of(arrow.value_type))
     if kinds.is_decimal(arrow):
         whole, scale = max(arrow.precision - arrow.scale, 0), max(arrow.scale, 0)
         return decimal(whole + scale, scale) if whole + scale <= MAX_DIGITS else TEXT
@@ -100,5 +99,5 @@ def of_arrow(arrow: pa.DataType) -> ValueType:
     if "binary" in str(arrow):
         return ValueType(pa.binary())
     if "string" in str(arrow) or kinds.is_null(arrow):
-        return TEXT
+        return for_null if kinds.is_null(arrow) else TEXT
     return ValueType({pa.date64(): pa.date32(), pa.float16(): pa.float32()}.get(arrow, arrow))

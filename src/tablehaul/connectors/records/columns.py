@@ -7,10 +7,12 @@ import pyarrow as pa
 
 from tablehaul import compute as pc
 from tablehaul.config.tables import ColumnSettings
+from tablehaul.connectors.records.nesting import common_type, conformed
 from tablehaul.errors import DataError, SampleMisled
 from tablehaul.formats.base import Cells, Kind
 from tablehaul.formats.batches import json_text
 from tablehaul.formats.headings import names_a_label, names_a_list, names_an_amount
+from tablehaul.formats.types import of_arrow
 from tablehaul.schema.types import (
     BINARY,
     INSTANT,
@@ -19,7 +21,6 @@ from tablehaul.schema.types import (
     decimal,
     holds,
     is_plain_text,
-    widened,
 )
 from tablehaul.spelling import moments, numbers
 from tablehaul.spelling.arrays import some
@@ -58,7 +59,7 @@ class RecordColumn:
         self._has_own_zone = bool(settings.timezone)
         self._kinds: set[Kind] = set()
         self._has_blank_strings = False
-        self._typed: set[ValueType] = set()
+        self._typed: dict[ValueType, None] = {}  # in order, as the fields of structs will be
         self._lock = threading.Lock()
         self._habits = Habits()
         self.verdict = Verdict(MEASURED_TEXT)
@@ -68,7 +69,7 @@ class RecordColumn:
         values = cells.values
         self.has_values = self.has_values or values.null_count < len(values)
         if cells.type is not None:
-            self._typed.add(_narrowed(cells))
+            self._typed[_narrowed(cells)] = None
             return
         if not self.example and values.null_count < len(values):
             self.example = str(values.drop_null()[0])
@@ -143,15 +144,12 @@ class RecordColumn:
             return verdict
         common: ValueType | None = types[0]
         for type in types[1:]:
-            common = common and (
-                common
-                if holds(common, type)
-                else type
-                if holds(type, common)
-                else widened(common, type)
-            )
+            common = common and common_type(common, type)
         if common is None or common.kind == "number":
             return Verdict(MEASURED_TEXT, remark="its files disagree on its type")
+        if pa.types.is_nested(common.arrow):
+            # What no file has a value for becomes text, as a column does.
+            common = replace(common, arrow=of_arrow(common.arrow).arrow)
         return Verdict(common, verdict.format)
 
     def _in_its_zone(self, type: ValueType) -> ValueType:
@@ -225,6 +223,10 @@ class RecordColumn:
         if goal.kind == "json" and not strictly and self._kinds and not self._typed:
             self._kinds.add("nested")
             self.type = _JSON
+            return
+        if pa.types.is_nested(arrow) and not (strictly or survey.has_values or self._kinds):
+            if all(common_type(goal, type) == goal for type in self._typed):
+                self.type = goal
             return
         if not can_be_read(arrow):
             # The destination reads such text itself.
@@ -323,6 +325,8 @@ class RecordColumn:
     def convert(self, cells: Cells, *, is_sample: bool) -> tuple[pa.Array, list[int]]:
         """The values in the column's type, and the rows whose values are not of it."""
         type, values = self.type, cells.values
+        if pa.types.is_nested(type.arrow) and cells.type and common_type(type, cells.type) == type:
+            return conformed(values, type.arrow), []
         if cells.type is not None and not type.is_text and holds(type, _narrowed(cells)):
             return values.cast(type.arrow), []
         if cells.type == type:
