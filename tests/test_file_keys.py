@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 
 import tablehaul
 from tests.conftest import LAKES, SQL_ENGINES, WAREHOUSES
@@ -338,3 +341,133 @@ def test_rows_that_a_short_key_merges_are_counted(desk, new_store, engine):
         desk.write(f"{id}.csv", "id,line\n" + "".join(f"{id},{n}\n" for n in range(lines)))
         assert note.format(lines - 1) in loads.run().notes
     assert note.format(3) in tablehaul.verify(loads.pipeline).tables[0].notes
+
+
+LONG_IDS = [int(f"{n}34567890123457") for n in range(11, 31)]
+
+
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize("tail", ["", "77"], ids=["16 digits", "18 digits"])
+@pytest.mark.parametrize("kind", ["xlsx", "csv", "parquet"])
+def test_long_keys_that_went_through_floats_stop_the_table(desk, mode, tail, kind):
+    ids = [f"{id}{tail}" for id in LONG_IDS]
+    loads = arriving(desk, desk.store, path="o_*", mode=mode, key="id")
+    desk.write("o_1.csv", "id\n" + "\n".join(ids) + "\n")
+    loads.run()
+    cut = [float(id[:15].ljust(len(id), "0")) for id in ids]
+    if kind == "csv":
+        desk.write("o_2.csv", "id\n" + "".join(f"{id:.14E}\n" for id in cut))
+    elif kind == "parquet":
+        pq.write_table(pa.table({"id": cut}), desk.folder / "o_2.parquet")
+    else:
+        with xlsxwriter.Workbook(desk.folder / "o_2.xlsx") as book:
+            book.add_worksheet().write_column(0, 0, ["id", *cut])
+    # Floats that are small enough to be exact are of another type than the column.
+    cause = "cannot hold" if kind == "parquet" and not tail else "spreadsheet"
+    assert cause in loads.attempt().error
+    assert list(map(str, loads.ids())) == ids
+
+
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize(
+    "days",
+    [("1980-01-13", "1/13/1980"), ("01/13/1980", "1/13/1980"), ("1234567", "1,234,567")],
+    ids=str,
+)
+def test_a_masked_key_that_is_written_in_another_style_stops_the_table(desk, mode, days):
+    loads = arriving(desk, desk.store, mode=mode, key="id", **MASKED)
+    assert "in two ways" in arrive(desk, loads, days)
+    assert len(loads.ids()) == 1
+
+
+@pytest.mark.parametrize(
+    "days", [("1/13/1980", "11/2/1981", "12/12/1982"), ("1980-01-13 1/14/1980", "1/15/1980")]
+)
+def test_masked_dates_in_the_styles_of_the_first_file_go_on(desk, days):
+    loads = arriving(desk, desk.store, mode="merge", key="id", **MASKED)
+    assert arrive(desk, loads, days) is None
+    assert len(loads.ids()) == 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "cause"),
+    [
+        (["4006381333931,x,1", "4.00638E+12,x,1"], {}, "has rounded"),
+        (["1,x,008", "1,x,8"], {"columns": {"pin": {"mask": "hash"}}}, "a second way"),
+        (["1,0420,008", "1,420,8"], {"columns": {"p*": {"mask": "hash"}}}, "land twice"),
+        (['1,"",8', "1,,8"], {}, "repeats 1"),
+    ],
+    ids=["rounded", "masked", "masked and plain", "empty"],
+)
+def test_an_append_with_only_a_cursor_knows_a_row_that_was_saved_anew(desk, rows, settings, cause):
+    loads = arriving(desk, desk.store, mode="append", cursor="day", mask_key="k" * 32, **settings)
+    for day, row in enumerate(rows):
+        desk.write(f"o_{day}.csv", f"id,v,pin,day\n{row},2025-01-01\n")
+        error = loads.attempt().error
+    assert cause in error
+    assert len(loads.ids()) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "header"),
+    [
+        ({"exclude": ["id"]}, "id,v,day"),
+        ({"columns": {"id": {"mask": "null"}}}, "id,v,day"),
+        ({"cursor": "day", "exclude": ["day"]}, "id,v,day"),
+        ({}, "order_id,v,day"),
+    ],
+    ids=["excluded", "null", "cursor excluded", "renamed"],
+)
+def test_an_append_whose_key_is_not_loaded_compares_the_rest(desk, settings, header):
+    loads = arriving(desk, desk.store, mode="append", key="id", **settings)
+    desk.write("a.csv", "id,v,day\n1,x,2025-01-01\n")
+    loads.run()
+    desk.write("b.csv", f"{header}\n1,x,2025-01-01\n2,y,2025-01-02\n")
+    assert "b.csv repeats 1" in loads.attempt().error
+
+
+@pytest.mark.parametrize("setting", ["key", "cursor"])
+def test_an_append_stops_at_a_key_that_no_file_has(desk, setting):
+    loads = arriving(desk, desk.store, mode="append", **{setting: "idd"})
+    assert f"`{setting}` names 'idd'" in arrive(desk, loads, ["1"])
+
+
+@pytest.mark.parametrize("loaded", [0, 1, 2])
+def test_two_files_are_compared_by_all_that_both_have(desk, loaded):
+    loads = arriving(desk, desk.store, mode="append", cursor="day")
+    files = ["day,event\n1,login\n", "day,event,user\n2,login,ann\n", "day\n"]
+    for at, content in enumerate([*files, "user,day,event\nbob,2,login\n"]):
+        if at == loaded > 0:
+            loads.run()
+        desk.write(f"{at}.csv", content)
+    last = desk.write("4.csv", "day,event,user\n2,login,bob\n")
+    assert "4.csv repeats 1 of the earlier files' rows (by day, " in loads.attempt().error
+    last.unlink()
+    loads.run()
+    assert len(loads.ids()) == 3
+
+
+WITH_SECONDS = [f"{id},2025-01-14 10:1{id}:12" for id in range(3)]
+WITHOUT_SECONDS = [f"{id},1/14/2025 10:1{id}" for id in range(2, 5)]
+
+
+@pytest.mark.parametrize("engine", [*SQL_ENGINES, "parquet"])
+@pytest.mark.parametrize("key", [{}, {"key": "id"}], ids=str)
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_append_knows_a_row_whose_seconds_were_dropped(desk, new_store, engine, key, order):
+    loads = arriving(desk, new_store(engine), mode="append", cursor="at", **key)
+    for day, rows in enumerate([WITH_SECONDS, WITHOUT_SECONDS][::order]):
+        desk.write(f"o_{day}.csv", "\n".join(["id,at", *rows, ""]))
+        error = loads.attempt().error
+    assert "o_1.csv repeats 1" in error
+    assert len(loads.ids()) == 3
+
+
+def test_times_of_one_minute_differ_where_both_files_have_seconds(desk):
+    loads = arriving(desk, desk.store, mode="append", key="id", cursor="at")
+    later = [row.replace(":12", ":30") for row in WITH_SECONDS[:2]]
+    for day, rows in enumerate([WITH_SECONDS, later, [*WITHOUT_SECONDS[1:], "9,1/15/2025 8:00"]]):
+        desk.write(f"o_{day}.csv", "\n".join(["id,at", *rows, ""]))
+    desk.write("o_3.csv", "id,at\n0,2025-01-14 10:10:00\n")
+    loads.run()
+    assert len(loads.ids()) == 9

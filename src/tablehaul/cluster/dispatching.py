@@ -112,7 +112,7 @@ class _ByWorkers(Transfer):
         with self._changed:
             self._highest = outcome.highest
             for name, forms in outcome.key_forms.items():
-                self._key_forms[name] = [*{*self._key_forms[name], *forms}]
+                self._key_forms[name] = [*{*self._key_forms.get(name, ()), *forms}]
             self.remarks |= dict.fromkeys(outcome.remarks)
             self.rejected += outcome.rejected
             if self._most_bad_rows is not None and len(self.rejected) > self._most_bad_rows:

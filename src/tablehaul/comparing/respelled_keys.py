@@ -10,7 +10,7 @@ import pyarrow as pa
 from tablehaul import compute as pc
 from tablehaul.comparing.forms import comparable
 from tablehaul.comparing.ledger import Basis, Ledger, key_basis, open_ledger
-from tablehaul.comparing.overlapping_files import identifying, lasting_rows
+from tablehaul.comparing.overlapping_files import identifying, lasting_rows, untyped_texts
 from tablehaul.comparing.sides import Sides
 from tablehaul.connectors.messages import Chunk, Load, Selection
 from tablehaul.connectors.protocols import Snapshot
@@ -21,7 +21,15 @@ from tablehaul.errors import DataError
 from tablehaul.formats.headings import names_a_label
 from tablehaul.schema import shapes
 from tablehaul.schema.fitting import ColumnPlan
-from tablehaul.spelling.keys import CUT, UNCUT, as_numbers, in_form, may_be_alike
+from tablehaul.spelling.keys import (
+    CUT,
+    UNCUT,
+    as_numbers,
+    has_rival_style,
+    in_form,
+    is_of_a_number,
+    may_be_alike,
+)
 from tablehaul.spelling.printing import as_text
 
 _IN_THE_TABLE = -1  # in place of a file's number
@@ -49,8 +57,9 @@ def check_keys(
     known: KeyForms,
 ) -> KeyForms:
     """Returns the forms for the next state. They spare most tables the search."""
-    if selection.records and selection.records.forbids_overlap:
-        load = replace(load, key=identifying(route, source, load))
+    is_append = bool(selection.records and selection.records.forbids_overlap)
+    if is_append:
+        load = replace(load, key=identifying(route, source, selection, load))
     forms = {name: sorted({*known.get(name, ()), *own}) for name, own in written.items()}
     doubted: dict[ColumnPlan, Collection[str]] = {}
     for column in map(load.column, load.key):
@@ -62,9 +71,21 @@ def check_keys(
                 "file again, and if it was loaded, run with --rebuild. If the keys are really so, "
                 "give the column a `type` (if masked, `type: text`)."
             )
+        if (known or len(selection.files) > 1) and has_rival_style(
+            known.get(name, ()), forms.get(name, ())
+        ):
+            raise DataError(
+                f"column {name!r}: its files write dates or long numbers in two ways, and its mask "
+                "takes them as written, so one row could land twice. If a spreadsheet has changed "
+                "them, export that file again. If they are really so, give it `type: text`."
+            )
         pairs = product(written.get(name, ()), forms.get(name, ()))
         if column.target.type.is_text and any(a != b and may_be_alike(a, b) for a, b in pairs):
-            doubted[column] = set(forms[name]) - {CUT, UNCUT}
+            doubted[column] = set(filter(is_of_a_number, forms[name]))
+    if doubted and is_append:
+        # A row that has been saved anew may differ in these too.
+        texts = untyped_texts(route, [load.column(name) for name in load.key])
+        doubted = {column: () for column in texts if not _is_masked(column)} | doubted
     has_rows = not load.is_new and load.mode != "replace"
     has_rows &= all(load.column(name).change != "add" for name in load.key)
     if doubted and (has_rows or len(selection.files) > 1):

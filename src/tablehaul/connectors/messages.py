@@ -162,6 +162,9 @@ class Selection:
         """Standard input counts as one."""
         return [self.of_files([file]) for file in self.files] or [self]
 
+    def of_file(self, at: int) -> "Selection":
+        return self.of_files([self.files[at]]) if self.files else self
+
     def name_of_file(self, at: int) -> str:
         return self.files[at].name if self.files else "the input"
 

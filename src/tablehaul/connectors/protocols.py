@@ -104,8 +104,8 @@ class Snapshot(ABC):
         """What users should know of how these columns were read."""
         return []
 
-    def partial_columns(self) -> set[str]:
-        """Those that only some of its files have."""
+    def partial_columns(self, files: Sequence[SourceFile] = ()) -> set[str]:
+        """Those that any of these files, or else of all, is known to lack."""
         return set()
 
     def columns_by_file(self) -> list[set[str]]:

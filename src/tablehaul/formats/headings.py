@@ -42,6 +42,7 @@ _LIKELY_NAMES = """
 """
 # Under the first, 1.10 is not 1.1; under the second, it is.
 _LABELS = "version ver release revision firmware section chapter clause paragraph code icd wbs"
+_IDS = "id key code no nr number ref sku ean upc gtin isbn barcode"
 _LISTS = "ids tags list codes keys categories options choices answers roles groups"
 _AMOUNTS = """
     price amount cost total sum rate fee tax balance fare salary weight quantity qty rating score
@@ -63,6 +64,10 @@ _endings, _names, _likely_names = (
 def names_a_label(name: str) -> bool:
     *before, last = [word for word in words_of(name) if word not in ("no", "number")] or [""]
     return last in _LABELS.split() and before[-1:] not in (["per"], ["cross"])
+
+
+def names_an_id(name: str) -> bool:
+    return any(word in _IDS.split() for word in words_of(name)[-1:])
 
 
 def names_a_list(name: str) -> bool:

@@ -2,9 +2,11 @@
 
 A form is a sample of such a way: `000` is padded to three digits, `111` has three and no padding,
 `1.00` has a fraction of two digits that ends in a zero, and `1,5` any that does not.
+A style, such as `date Y-n-n`, is a matter and one way of writing it.
 """
 
 import re
+from collections.abc import Collection
 
 import pyarrow as pa
 
@@ -15,6 +17,9 @@ from tablehaul.spelling.arrays import joined, some
 CUT, UNCUT = "cut", "uncut"
 _DIGITS_KEPT, _ZEROS_BEYOND_CHANCE = 15, 8
 _MOST_DIGITS = 38
+_DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d(\d\d)?"
+_DATE = rf"^({_DAY})([ T]\d\d?:\d\d(:\d\d)?( ?[AP]M)?)?$"
+_GROUPED = r"^[1-9]\d{0,2}((,\d{3})+|('\d{3})+|(\.\d{3}){2,})$"
 
 
 def _pattern(*, is_label: bool) -> str:
@@ -38,6 +43,8 @@ def forms_of(keys: pa.Array, *, is_label: bool) -> set[str]:
     }
     if any(len(form) > _DIGITS_KEPT for form in forms):
         forms |= _forms_of_long_keys(digits.filter(pc.invert(is_padded)))
+    floats = others.filter(pc.match_substring_regex(others, r"^[1-9]\d{15}\.0$"))
+    forms |= _forms_of_long_keys(pc.utf8_slice_codeunits(floats, 0, -2))
     numbers = others.filter(pc.match_substring_regex(others, _pattern(is_label=is_label)))
     lead, whole, mark, fraction = pc.extract_regex(numbers, _pattern(is_label=is_label)).flatten()
     whole = pc.if_else(_is_padded(whole), _zeros_for(whole), "1")
@@ -61,9 +68,36 @@ def _forms_of_long_keys(digits: pa.Array) -> set[str]:
     return {CUT} if (pc.sum(pc.binary_length(ends)).as_py() or 0) >= _ZEROS_BEYOND_CHANCE else set()
 
 
+def styles_of(keys: pa.Array) -> set[str]:
+    """The differences that a column's type evens out, and a mask does not."""
+    dates = pc.unique(keys.filter(pc.match_substring_regex(keys, _DATE)))
+    layouts = dates
+    for part, sign in (("[A-Za-z]{3}", "M"), ("[AP]M", "P"), (r"\d{4}", "Y"), (r"\d+", "n")):
+        layouts = pc.replace_substring_regex(layouts, part, sign)
+    signs = {
+        "day 01": (dates, r"(^|[-/.])0\d([-/. T]|$)"),
+        "day 1": (dates, r"(^|[-/.])\d([-/. T]|$)"),
+        "digits 1,111": (keys, _GROUPED),
+        "digits 1111": (keys, r"^[1-9]\d{3,}$"),
+    }
+    found = {style for style, sign in signs.items() if some(pc.match_substring_regex(*sign))}
+    return found | {f"date {layout}" for layout in pc.unique(layouts).to_pylist()}
+
+
+def has_rival_style(before: Collection[str], now: Collection[str]) -> bool:
+    """Whether a style has come that writes the same matter as another does."""
+    matters = [form.partition(" ")[0] for form in now if " " in form]
+    new = (form.partition(" ")[0] for form in now if " " in form and form not in before)
+    return any(matters.count(matter) > 1 for matter in new)
+
+
+def is_of_a_number(form: str) -> bool:
+    return form not in (CUT, UNCUT) and " " not in form
+
+
 def may_be_alike(one: str, other: str) -> bool:
     """Whether two forms can be of one number."""
-    if {one, other} & {CUT, UNCUT}:
+    if not (is_of_a_number(one) and is_of_a_number(other)):
         return False
     if one.isdecimal() and other.isdecimal():
         return len(one) != len(other) and max(one, other, key=len).startswith("0")

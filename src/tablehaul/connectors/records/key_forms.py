@@ -3,45 +3,85 @@
 import pyarrow as pa
 
 from tablehaul import compute as pc
+from tablehaul.config.tables import ColumnSettings
+from tablehaul.config.wildcards import wildcard
 from tablehaul.connectors.messages import RecordSelection
 from tablehaul.errors import DataError
 from tablehaul.formats.base import Records
-from tablehaul.formats.headings import names_a_label
+from tablehaul.formats.headings import names_a_label, names_an_id
 from tablehaul.schema.shapes import named_type
 from tablehaul.spelling.arrays import some, trimmed
-from tablehaul.spelling.keys import forms_of
+from tablehaul.spelling.keys import forms_of, styles_of
+from tablehaul.spelling.printing import as_text
 
-# How a cell shows twelve digits or more.
-_ROUNDED = r"^-?\d([.,]\d{1,9}[eE]\+?|E\+)0?(1[1-9]|[2-9]\d)$"
+# How a cell shows twelve digits or more, and how a float is printed that cannot hold them all.
+_ROUNDED = (
+    r"^-?(\d([.,]\d{1,9}[eE]\+?|E\+)0?(1[1-9]|[2-9]\d)|\d[.,]\d+[eE]\+?0?(1[5-9]|[2-9]\d)"
+    r"|9\d{15}\.0)$"
+)
+_MOST_EXACT_FLOAT = float(2**53 - 1)
 
 
 class KeyWriting:
     def __init__(self, sought: RecordSelection) -> None:
-        columns, key = sought.settings.columns, sought.merged_by if sought.is_of_files else ()
+        settings = self._settings = sought.settings
+        self._key = sought.merged_by if sought.is_of_files else ()
         if sought.forbids_overlap:
-            key = tuple(sought.settings.key or ())
-        texts = {name for name, own in columns.items() if own.type and named_type(own.type).is_text}
-        # A mask takes the text as it is written.
-        stated = texts | {
-            n for n, own in columns.items() if (own.type or own.format) and not own.mask
-        }
-        self._may_be_rounded = set(key) - texts
-        self.forms: dict[str, set[str]] = {name: set() for name in key if name not in stated}
+            self._key = tuple(settings.key or ())
+        # Whole rows are compared then, and these columns are what tells them apart.
+        self._watches_ids = sought.forbids_overlap and not self._key
+        self._is_watched: dict[str, bool] = {}
+        self.forms: dict[str, set[str]] = {}
+        for name in (*self._key, *sought.columns):
+            self._watches(name)
+
+    def _watches(self, name: str) -> bool:
+        if name not in self._is_watched:
+            settings = self._settings
+            own = settings.columns.get(name) or ColumnSettings()
+            is_hashed = self._is_hashed(name)
+            is_key = name in self._key or (self._watches_ids and (is_hashed or names_an_id(name)))
+            is_text = bool(own.type and named_type(own.type).is_text)
+            is_left_out = any(wildcard(each.lower(), name.lower()) for each in settings.exclude)
+            if settings.select and not any(wildcard(each, name) for each in settings.select):
+                is_left_out = True
+            is_watched = is_key and not (is_text or is_left_out)
+            # A mask takes the text as it is written.
+            if is_watched and (is_hashed or not (own.type or own.format)):
+                self.forms.setdefault(name, set())
+            self._is_watched[name] = is_watched
+        return self._is_watched[name]
+
+    def _is_hashed(self, name: str) -> bool:
+        masks = (key for key, own in self._settings.columns.items() if own.mask == "hash")
+        return any(wildcard(pattern.lower(), name.lower()) for pattern in masks)
 
     def add(self, file: str, records: Records) -> None:
-        for name in self._may_be_rounded & records.columns.keys():
+        for name in filter(self._watches, records.columns):
             values = records.columns[name].values
-            if pa.types.is_integer(values.type):
-                values = values.cast(pa.string())
+            if pa.types.is_float64(values.type):
+                if some(pc.greater(pc.abs(values), _MOST_EXACT_FLOAT)):
+                    raise _rounded(name, file)
+                continue
+            is_hashed = self._is_hashed(name)
+            if pa.types.is_integer(values.type) or (
+                is_hashed and pa.types.is_temporal(values.type)
+            ):
+                values = as_text(values)
             if not pa.types.is_string(values.type):
                 continue
             values = trimmed(values).drop_null()
             others = values.filter(pc.invert(pc.ascii_is_decimal(values)))
             if some(pc.match_substring_regex(others, _ROUNDED)):
-                raise DataError(
-                    f"column {name!r}: {file} has keys like 4.00638E+12, which a spreadsheet has "
-                    "rounded, so different rows could share one. Export that file again. If the "
-                    "keys are really so, give the column `type: text`, and run with --rebuild."
-                )
+                raise _rounded(name, file)
             if name in self.forms:
                 self.forms[name].update(forms_of(values, is_label=names_a_label(name)))
+                self.forms[name].update(styles_of(values) if is_hashed else ())
+
+
+def _rounded(name: str, file: str) -> DataError:
+    return DataError(
+        f"column {name!r}: {file} has keys like 4.00638E+12, which a spreadsheet has rounded, or "
+        "a float, so different rows could share one. Export that file again. If the keys are "
+        "really so, give the column `type: text`, and run with --rebuild."
+    )

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tablehaul import compute as pc
 from tablehaul.config.tables import ColumnSettings
-from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Reach, Selection, Window
+from tablehaul.connectors.messages import FILE_COLUMN, Chunk, Reach, Selection, SourceFile, Window
 from tablehaul.connectors.protocols import Reader, Snapshot
 from tablehaul.connectors.records.columns import RecordColumn
 from tablehaul.connectors.records.findings import Findings
@@ -214,8 +214,10 @@ class RecordSnapshot(Snapshot, Reader):
     def remarks(self, columns: Sequence[ColumnPlan]) -> list[str]:
         return self._found.remarks(columns)
 
-    def partial_columns(self) -> set[str]:
-        sets = [names for names in self._columns_by_file.values() if names is not None]
+    def partial_columns(self, files: Sequence[SourceFile] = ()) -> set[str]:
+        known = self._columns_by_file
+        found = [known.get(file.address) for file in files] or known.values()
+        sets = [names for names in found if names is not None]
         return {name for name in self._columns if any(name not in names for names in sets)}
 
     def columns_by_file(self) -> list[set[str]]:
