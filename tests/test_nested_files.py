@@ -53,6 +53,7 @@ LESS = {
     "no struct": ({"a": 1}, None, None),
     "empty list of structs": ([{"a": 1}], [], []),
     "null field": ({"a": 1, "b": 2}, {"a": 3, "b": None}, {"a": 3, "b": None}),
+    "null items": ([{"a": 1}], [{"a": None}] * 3, [{"a": None}] * 3),
     "lost field": ({"a": 1, "b": [2]}, {"a": 3}, {"a": 3, "b": None}),
     "other order": ({"a": 1, "b": 2}, {"b": 4, "a": 3}, {"a": 3, "b": 4}),
     "in a list": ([{"a": 1, "b": 2}], [None, {"b": 4}], [None, {"a": None, "b": 4}]),
@@ -94,3 +95,15 @@ def test_a_list_that_was_loaded_empty_takes_structs_as_text(desk):
     loads = arriving(desk, desk.store, path="*.parquet", mode="append")
     parquet_files(desk, loads, [[], [{"a": 1}]], one_by_one=True)
     assert desk.store.sql("SELECT c FROM t ORDER BY id") == [([],), (['{"a":1}'],)]
+
+
+@pytest.mark.parametrize("items", [[None, None], [{"a": 1, "b": None}, {"a": 2, "b": None}]])
+def test_a_list_may_have_more_nulls_than_its_file_has_rows(desk, items):
+    parquet_files(desk, arriving(desk, desk.store, path="*.parquet"), [items], one_by_one=True)
+    assert desk.store.sql("SELECT c FROM t") == [(items,)]
+
+
+def test_fields_that_differ_only_in_case_are_kept_as_text(desk):
+    loads = arriving(desk, desk.store, path="*.parquet")
+    parquet_files(desk, loads, [{"Name": "a"}, {"name": "b"}], one_by_one=False)
+    assert desk.store.sql("SELECT c FROM t ORDER BY id") == [('{"Name":"a"}',), ('{"name":"b"}',)]

@@ -53,7 +53,8 @@ def _flat(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _typed(array: pa.Array) -> Cells:
-    type = of_arrow(array.type, for_null=ValueType(pa.null()))
+    # Within lists and structs, what has no values is carried as text and may yet take any type.
+    type, carried = of_arrow(array.type, for_null=ValueType(pa.null())), of_arrow(array.type)
     if pa.types.is_null(type.arrow):
         return Cells(pa.nulls(len(array), pa.string()), frozenset())
     if isinstance(array.type, pa.UuidType):
@@ -61,7 +62,7 @@ def _typed(array: pa.Array) -> Cells:
     elif pa.types.is_decimal(array.type) and type.is_text:
         array = as_text(array)
     try:
-        array = array.cast(type.arrow)
+        array = array.cast(carried.arrow)
         array.validate(full=True)
     except pa.ArrowException as error:
         raise DataError(f"a column of {array.type} cannot be read exactly: {error}") from error

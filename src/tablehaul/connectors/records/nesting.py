@@ -39,7 +39,10 @@ def _entry(map: pa.MapType) -> pa.StructType:
 def _common_fields(first: pa.StructType, second: pa.StructType) -> pa.StructType | None:
     if first == second:
         return first
-    if any(len(set(struct.names)) < len(struct.names) for struct in (first, second)):
+    names = {*first.names, *second.names}
+    has_twins = any(len(set(struct.names)) < len(struct.names) for struct in (first, second))
+    # Few engines tell fields apart by their case.
+    if has_twins or len(set(map(str.lower, names))) < len(names):
         return None
     fields = {field.name: field.type for field in first}
     for field in second:
