@@ -471,3 +471,49 @@ def test_times_of_one_minute_differ_where_both_files_have_seconds(desk):
     desk.write("o_3.csv", "id,at\n0,2025-01-14 10:10:00\n")
     loads.run()
     assert len(loads.ids()) == 9
+
+
+@pytest.mark.parametrize(
+    ("added", "settings", "is_repeat"),
+    [
+        ({"file_name": True}, {"key": ["added", "id"]}, False),
+        ({"file_name": True}, {"key": "id", "cursor": "added"}, False),
+        ({"file_name": True}, {"cursor": "id"}, True),
+        ({"load_time": True}, {"key": "id", "cursor": "added"}, False),
+        ({"value": "north"}, {"key": ["added", "id"]}, True),
+    ],
+    ids=str,
+)
+def test_an_appends_key_may_have_an_added_column(desk, added, settings, is_repeat):
+    loads = arriving(desk, desk.store, mode="append", columns={"added": added}, **settings)
+    error = arrive(desk, loads, ["1", "1 2"])
+    assert "repeats 1" in error if is_repeat else error is None
+    assert len(loads.ids()) == (1 if is_repeat else 3)
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        ("secret", ["2024-12-24|call back", "12/24/2024|no answer"]),
+        ("secret", ["612345678", "699.111.222"]),
+        ("secret", ["1/05/1980", "2/06/1981|10/07/1982"]),
+        ("particle_number", ["6.022e23", "6.022E+23"]),
+        ("in_reply_to_id", ["1.2e+18", "1.3e+18"]),
+    ],
+    ids=str,
+)
+def test_an_append_with_only_a_cursor_takes_odd_values_in_other_columns(desk, column, values):
+    masks = {"columns": {column: {"mask": "hash"}}} if column == "secret" else {}
+    loads = arriving(desk, desk.store, mode="append", cursor="day", mask_key="k" * 32, **masks)
+    for day, own in enumerate(values):
+        rows = "".join(f"{day};{value}\n" for value in own.split("|"))
+        desk.write(f"o_{day}.csv", f"day;{column}\n{rows}")
+        assert loads.run().rows == len(own.split("|"))
+
+
+def test_whole_minutes_whose_seconds_are_written_out_have_lost_none(desk):
+    loads = arriving(desk, desk.store, mode="append", key="sensor", cursor="at")
+    for day, times in enumerate([["00:00", "01:00", "02:00"], ["02:30"]]):
+        desk.write(f"o_{day}.csv", "sensor,at\n" + "".join(f"1,2025-01-14 10:{t}\n" for t in times))
+        loads.run()
+    assert len(loads.ids()) == 4

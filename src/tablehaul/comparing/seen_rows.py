@@ -30,12 +30,18 @@ Read = Callable[[int, Callable[[Arrays], None]], None]
 
 class SeenRows:
     def __init__(
-        self, ledger: Ledger, texts: Sequence[ColumnPlan], layouts: Mapping[int, int], read: Read
+        self,
+        ledger: Ledger,
+        texts: Sequence[ColumnPlan],
+        layouts: Mapping[int, int],
+        read: Read,
+        *,
+        may_lack_seconds: bool,
     ) -> None:
         """`texts` may hold numbers. `layouts` has each file, in order."""
         self._ledger, self._texts, self._layouts, self._read = ledger, texts, layouts, read
         columns = ledger.basis.columns
-        self._times = [c.target.name for c in columns if _is_unshaped_time(c)]
+        self._times = [c.target.name for c in columns if may_lack_seconds and _is_unshaped_time(c)]
         self._with_seconds: set[int] = set()
         self._count_of_times: Counter[int] = Counter()
         ledger.run("CREATE TABLE seen (file INTEGER, layout INTEGER, cut BOOLEAN, k VARCHAR)")

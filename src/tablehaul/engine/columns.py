@@ -128,8 +128,8 @@ def _require_named(
     require_columns("copy_of", still_to_find(origins), table)
     require_columns("select", still_to_find(n for n in job.own.select or () if "*" not in n), table)
     if job.reads_records and job.settings.mode == "append":
-        require_columns("key", still_to_find(job.own.key or ()), table)
-        require_columns("cursor", still_to_find(job.own.cursor or ()), table)
+        for setting, names in (("key", job.own.key), ("cursor", job.own.cursor)):
+            require_columns(setting, still_to_find(n for n in names or () if n not in added), table)
     known = (*table.names, *former)
     masks = (name for name, own in job.own.columns.items() if own.mask and "*" in name)
     matching = {mask for mask in masks if any(is_excluded(name, [mask]) for name in known)}

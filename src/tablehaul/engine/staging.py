@@ -128,7 +128,7 @@ class TableStaging:
         if (sought := reading.selection.records) and sought.forbids_overlap:
             from tablehaul.comparing.overlapping_files import refuse_overlap
 
-            refuse_overlap(run, route, snapshot, reading.selection, plan.load)
+            refuse_overlap(run, route, snapshot, reading.selection, plan.load, self._key_forms)
         if work.position and isinstance(route.source, StreamSource):
             from tablehaul.engine.streams import position_after_stream
 

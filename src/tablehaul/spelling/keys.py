@@ -15,11 +15,12 @@ from tablehaul.spelling.arrays import joined, some
 
 # A spreadsheet keeps fifteen digits, and writes zeros for the rest.
 CUT, UNCUT = "cut", "uncut"
+NO_SECONDS = "time n:n"
 _DIGITS_KEPT, _ZEROS_BEYOND_CHANCE = 15, 8
 _MOST_DIGITS = 38
 _DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d(\d\d)?"
 _DATE = rf"^({_DAY})([ T]\d\d?:\d\d(:\d\d)?( ?[AP]M)?)?$"
-_GROUPED = r"^[1-9]\d{0,2}((,\d{3})+|('\d{3})+|(\.\d{3}){2,})$"
+_GROUPED = r"^[1-9]\d{0,2}((,\d{3})+|('\d{3})+)$"
 
 
 def _pattern(*, is_label: bool) -> str:
@@ -75,13 +76,25 @@ def styles_of(keys: pa.Array) -> set[str]:
     for part, sign in (("[A-Za-z]{3}", "M"), ("[AP]M", "P"), (r"\d{4}", "Y"), (r"\d+", "n")):
         layouts = pc.replace_substring_regex(layouts, part, sign)
     signs = {
-        "day 01": (dates, r"(^|[-/.])0\d([-/. T]|$)"),
-        "day 1": (dates, r"(^|[-/.])\d([-/. T]|$)"),
+        "first 01": (dates, r"^0\d[-/.]"),
+        "first 1": (dates, r"^\d[-/.]"),
+        "second 01": (dates, r"^\d+[-/.]0\d[-/.]"),
+        "second 1": (dates, r"^\d+[-/.]\d[-/.]"),
         "digits 1,111": (keys, _GROUPED),
         "digits 1111": (keys, r"^[1-9]\d{3,}$"),
     }
     found = {style for style, sign in signs.items() if some(pc.match_substring_regex(*sign))}
     return found | {f"date {layout}" for layout in pc.unique(layouts).to_pylist()}
+
+
+def are_dates(keys: pa.Array) -> bool:
+    return not some(pc.invert(pc.match_substring_regex(keys, _DATE)))
+
+
+def lack_seconds(times: pa.Array) -> bool:
+    """As a spreadsheet saves them."""
+    lacks = pc.match_substring_regex(times, r"\d[ T]\d\d?:\d\d( ?[AP]M)?$")
+    return bool(pc.all(lacks, min_count=1).as_py())
 
 
 def has_rival_style(before: Collection[str], now: Collection[str]) -> bool:

@@ -123,7 +123,7 @@ class RecordSnapshot(Snapshot, Reader):
         return self._respelling.date_orders(self._columns.values(), self._found.inputs.values())
 
     def key_forms(self) -> KeyForms:
-        return {name: sorted(forms) for name, forms in self._key_writing.forms.items()}
+        return self._key_writing.forms
 
     def _parts_of(self, parts: Parts, selection: Selection) -> Generator[Part, None, None]:
         with closing(parts(selection, self._names)) as found:
