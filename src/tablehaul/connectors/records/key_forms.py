@@ -26,7 +26,10 @@ _MOST_EXACT_FLOAT = float(2**53 - 1)
 
 class KeyWriting:
     def __init__(self, sought: RecordSelection) -> None:
-        settings = self._settings = sought.settings
+        settings = sought.settings
+        # It travels to and from workers, so it keeps no setting that holds a secret.
+        self._columns, self._select = settings.columns, settings.select
+        self._exclude = settings.exclude
         self._key = sought.merged_by if sought.is_of_files else ()
         if sought.forbids_overlap:
             self._key = tuple(settings.key or ())
@@ -49,13 +52,12 @@ class KeyWriting:
 
     def _watches(self, name: str) -> bool:
         if name not in self._is_watched:
-            settings = self._settings
-            own = settings.columns.get(name) or ColumnSettings()
+            own = self._columns.get(name) or ColumnSettings()
             is_hashed = self._is_hashed(name)
             is_key = name in self._key or (self._watches_ids and (is_hashed or names_an_id(name)))
             is_text = bool(own.type and named_type(own.type).is_text)
-            is_left_out = any(wildcard(each.lower(), name.lower()) for each in settings.exclude)
-            if settings.select and not any(wildcard(each, name) for each in settings.select):
+            is_left_out = any(wildcard(each.lower(), name.lower()) for each in self._exclude)
+            if self._select and not any(wildcard(each, name) for each in self._select):
                 is_left_out = True
             is_watched = is_key and not (is_text or is_left_out)
             # A mask takes the text as it is written.
@@ -65,7 +67,7 @@ class KeyWriting:
         return self._is_watched[name]
 
     def _is_hashed(self, name: str) -> bool:
-        masks = (key for key, own in self._settings.columns.items() if own.mask == "hash")
+        masks = (key for key, own in self._columns.items() if own.mask == "hash")
         return any(wildcard(pattern.lower(), name.lower()) for pattern in masks)
 
     def add(self, file: str, records: Records) -> None:
