@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Set
 from datetime import datetime
 
 from tablehaul.config.tables import ColumnSettings, TableSettings
-from tablehaul.config.wildcards import wildcard
+from tablehaul.config.wildcards import matches_in_any_case, wildcard
 from tablehaul.connectors.messages import DELETED_COLUMN, FILE_COLUMN, ORDER_COLUMN, TAG_COLUMN
 from tablehaul.connectors.state import Existing
 from tablehaul.engine.column_shapes import shaped
@@ -43,15 +43,10 @@ def _unknown(setting: str, name: str, known: list[str]) -> ConfigError:
     return ConfigError(f"`{setting}` names {name!r}, but the table has no such column.{hint}")
 
 
-def is_excluded(name: str, patterns: Iterable[str]) -> bool:
-    """A column that is meant to stay out does, however its name is capitalised."""
-    return any(wildcard(pattern.lower(), name.lower()) for pattern in patterns)
-
-
 def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
     """Like an exclusion, a mask applies however the name is capitalised, and by patterns."""
     own = settings.columns.get(name) or _NO_SETTINGS
-    keys = (key for key in settings.columns if is_excluded(name, [key]))
+    keys = (key for key in settings.columns if matches_in_any_case(name, [key]))
     # Only a column that is kept by its own name is exempt from a pattern.
     masks = (settings.columns[key].mask for key in keys if not (own.keep and "*" in key))
     mask = own.mask or next(filter(None, masks), None)
@@ -59,12 +54,12 @@ def settings_of(name: str, settings: TableSettings) -> ColumnSettings:
 
 
 def _is_hidden(name: str, settings: TableSettings) -> bool:
-    return is_excluded(name, settings.exclude) or bool(settings_of(name, settings).mask)
+    return matches_in_any_case(name, settings.exclude) or bool(settings_of(name, settings).mask)
 
 
 def is_kept(name: str, settings: TableSettings) -> bool:
     """The user has said that it is no hidden column under another name."""
-    return is_excluded(name, (key for key, own in settings.columns.items() if own.keep))
+    return matches_in_any_case(name, (key for key, own in settings.columns.items() if own.keep))
 
 
 def choose_columns(
@@ -132,14 +127,14 @@ def _require_named(
             require_columns(setting, still_to_find(n for n in names or () if n not in added), table)
     known = (*table.names, *former)
     masks = (name for name, own in job.own.columns.items() if own.mask and "*" in name)
-    matching = {mask for mask in masks if any(is_excluded(name, [mask]) for name in known)}
+    matching = {mask for mask in masks if any(matches_in_any_case(name, [mask]) for name in known)}
     matching |= {name for name, own in job.own.columns.items() if own.keep and "*" in name}
     accounted_for = {*added, *matching, *copies, *former}
     require_columns(
         "columns", (n for n in still_to_find(job.own.columns) if n not in accounted_for), table
     )
     for pattern in job.own.exclude:
-        if "*" not in pattern and not any(is_excluded(name, [pattern]) for name in known):
+        if "*" not in pattern and not any(matches_in_any_case(name, [pattern]) for name in known):
             raise _unknown("exclude", pattern, table.names)
 
 
@@ -155,7 +150,7 @@ def _selected(settings: TableSettings, table: Table, added: set[str]) -> dict[st
         column.name: column
         for pattern in settings.select or ["*"]
         for column in table.columns
-        if wildcard(pattern, column.name) and not is_excluded(column.name, settings.exclude)
+        if wildcard(pattern, column.name) and not matches_in_any_case(column.name, settings.exclude)
     }
     if not selected:
         raise ConfigError("no column is left to load; check `select` and `exclude`")

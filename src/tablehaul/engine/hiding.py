@@ -8,8 +8,9 @@ from itertools import combinations, product
 import pyarrow as pa
 
 from tablehaul.config.tables import TableSettings
+from tablehaul.config.wildcards import matches_in_any_case
 from tablehaul.connectors.messages import SourceFile
-from tablehaul.engine.columns import is_excluded, is_kept, settings_of, snake_case
+from tablehaul.engine.columns import is_kept, settings_of, snake_case
 from tablehaul.engine.job import Job
 from tablehaul.engine.loaded import LoadedColumns
 from tablehaul.engine.route import Route
@@ -44,14 +45,15 @@ def exposed_columns(
         name.lower()
         for name in (*source.names, *names, *settings.columns, *settings.exclude)
         if name in source.names
-        or is_excluded(name, settings.exclude)
+        or matches_in_any_case(name, settings.exclude)
         or settings_of(name, settings).mask
     } - set(map(str.lower, read))
     masked = [column for column in wanted if column.shape and column.shape.mask]
     absent = {
         name: mask
         for name in hidden - set(map(str.lower, source.names))
-        if (mask := settings_of(name, settings).mask) and not is_excluded(name, settings.exclude)
+        if (mask := settings_of(name, settings).mask)
+        and not matches_in_any_case(name, settings.exclude)
     }
     exposed = tuple(loaded.exposed(names, hidden, masked, absent))
 
@@ -110,7 +112,7 @@ def _lacking(settings: TableSettings, columns: Iterable[str]) -> set[str]:
 
 
 def _may_mean(meant: str, column: Column, *, is_mask: bool) -> bool:
-    if "*" in meant and is_excluded(snake_case(column.name), [meant]):
+    if "*" in meant and matches_in_any_case(snake_case(column.name), [meant]):
         return True
     # A pattern in `exclude`, such as `*_at`, is seldom about secrets.
     if "*" in meant and not (is_mask and len(_letters(meant)) >= _SHORTEST_NAME):
@@ -175,7 +177,11 @@ def refuse_secret_renamed_between_files(
     """`files` are the columns of each."""
     kinds = set(map(frozenset, files))
     names = sorted(set().union(*kinds))
-    secret = [n for n in names if is_excluded(n, settings.exclude) or settings_of(n, settings).mask]
+    secret = [
+        n
+        for n in names
+        if matches_in_any_case(n, settings.exclude) or settings_of(n, settings).mask
+    ]
     plain = [
         c.source.name for c in wanted if c.source.name in names and c.source.name not in secret
     ]
@@ -193,7 +199,7 @@ def refuse_hidden_folders(settings: TableSettings, files: Sequence[SourceFile]) 
     names = set() if settings.public_paths else {n for f in files for n in values_in(f.address)}
     hidden = set(map(_letters, settings.hidden_names))
     for name in sorted(names):
-        if _letters(name) in hidden or is_excluded(name, settings.hidden_names):
+        if _letters(name) in hidden or matches_in_any_case(name, settings.hidden_names):
             raise ConfigError(
                 f"column {name!r} is masked or excluded, but its values are in the names of "
                 "folders, and the files' paths are recorded and logged. If they are no secret, "
@@ -203,7 +209,7 @@ def refuse_hidden_folders(settings: TableSettings, files: Sequence[SourceFile]) 
 
 def _refuse_renamed_table(job: Job, plain: list[str]) -> None:
     for (entry, hidden), name in product(job.missing, plain):
-        if is_excluded(name, hidden):
+        if matches_in_any_case(name, hidden):
             raise ConfigError(
                 f"it is new, and may be the missing table {entry!r}, whose column {name!r} is "
                 "hidden. Rename that entry, or remove it."

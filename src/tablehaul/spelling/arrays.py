@@ -25,6 +25,12 @@ def some(condition: pa.Array) -> bool:
     return bool(pc.any(condition).as_py())
 
 
+def offsets_of(lists: pa.Array) -> pa.Array:
+    """Into `lists.flatten()`, which unlike their own have no gaps."""
+    ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0))
+    return pa.concat_arrays([pa.array([0], pa.int32()), ends])
+
+
 def redone(text: pa.Array, condition: pa.Array, change: Callable[[Any], object]) -> pa.Array:
     """For the rare values that need Python."""
     if not some(condition):

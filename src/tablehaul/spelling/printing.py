@@ -7,7 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from tablehaul import compute as pc
-from tablehaul.spelling.arrays import joined, only, redone
+from tablehaul.spelling.arrays import joined, offsets_of, only, redone
 from tablehaul.spelling.reading import is_number
 
 
@@ -93,7 +93,5 @@ def _or_null(text: pa.Array) -> pa.Array:
 
 
 def _enclosed(lists: pa.Array, items: pa.Array, brackets: str) -> pa.Array:
-    ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0))
-    offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
-    inside = pc.binary_join(pa.ListArray.from_arrays(offsets, items), ",")
+    inside = pc.binary_join(pa.ListArray.from_arrays(offsets_of(lists), items), ",")
     return only(joined(brackets[0], inside, brackets[1]), lists.is_valid())

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from tablehaul import compute as pc
 from tablehaul.config.tables import ColumnSettings
-from tablehaul.config.wildcards import wildcard
+from tablehaul.config.wildcards import matches_in_any_case, wildcard
 from tablehaul.connectors.messages import RecordSelection
 from tablehaul.connectors.state import KeyForms
 from tablehaul.errors import DataError
@@ -56,7 +56,7 @@ class KeyWriting:
             is_hashed = self._is_hashed(name)
             is_key = name in self._key or (self._watches_ids and (is_hashed or names_an_id(name)))
             is_text = bool(own.type and named_type(own.type).is_text)
-            is_left_out = any(wildcard(each.lower(), name.lower()) for each in self._exclude)
+            is_left_out = matches_in_any_case(name, self._exclude)
             if self._select and not any(wildcard(each, name) for each in self._select):
                 is_left_out = True
             is_watched = is_key and not (is_text or is_left_out)
@@ -68,7 +68,7 @@ class KeyWriting:
 
     def _is_hashed(self, name: str) -> bool:
         masks = (key for key, own in self._columns.items() if own.mask == "hash")
-        return any(wildcard(pattern.lower(), name.lower()) for pattern in masks)
+        return matches_in_any_case(name, masks)
 
     def add(self, file: str, records: Records) -> None:
         for name in records.columns.keys() & self._times:

@@ -5,8 +5,8 @@ Arrow gives the type null to a field that is always NULL, and to the items of em
 
 import pyarrow as pa
 
-from tablehaul import compute as pc
 from tablehaul.schema.types import ValueType, holds, list_of, widened
+from tablehaul.spelling.arrays import offsets_of
 from tablehaul.spelling.printing import as_text
 
 
@@ -73,8 +73,7 @@ def conformed(values: pa.Array, arrow: pa.DataType) -> pa.Array:
         return values.cast(arrow)
     if pa.types.is_map(arrow):
         values = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
-    ends = pc.cumulative_sum(pc.list_value_length(values).fill_null(0))
-    offsets, items = pa.concat_arrays([pa.array([0], pa.int32()), ends]), values.flatten()
+    offsets, items = offsets_of(values), values.flatten()
     if pa.types.is_list(arrow):
         items = conformed(items, arrow.value_type)
         return pa.ListArray.from_arrays(offsets, items, arrow, mask=values.is_null())
